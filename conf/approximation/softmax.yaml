@@ -1,0 +1,2 @@
+# Score every token: exact, at a cost that grows with the vocabulary.
+_target_: firth.approximation.Softmax

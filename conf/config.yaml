@@ -1,0 +1,41 @@
+defaults:
+  - _self_
+  - data: sotu
+  - hardware: auto
+  - logger: csv
+  - model: skipgram # brings its own default approximation and tokenizer
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+
+run_dir: null # must be new or empty; by default runs/DATE-TIME-MODEL
+seed: 0
+
+trainer: # add any other argument of Lightning's Trainer with +trainer.NAME=VALUE
+  max_epochs: null # with neither limit set, the model's default length
+  max_steps: null
+  log_every_n_steps: null # by default about 200 rows in all, and at least one every 50 steps
+
+checkpoint:
+  every_n_steps: null
+  every_seconds: 600 # there is always one at the end too
+
+hydra: # Firth makes the run folder itself
+  output_subdir: null
+  run:
+    dir: .
+  job:
+    name: firth train
+    chdir: false
+  help:
+    template: |
+      usage: firth train [GROUP=OPTION ...] [KEY=VALUE ...]
+
+      Train a model. For example: firth train model=cbow data=text data.path=corpus.txt model.dim=300
+
+      Groups and their options:
+
+      $APP_CONFIG_GROUPS
+      Keys and their values, for the options chosen:
+
+      $CONFIG
+      For Hydra's own flags, such as --cfg job and --config-dir, see: firth train --hydra-help

@@ -1,0 +1,21 @@
+# @package _global_
+# What skip-gram and CBOW share.
+defaults:
+  - /approximation: negative_sampling
+  - /tokenizer: word
+  - _self_
+
+model:
+  dim: 100 # the length of a word vector
+  window: 5 # each window reaches over 1 to this many words on each side
+  subsample: 1.0e-3 # words more frequent than this are thinned out; 0 keeps them all
+  engine: auto # fused (a CPU kernel), autograd (plain PyTorch), or auto: fused wherever it applies
+  optimizer: null # sgd or adam; by default sgd on the fused engine and adam on autograd
+  lr: null # falls linearly to zero; by default one that suits the model and the optimizer
+  similarity: null # names or files of word-similarity sets; by default the named ones, if installed
+  analogies: null # likewise; [] for none
+
+loader:
+  _target_: firth.word2vec.Word2VecData
+  batch_size: null # corpus tokens in a step; by default one that suits the engine and the corpus
+  val_tokens: 10000 # the most held-out tokens that a validation reads

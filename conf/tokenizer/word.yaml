@@ -1,0 +1,5 @@
+# Runs of letters and digits in any script. Punctuation is dropped.
+_target_: firth.corpus.WordTokenizer
+min_count: 5 # rarer words are left out of the vocabulary
+max_words: null # keep only this many of the most frequent words
+lowercase: true

@@ -1,0 +1,83 @@
+"""What a model asks of its output layer.
+
+Shapes: B groups, each of N vectors of width D that all predict the same T tokens, out of a vocabulary of V.
+Usually N or T is 1. Grouping lets a layer share work: one normaliser for many tokens, or one draw of noise
+for many vectors.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from firth.core.settings import Configurable
+
+_SCORES_AT_ONCE = 1 << 22
+
+
+class Approximation(Configurable, nn.Module, ABC):
+    """Constructed from its settings. The model calls `build` once it knows the vocabulary."""
+
+    scores_every_token: ClassVar[bool] = False
+    """Whether `loss` costs by the vector (so that callers should group tokens) or by the token."""
+
+    vocabulary_size: int
+    weight: nn.Parameter
+
+    def default_to(self, **settings: object) -> None:
+        """Let the model choose the settings that the user left open."""
+        for name, value in self.settings().items():
+            if value is None and name in settings:
+                setattr(self, name, settings[name])
+
+    def build(self, counts_V: np.ndarray, dim: int, seed: int = 0) -> None:
+        """Make the parameters, given how often each token occurs in training."""
+        self.vocabulary_size = len(counts_V)
+        self.weight = nn.Parameter(torch.zeros(self.rows(), dim))
+
+    def build_empty(self, counts_V: np.ndarray, dim: int) -> None:
+        """As `build`, for a layer whose state is about to be loaded."""
+        self.build(counts_V, dim)
+
+    def rows(self) -> int:
+        """How many output vectors there are."""
+        return self.vocabulary_size
+
+    @abstractmethod
+    def loss(
+        self,
+        hidden_BND: Tensor,
+        target_BT: Tensor,
+        window_BW: Tensor | None = None,
+        key_B: Tensor | None = None,
+    ) -> Tensor:
+        """The training loss of each prediction, as BNT.
+
+        `window_BW` lists other tokens that are right for the group, for layers that draw wrong ones.
+        A group's draws depend on its integer in `key_B` alone. Without it, they come from torch's generator.
+        """
+
+    @abstractmethod
+    def log_probs(self, hidden_BD: Tensor) -> Tensor:
+        """The exact, normalised log-probability of every token, as BV."""
+
+    def log_prob(self, hidden_BD: Tensor, target_BT: Tensor) -> Tensor:
+        """The exact log-probability of the given tokens, as BT, in bounded memory."""
+        size = max(16, _SCORES_AT_ONCE // self.vocabulary_size)
+        chunks = zip(hidden_BD.split(size), target_BT.split(size), strict=True)
+        return torch.cat([self.log_probs(hidden).gather(1, target) for hidden, target in chunks])
+
+    def chance_loss(self) -> float:
+        """The loss while every score is zero: a run far above it has diverged."""
+        return math.log(self.vocabulary_size)
+
+    def binary_loss(self, hidden_BND: Tensor, row_BTM: Tensor, sign_BTM: Tensor) -> Tensor:
+        """The sum over M yes-or-no decisions of -log sigmoid(sign * score), as BNT. Sign 0 is padding."""
+        output_BXD = F.embedding(row_BTM.flatten(1), self.weight)
+        score_BNTM = (hidden_BND @ output_BXD.mT).unflatten(2, row_BTM.shape[1:])
+        sign_B1TM = sign_BTM[:, None].to(self.weight.dtype)
+        return -(F.logsigmoid(sign_B1TM * score_BNTM) * sign_B1TM.abs()).sum(3)

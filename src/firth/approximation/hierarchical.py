@@ -1,0 +1,97 @@
+"""Hierarchical softmax (Morin and Bengio 2005). Tokens are the leaves of a binary tree:
+
+    P(w | h) = product over the nodes p above w of sigmoid(+-u_p . h), with + where the path turns left
+
+The two turns at a node have probabilities that sum to 1, and so do the leaves. The loss is -log P itself.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from firth.approximation import trees
+from firth.approximation.base import Approximation
+from firth.core import checks, random
+from firth.core.errors import FirthError
+
+
+class HierarchicalSoftmax(Approximation):
+    """`tree="learned"` clusters `vectors`: one row for each token, or a function that returns them."""
+
+    tree_children: Tensor
+    path_VL: Tensor
+
+    def __init__(
+        self, tree: str = "huffman", vectors: np.ndarray | Callable[[], np.ndarray] | None = None
+    ) -> None:
+        super().__init__()
+        self.tree = checks.choice("approximation.tree", tree, ("huffman", "balanced", "learned"))
+        if tree != "learned" and vectors is not None:
+            raise FirthError(f"approximation.vectors applies to approximation.tree=learned, not to {tree}.")
+        self._vectors = vectors
+        self.register_load_state_dict_post_hook(HierarchicalSoftmax._trace_paths)
+
+    def settings(self) -> dict[str, Any]:
+        return {"tree": self.tree}
+
+    def build(self, counts_V: np.ndarray, dim: int, seed: int = 0) -> None:
+        self._build(counts_V, dim, self.tree, seed)
+
+    def build_empty(self, counts_V: np.ndarray, dim: int) -> None:
+        self._build(counts_V, dim, "balanced", 0)
+
+    def rows(self) -> int:
+        return self.vocabulary_size - 1
+
+    def loss(
+        self,
+        hidden_BND: Tensor,
+        target_BT: Tensor,
+        window_BW: Tensor | None = None,
+        key_B: Tensor | None = None,
+    ) -> Tensor:
+        edge_BTL = self.path_VL[target_BT]
+        sign_BTL = (1 - 2 * (edge_BTL & 1)) * (edge_BTL >= 0)
+        return self.binary_loss(hidden_BND, edge_BTL.clamp(min=0) >> 1, sign_BTL)
+
+    def log_prob(self, hidden_BD: Tensor, target_BT: Tensor) -> Tensor:
+        return -self.loss(hidden_BD[:, None], target_BT)[:, 0]
+
+    def log_probs(self, hidden_BD: Tensor) -> Tensor:
+        # P inner nodes and E edges, after one edge of log-probability 0 that stands for the padding.
+        score_PB = (self.weight @ hidden_BD.T).to(self.weight.dtype)
+        turn_EB = F.logsigmoid(torch.stack([score_PB, -score_PB], 1)).flatten(0, 1)
+        return F.embedding_bag(self.path_VL + 1, F.pad(turn_EB, (0, 0, 1, 0)), mode="sum").T
+
+    def chance_loss(self) -> float:
+        # The plain mean too, since a model may predict rare tokens more often than they occur.
+        length_V = (self.path_VL >= 0).sum(1).cpu().numpy()
+        return max(np.average(length_V, weights=self._counts_V), length_V.mean()) * math.log(2)
+
+    def _build(self, counts_V: np.ndarray, dim: int, tree: str, seed: int) -> None:
+        super().build(counts_V, dim, seed)
+        self._counts_V = np.maximum(counts_V, 1)
+        self.register_buffer("tree_children", torch.from_numpy(self._grow(tree, random.generator(seed, "tree"))))
+        self._trace_paths()
+
+    def _grow(self, tree: str, generator: np.random.Generator) -> np.ndarray:
+        if tree == "huffman":
+            return trees.huffman(self._counts_V)
+        if tree == "balanced":
+            return trees.balanced(self.vocabulary_size, generator)
+        vectors = self._vectors() if callable(self._vectors) else self._vectors
+        if vectors is None or len(vectors) < self.vocabulary_size:
+            raise FirthError(
+                f"A learned tree needs one vector for each of the {self.vocabulary_size:,} tokens. "
+                "Pass vectors=firth.word2vec.pilot_vectors(corpus)."
+            )
+        return trees.learned(self._counts_V, vectors[: self.vocabulary_size], generator)
+
+    def _trace_paths(self, *_: object) -> None:
+        path_VL = torch.from_numpy(trees.paths(self.tree_children.cpu().numpy()))
+        self.register_buffer("path_VL", path_VL.to(self.tree_children.device), persistent=False)

@@ -1,0 +1,53 @@
+"""The noise distribution q(w) ~ count(w) ** power, drawn on the device with no host sync."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_RESOLUTION = 1 << 48
+
+
+def keyed_integers(key_B: Tensor, count: int) -> Tensor:
+    """For each key, `count` uniform 63-bit integers, the same on any device (SplitMix64, Steele et al. 2014)."""
+
+    def mix(z: Tensor) -> Tensor:  # int64 wraps as uint64 does, but its shifts need a mask
+        z = z * (0x9E3779B97F4A7C15 - 2**64)
+        z = (z ^ (z >> 30 & 2**34 - 1)) * (0xBF58476D1CE4E5B9 - 2**64)
+        z = (z ^ (z >> 27 & 2**37 - 1)) * (0x94D049BB133111EB - 2**64)
+        return z ^ (z >> 31 & 2**33 - 1)
+
+    return mix(mix(key_B)[:, None] + torch.arange(1, count + 1, device=key_B.device)) & 2**63 - 1
+
+
+class Noise(nn.Module):
+    """Tokens lie end to end on a line of integers, each as long as its probability. Integers keep it exact."""
+
+    length_V: Tensor
+    end_V: Tensor
+
+    def __init__(self, counts_V: np.ndarray, power: float) -> None:
+        super().__init__()
+        weight_V = (np.maximum(counts_V, 1) / max(counts_V.max(), 1)) ** power
+        length_V = np.maximum(weight_V / weight_V.sum() * _RESOLUTION, 1).astype(np.int64)
+        self.total = int(length_V.sum())
+        self.register_buffer("length_V", torch.from_numpy(length_V), persistent=False)
+        self.register_buffer("end_V", self.length_V.cumsum(0), persistent=False)
+
+    def probabilities(self) -> Tensor:
+        return self.length_V / self.total
+
+    def draw(self, random_BK: Tensor, excluded_BW: Tensor) -> Tensor:
+        """For each random integer, a token from q without its row's excluded tokens; -1 if none is left.
+
+        Nothing is rejected and drawn again: the point is drawn on a line from which the excluded tokens
+        have been cut, and then moved past each cut that it reaches.
+        """
+        excluded_BW = excluded_BW.sort(1).values
+        cut_BW = self.length_V[excluded_BW]
+        cut_BW[:, 1:] *= excluded_BW[:, 1:] != excluded_BW[:, :-1]  # a token is cut once
+        left_B1 = self.total - cut_BW.sum(1, keepdim=True)
+
+        point_BK = random_BK % left_B1.clamp(min=1)
+        place_BW = self.end_V[excluded_BW] - cut_BW.cumsum(1)
+        point_BK += (cut_BW[:, None] * (place_BW[:, None] <= point_BK[:, :, None])).sum(2)
+        return torch.searchsorted(self.end_V, point_BK, right=True).masked_fill(left_B1 == 0, -1)

@@ -1,0 +1,23 @@
+"""The full softmax: P(w | h) = exp(u_w . h) / sum over the vocabulary of exp(u_v . h)."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from firth.approximation.base import Approximation
+
+
+class Softmax(Approximation):
+    scores_every_token = True
+
+    def loss(
+        self,
+        hidden_BND: Tensor,
+        target_BT: Tensor,
+        window_BW: Tensor | None = None,
+        key_B: Tensor | None = None,
+    ) -> Tensor:
+        target_BNT = target_BT[:, None].expand(-1, hidden_BND.shape[1], -1)
+        return -self.log_probs(hidden_BND).gather(2, target_BNT)
+
+    def log_probs(self, hidden_BD: Tensor) -> Tensor:
+        return F.linear(hidden_BD, self.weight).log_softmax(-1, dtype=self.weight.dtype)

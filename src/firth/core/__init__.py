@@ -1,0 +1,1 @@
+"""What every layer needs: the user-error type, checks on settings, safe files and keyed randomness."""

@@ -1,0 +1,55 @@
+"""Writes that either finish or leave the target as it was.
+
+Everything is staged beside its target, because a rename is atomic only within one file system.
+"""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from firth.core.errors import FirthError
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """A binary file that replaces `path` once the block has ended without an error."""
+    with _staged(path) as stage, stage.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill with files, which becomes `path` unless that already holds something."""
+    with _staged(path) as stage:
+        stage.mkdir()
+        yield stage
+        for child in stage.iterdir():
+            with child.open("rb+") as file:
+                os.fsync(file.fileno())
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as file:
+        file.write(text.encode())
+
+
+@contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    stage = path.parent / f".{path.name[:100]}.{secrets.token_hex(4)}.partial"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield stage
+        stage.replace(path)
+    except OSError as error:
+        raise FirthError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        if os.path.isdir(stage):  # noqa: PTH112 (unlike Path.is_dir, this never raises)
+            shutil.rmtree(stage, ignore_errors=True)
+        elif os.path.lexists(stage):
+            stage.unlink()

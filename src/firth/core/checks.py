@@ -1,0 +1,36 @@
+"""Checks on settings. Each returns the value, so that a constructor can check and keep it in one line."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+from firth.core.errors import FirthError
+
+
+def integer(name: str, value: object, low: int = 1, high: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
+        raise FirthError(f"{name} must be a whole number {bounds}, not {value!r}.")
+    return int(value)
+
+
+def number(name: str, value: object, *, positive: bool = False, below: float = math.inf) -> float:
+    """A finite number that is not negative."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        result = float(value)
+        if (result > 0 if positive else result >= 0) and result < below:
+            return result
+    bounds = ("above 0" if positive else "of at least 0") + (f" and below {below}" * (below < math.inf))
+    raise FirthError(f"{name} must be a number {bounds}, not {value!r}.")
+
+
+def choice(name: str, value: object, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise FirthError(f"{name} must be one of {', '.join(options)}, not {value!r}.")
+    return value
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise FirthError(f"{name} must be true or false, not {value!r}.")
+    return value

@@ -1,0 +1,40 @@
+"""The version of each stored format, and the JSON files that carry it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from firth.core.atomic import write_text
+from firth.core.errors import FirthError
+
+VERSIONS = {"firth-model": 1, "firth-run": 1, "firth-checkpoint": 1, "firth-token-store": 1}
+
+
+def stamp(name: str) -> dict[str, Any]:
+    return {"format": name, "format_version": VERSIONS[name]}
+
+
+def check_stamp(name: str, content: object, origin: object) -> None:
+    """Refuse content in another format, or in a version from the future."""
+    version = content.get("format_version") if isinstance(content, Mapping) else None
+    if not isinstance(content, Mapping) or content.get("format") != name or not isinstance(version, int):
+        raise FirthError(f"{origin} is not in the {name} format.")
+    if version > VERSIONS[name]:
+        raise FirthError(
+            f"{origin} has {name} version {version}, and this Firth reads up to version {VERSIONS[name]}. "
+            "Upgrade Firth to open it."
+        )
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, ensure_ascii=False, allow_nan=False, indent=1) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise FirthError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise FirthError(f"{path} is damaged: {error}. Restore it from a copy.") from error

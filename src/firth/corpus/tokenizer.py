@@ -1,0 +1,32 @@
+"""What the rest of Firth asks of a tokenizer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from firth.core.settings import Configurable
+
+
+class Tokenizer(Configurable, ABC):
+    """Constructed from its settings, and then either fitted or loaded."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of ids."""
+
+    @abstractmethod
+    def fit(self, texts: Iterable[str]) -> None:
+        """Learn the vocabulary from the training split."""
+
+    @abstractmethod
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids of each text, with nothing added around them."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write what `fit` learned."""
+
+    @abstractmethod
+    def load(self, folder: Path) -> None:
+        """Read what `save` wrote."""

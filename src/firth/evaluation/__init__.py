@@ -1,0 +1,1 @@
+"""Arrays in, scores out. Only `metrics` imports torch."""

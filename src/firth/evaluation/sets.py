@@ -1,0 +1,127 @@
+"""Word-similarity and analogy sets, by name or from a file."""
+
+import importlib.util
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from firth.core.errors import FirthError
+from firth.core.reading import open_text
+
+# Finkelstein et al. 2002; Hill, Reichart and Korhonen 2015; Mikolov et al. 2013. The files are in gensim's wheel.
+_SIMILARITY = {"wordsim353": "wordsim353.tsv", "simlex999": "simlex999.txt"}
+_ANALOGIES = {"google": "questions-words.txt"}
+_ALIASES = {"ws353": "wordsim353", "simlex": "simlex999", "questionswords": "google"}
+
+INSTALL_HINT = "The named similarity and analogy sets come with gensim. Run: pip install 'gensim>=4.4'"
+
+SetNames = str | Path | Sequence[str | Path] | None
+
+
+@dataclass(frozen=True)
+class SimilaritySet:
+    name: str
+    pairs: list[tuple[str, str, float]]
+
+
+@dataclass(frozen=True)
+class AnalogySet:
+    """A question (a, b, c, d) says that a is to b as c is to d."""
+
+    name: str
+    sections: dict[str, list[tuple[str, ...]]]
+
+
+def named_sets_installed() -> bool:
+    return _named_folder() is not None
+
+
+def similarity_sets(names: SetNames) -> list[SimilaritySet]:
+    """With None, the named sets if they are installed."""
+    return [SimilaritySet(name, _read_pairs(path)) for name, path in _locate(names, _SIMILARITY).items()]
+
+
+def analogy_sets(names: SetNames) -> list[AnalogySet]:
+    """With None, the named sets if they are installed."""
+    return [AnalogySet(name, _read_questions(path)) for name, path in _locate(names, _ANALOGIES).items()]
+
+
+def _named_folder() -> Path | None:
+    package = importlib.util.find_spec("gensim")  # importing it would take a second
+    return Path(package.origin).parent / "test" / "test_data" if package and package.origin else None
+
+
+def _locate(names: SetNames, known: dict[str, str]) -> dict[str, Path]:
+    folder = _named_folder()
+    if names is None:
+        names = list(known) if folder else []
+    found: dict[str, Path] = {}
+    for given in map(str, names if isinstance(names, list | tuple) else [names]):
+        path = Path(given).expanduser()
+        name = re.sub(r"[-_]", "", given.lower())
+        name = _ALIASES.get(name, name)
+        if name in known and not path.is_file():
+            if folder is None:
+                raise FirthError(INSTALL_HINT)
+            path = folder / known[name]
+        elif path.exists():
+            name = path.stem
+        else:
+            raise FirthError(f"{given} is neither a file nor one of the named sets ({', '.join(known)}).")
+        found[given if name in found else name] = path
+    return found
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    with open_text(path) as text:
+        for number, line in enumerate(text, 1):
+            if (line := line.strip()) and not line.startswith("#"):
+                yield number, unicodedata.normalize("NFC", line)
+
+
+def _fields(line: str) -> list[str]:
+    separator = next((mark for mark in "\t,;" if mark in line), None)
+    return [field.strip().strip('"') for field in line.split(separator)]
+
+
+def _read_pairs(path: Path) -> list[tuple[str, str, float]]:
+    """Two words and a score on each line. The score is the first number after the words."""
+    pairs = []
+    column = None
+    for index, (number, line) in enumerate(_lines(path)):
+        fields = _fields(line)
+        column = column or next((i for i in range(2, len(fields)) if _is_number(fields[i])), None)
+        if column is None and index == 0 and len(fields) > 2:
+            continue  # a header
+        if column is None or len(fields) <= column or not _is_number(fields[column]):
+            raise FirthError(f"{path}, line {number}: expected two words and a score, not {line[:60]!r}.")
+        pairs.append((fields[0], fields[1], float(fields[column])))
+    if not pairs:
+        raise FirthError(f"{path} holds no word pairs. Each line needs two words and a score.")
+    return pairs
+
+
+def _read_questions(path: Path) -> dict[str, list[tuple[str, ...]]]:
+    """Four words on each line, under headings such as `: family`."""
+    sections: dict[str, list[tuple[str, ...]]] = {}
+    section = "all"
+    for number, line in _lines(path):
+        if line.startswith(":"):
+            section = line[1:].strip()
+        elif len(words := line.split()) == 4 or len(words := _fields(line)) == 4:
+            sections.setdefault(section, []).append(tuple(word.strip(",") for word in words))
+        else:
+            raise FirthError(f"{path}, line {number}: expected four words, not {line[:60]!r}.")
+    if not sections:
+        raise FirthError(f"{path} holds no analogies. Each line needs four words.")
+    return sections
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False

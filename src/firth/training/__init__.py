@@ -1,0 +1,1 @@
+"""What every model's LightningModule and DataModule have in common."""

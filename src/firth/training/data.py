@@ -1,0 +1,70 @@
+"""The DataModule behind every model. A training batch is a pure function of the seed and the step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+from lightning import LightningDataModule, Trainer
+
+from firth.core import checks
+from firth.core.settings import Configurable
+from firth.corpus import Corpus
+from firth.corpus.store import Stream
+
+
+class CorpusData(Configurable, LightningDataModule, ABC):
+    def __init__(self, corpus: Corpus, val_tokens: int, seed: int) -> None:
+        super().__init__()
+        self.corpus = corpus
+        self.val_tokens = checks.integer("loader.val_tokens", val_tokens)
+        self.seed = checks.integer("seed", seed, low=0)
+
+    @property
+    @abstractmethod
+    def steps_per_epoch(self) -> int: ...
+
+    @abstractmethod
+    def train_batch(self, step: int) -> Any:
+        """The batch for a step, counted from the start of the run."""
+
+    @abstractmethod
+    def held_out_batches(self, stream: Stream) -> list[Any]:
+        """About `val_tokens` tokens of a split: the same ones for any seed."""
+
+    def train_dataloader(self) -> "Epoch":
+        assert self.trainer is not None
+        return Epoch(self, self.trainer)
+
+    def val_dataloader(self) -> "Batches":
+        return Batches(self.held_out_batches(self.corpus.store.val))
+
+    def test_dataloader(self) -> "Batches":
+        return Batches(self.held_out_batches(self.corpus.store.test))
+
+
+class Epoch:
+    """It keeps no position of its own: the trainer's count of steps is the whole state of the data."""
+
+    def __init__(self, data: CorpusData, trainer: Trainer) -> None:
+        self.data = data
+        self.trainer = trainer
+
+    def __len__(self) -> int:
+        return self.data.steps_per_epoch
+
+    def __iter__(self) -> Iterator[Any]:
+        while True:  # Lightning stops at the length
+            yield self.data.train_batch(self.trainer.global_step)
+
+
+class Batches:
+    """Lightning would take a bare list for several loaders."""
+
+    def __init__(self, batches: list[Any]) -> None:
+        self.batches = batches
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.batches)

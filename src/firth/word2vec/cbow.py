@@ -1,0 +1,55 @@
+"""The continuous bag of words (Mikolov et al. 2013). The mean of a window's vectors predicts its centre c:
+
+    loss = sum over the windows of -log P(c | mean of u_o)
+
+The true gradient of each u_o is the mean's gradient divided by the number of words. word2vec.c and gensim
+leave it undivided, and the usual learning rate for SGD assumes that.
+
+Shapes: B windows of up to W words around a centre, with vectors of width D.
+"""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from firth.approximation import Approximation
+from firth.core import checks
+from firth.training.data import CorpusData
+from firth.word2vec import kernel
+from firth.word2vec.module import Word2Vec
+from firth.word2vec.windows import PaddedWindows, Windows
+
+
+class CBOW(Word2Vec):
+    default_lr: ClassVar[dict[str, float]] = {"sgd": 0.05, "adam": 0.01}
+
+    def __init__(
+        self, approximation: Approximation | None = None, *, input_gradient: str | None = None, **settings: Any
+    ) -> None:
+        super().__init__(approximation, **settings)
+        if input_gradient is not None:
+            checks.choice("model.input_gradient", input_gradient, ("undivided", "divided"))
+        self.input_gradient = input_gradient
+
+    def settle(self, data: CorpusData, device: str) -> None:
+        super().settle(data, device)
+        self.input_gradient = self.input_gradient or ("undivided" if self.optimizer == "sgd" else "divided")
+
+    def loss(self, windows: PaddedWindows) -> Tensor:
+        hidden_BD, centre_B1, _ = self.questions(windows)
+        return self.approximation.loss(hidden_BD[:, None], centre_B1, windows.context_BW, windows.key_B).sum()
+
+    def predictions(self, windows: Windows) -> int:
+        return len(windows.bounds)
+
+    def questions(self, windows: PaddedWindows) -> tuple[Tensor, Tensor, Tensor]:
+        centre_B1, present_BW = windows.centre_B[:, None], windows.present_BW
+        sum_BD = (self.embedding(windows.context_BW) * present_BW[:, :, None]).sum(1)
+        mean_BD = sum_BD / present_BW.sum(1, keepdim=True)
+        if self.input_gradient == "undivided":
+            mean_BD = mean_BD.detach() + (sum_BD - sum_BD.detach())
+        return mean_BD, centre_B1, torch.ones_like(centre_B1, dtype=torch.bool)
+
+    def kernel_inputs(self) -> int:
+        return kernel.MEAN_UNDIVIDED if self.input_gradient == "undivided" else kernel.MEAN_DIVIDED

@@ -1,0 +1,79 @@
+"""The DataModule of skip-gram and CBOW. A batch names stretches of the token store, and copies nothing."""
+
+import math
+
+import numpy as np
+
+from firth.core import checks, random
+from firth.core.errors import FirthError
+from firth.corpus import Corpus
+from firth.corpus.store import Stream
+from firth.corpus.words import WordLevelTokenizer
+from firth.training.data import CorpusData
+
+ROWS = 64
+
+
+class Stretches:
+    """Rows of (start, stop) in a stream, and the key from which their windows are drawn."""
+
+    def __init__(self, stream: Stream, spans: np.ndarray, key: int) -> None:
+        self.stream = stream
+        self.spans = spans
+        self.key = key
+        self.tokens = int((spans[:, 1] - spans[:, 0]).sum())
+
+
+def epoch_batch(stream: Stream, steps: int, step: int, seed: int) -> Stretches:
+    """One of the `steps` batches that together cover the stream once, in an order that is new each epoch."""
+    epoch, index = divmod(step, steps)
+    rows = steps * ROWS
+    # Strides of the golden ratio visit every row once, and spread each batch evenly over the corpus.
+    # Unlike a shuffled list, they take no memory.
+    stride = int(rows * (math.sqrt(5) - 1) / 2)
+    while math.gcd(stride, rows) != 1:
+        stride += 1
+    first = (random.key(seed, "order", epoch) + index * ROWS * stride) % rows
+    chosen = [(first + row * stride) % rows for row in range(ROWS)]
+    spans = [(row * len(stream) // rows, (row + 1) * len(stream) // rows) for row in chosen]
+    return Stretches(stream, np.array(spans, np.int64), random.key(seed, "windows", epoch))
+
+
+def default_batch_size(tokens: int, engine: str, optimizer: str) -> int:
+    if engine == "fused":  # it updates word by word, so a step is only the unit of logs and checkpoints
+        return min(max(math.ceil(tokens / 16), 1 << 12), 1 << 20)
+    if optimizer == "sgd":  # a frequent word's updates add up within a batch, and many at once overshoot
+        return 128
+    return min(max(math.ceil(tokens / 256), 1 << 8), 1 << 15)
+
+
+class Word2VecData(CorpusData):
+    """`batch_size` is in corpus tokens, before subsampling. By default the model's engine chooses it."""
+
+    def __init__(
+        self, corpus: Corpus, batch_size: int | None = None, val_tokens: int = 10_000, seed: int = 0
+    ) -> None:
+        super().__init__(corpus, val_tokens, seed)
+        if not isinstance(corpus.tokenizer, WordLevelTokenizer):
+            raise FirthError("word2vec needs whole words. Use tokenizer=word or tokenizer=whitespace.")
+        if batch_size is not None:
+            checks.integer("loader.batch_size", batch_size, high=1 << 28)
+        self.batch_size = batch_size
+
+    @property
+    def steps_per_epoch(self) -> int:
+        assert self.batch_size is not None, "the model sets it in its setup"
+        return math.ceil(len(self.corpus.store.train) / self.batch_size)
+
+    def train_batch(self, step: int) -> Stretches:
+        return epoch_batch(self.corpus.store.train, self.steps_per_epoch, step, self.seed)
+
+    def held_out_batches(self, stream: Stream) -> list[Stretches]:
+        # The first part of each of many equal rows, so that the sample is spread over the split.
+        size = min(self.val_tokens, len(stream))
+        batches = max(1, math.ceil(size / 2048))  # even an empty one leads to the scores of the vectors
+        edges = np.arange(batches * ROWS + 1)
+        lengths = np.diff(edges * size // edges[-1])
+        starts = (edges * size // edges[-1] + edges * (len(stream) - size) // edges[-1])[:-1]
+        spans = np.stack([starts, starts + lengths], 1)
+        return [Stretches(stream, part, random.key(0, "held out")) for part in np.split(spans, batches)]

@@ -1,0 +1,198 @@
+"""What skip-gram and CBOW share: the input table, the choice of engine, and validation.
+
+`loss` is the model's definition, and the autograd engine descends it. The fused engine computes the same
+gradient in its own kernel, so after changing a `loss`, train with `model.engine=autograd`.
+"""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from firth.approximation import Approximation, NegativeSampling
+from firth.core import checks, random
+from firth.core.errors import FirthError
+from firth.corpus.words import WordLevelTokenizer
+from firth.evaluation.metrics import WordScores
+from firth.evaluation.sets import SetNames, analogy_sets, similarity_sets
+from firth.training.data import CorpusData
+from firth.training.learner import Learner, Step
+from firth.word2vec.data import Stretches, Word2VecData, default_batch_size
+from firth.word2vec.decisions import has_planner
+from firth.word2vec.fused import FusedEngine
+from firth.word2vec.windows import PaddedWindows, Windows, WindowSampler
+
+_LAST_LR = 1e-4  # as a share of the first, as in word2vec.c
+
+
+class Word2Vec(Learner):
+    """The settings are explained in `conf/family/word2vec.yaml`."""
+
+    kind = "word-vectors"
+    default_lr: ClassVar[dict[str, float]]
+
+    def __init__(
+        self,
+        approximation: Approximation | None = None,
+        *,
+        dim: int = 100,
+        window: int = 5,
+        subsample: float = 1e-3,
+        engine: str = "auto",
+        optimizer: str | None = None,
+        lr: float | None = None,
+        similarity: SetNames = None,
+        analogies: SetNames = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(seed)
+        self.approximation = NegativeSampling() if approximation is None else approximation
+        self.approximation.default_to(exclude="window")
+        self.dim = checks.integer("model.dim", dim, high=100_000)
+        self.window = checks.integer("model.window", window, high=10_000)
+        self.subsample = checks.number("model.subsample", subsample, below=1)
+        self.engine = checks.choice("model.engine", engine, ("auto", "fused", "autograd"))
+        self.optimizer = None if optimizer is None else checks.choice("model.optimizer", optimizer, ("sgd", "adam"))
+        self.lr = None if lr is None else checks.number("model.lr", lr, positive=True)
+        self.similarity, self.analogies = _plain(similarity), _plain(analogies)
+        self._fused: FusedEngine | None = None
+        self._check_engine("cpu")
+
+    # What each model provides.
+
+    @abstractmethod
+    def loss(self, windows: PaddedWindows) -> Tensor:
+        """The training loss, summed over the predictions."""
+
+    @abstractmethod
+    def predictions(self, windows: Windows) -> int:
+        """How many terms that sum has."""
+
+    @abstractmethod
+    def questions(self, windows: PaddedWindows) -> tuple[Tensor, Tensor, Tensor]:
+        """A vector for each window (BD), the words that it predicts (BT), and which of those count (BT)."""
+
+    def kernel_inputs(self) -> int:
+        """How the fused kernel forms its input rows."""
+        raise NotImplementedError
+
+    # Setting up.
+
+    def prefers_cpu(self) -> bool:
+        return self.engine != "autograd" and not self._obstacle("cpu")
+
+    def settle(self, data: CorpusData, device: str) -> None:
+        if not isinstance(data, Word2VecData):
+            raise FirthError(f"{type(self).__name__} trains on Word2VecData, not on {type(data).__name__}.")
+        self._check_engine(device)
+        if self.engine == "auto":
+            self.engine = "autograd" if self._obstacle(device) else "fused"
+        self.optimizer = self.optimizer or ("sgd" if self.engine == "fused" else "adam")
+        self.lr = self.lr or self.default_lr[self.optimizer]
+        tokens = len(data.corpus.store.train)
+        data.batch_size = data.batch_size or default_batch_size(tokens, self.engine, self.optimizer)
+        self.word_scores = WordScores(similarity_sets(self.similarity), analogy_sets(self.analogies))
+
+    def build(self, counts_V: np.ndarray, empty: bool) -> None:
+        ids, counts_V = len(counts_V), counts_V[:-1]  # the last id stands for the rare words, which are dropped
+        self.sampler = WindowSampler(counts_V, ids, self.window, self.subsample)
+        start_VD = random.generator(self.seed, "embedding").random((len(counts_V), self.dim), np.float32)
+        self.embedding = nn.Embedding.from_pretrained(torch.from_numpy((2 * start_VD - 1) / self.dim), freeze=False)
+        if empty:
+            self.approximation.build_empty(counts_V, self.dim)
+        else:
+            self.approximation.build(counts_V, self.dim, self.seed)
+        kept_V = counts_V * self.sampler.keep_V
+        self.unigram_nll_V: Tensor
+        self.register_buffer("unigram_nll_V", torch.tensor(-np.log(kept_V / kept_V.sum())).float(), False)
+
+    def default_length(self, steps_per_epoch: int) -> int:
+        return 5 * steps_per_epoch
+
+    def chance_loss(self) -> float:
+        return self.approximation.chance_loss()
+
+    def _obstacle(self, device: str) -> str | None:
+        """Why the fused kernel does not apply, if it does not."""
+        if not has_planner(self.approximation):
+            return f"it has no kernel for {type(self.approximation).__name__}"
+        if not type(self).loss.__module__.startswith("firth."):
+            return f"it has no kernel for the loss of {type(self).__name__}"
+        if self.optimizer == "adam":
+            return "it is plain SGD, and model.optimizer is adam"
+        return None if device == "cpu" else f"it runs on the CPU, and the device is {device}"
+
+    def _check_engine(self, device: str) -> None:
+        if self.engine == "fused" and (obstacle := self._obstacle(device)):
+            raise FirthError(f"model.engine=fused does not apply: {obstacle}. Use model.engine=auto.")
+
+    # Training.
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        assert self.lr is not None
+        if self.optimizer == "adam":
+            return torch.optim.Adam(self.parameters(), self.lr, fused=self.device.type != "mps")
+        return torch.optim.SGD(self.parameters(), self.lr)
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        if self.engine == "fused":
+            weight: Any = self.embedding.weight
+            self._fused = FusedEngine(weight, self.approximation, self.sampler, self.kernel_inputs())
+            self._fused.start(self.data.corpus.store.train, torch.get_num_threads())
+        else:
+            self.sampler(self.data.corpus.store.train, np.zeros((1, 2), np.int64), 0)  # compiles
+
+    def train_on(self, batch: Stretches) -> Step:
+        optimizer: Any = self.optimizers()
+        optimizer.param_groups[0]["lr"] = lr = self._lr_at(self.global_step)
+        loss: Tensor | float
+        if self._fused:
+            loss, predictions = self._fused.step(batch, lr, self._lr_at(self.global_step + 1))
+        else:
+            windows = self.sampler(batch.stream, batch.spans, batch.key)
+            key = random.key(self.seed, "noise", self.global_step)
+            loss = self.loss(PaddedWindows.on(self.device, windows, self.window, key))
+            predictions = self.predictions(windows)
+            # SGD's rate is for one prediction, as in the fused kernel.
+            self.manual_backward(loss if self.optimizer == "sgd" else loss / max(predictions, 1))
+            loss = loss.detach()
+        optimizer.step()  # after the fused kernel there is no gradient, and this only counts the step
+        optimizer.zero_grad()
+        return Step(loss, predictions, batch.tokens)
+
+    def step_metrics(self) -> dict[str, float]:
+        return {"lr": self._lr_at(self.global_step - 1)}
+
+    def teardown(self, stage: str) -> None:
+        if self._fused:
+            self._fused.close()
+            self._fused = None
+
+    def _lr_at(self, step: int) -> float:
+        assert self.lr is not None
+        return self.lr * max(1 - step / self.total_steps, _LAST_LR)
+
+    # Validation.
+
+    def evaluate(self, batch: Stretches) -> dict[str, tuple[Tensor | float, Tensor | float]]:
+        windows = self.sampler(batch.stream, batch.spans, batch.key)
+        if not len(windows.bounds):
+            return {"nll": (0, 0), "unigram_nll": (0, 0)}
+        hidden_BD, target_BT, counted_BT = self.questions(PaddedWindows.on(self.device, windows, self.window, 0))
+        nll_BT = {"nll": -self.approximation.log_prob(hidden_BD, target_BT), "unigram_nll": self.unigram_nll_V[target_BT]}
+        return {name: ((nll * counted_BT).sum(), counted_BT.sum()) for name, nll in nll_BT.items()}
+
+    def summarise(self, means: dict[str, float]) -> dict[str, float]:
+        if self.trainer.testing:  # the word sets are not part of the test split
+            return means
+        assert isinstance(self.tokenizer, WordLevelTokenizer)
+        self.word_scores.update(self.tokenizer.words, self.embedding.weight)
+        return means | self.word_scores.compute()
+
+
+def _plain(names: SetNames) -> list[str] | None:
+    """A `Path` among the settings would make a checkpoint unloadable with `weights_only`."""
+    return None if names is None else [str(name) for name in (names if isinstance(names, list | tuple) else [names])]

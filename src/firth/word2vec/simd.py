@@ -1,0 +1,199 @@
+"""Explicit vectors of floats for Numba.
+
+LLVM's auto-vectoriser surrounds a short loop with alias checks and a scalar tail, which cost more than the
+loop. A `Vector` is a fixed number of LLVM's own 8-float vectors instead, each operation unrolled over them.
+LLVM maps those to whatever registers the CPU has, so nothing here is particular to x86 or ARM. (One wide LLVM
+vector will not do: unless its length is a power of two, it is taken apart float by float.)
+
+Numba's cache watches only the file of the compiled function: after an edit here, touch `kernel.py`.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+_INT = ir.IntType(32)
+_REGISTER = ir.VectorType(ir.FloatType(), LANES)
+
+# An intrinsic is called with Numba's types, and returns a signature and a function that emits the code.
+Intrinsic = tuple[Any, Callable[..., Any]]
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, registers: int) -> None:
+        self.registers = registers
+        self.llvm = ir.ArrayType(_REGISTER, registers)
+        super().__init__(name=f"Vector{registers}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+def ruler(length: int) -> tuple[int, ...]:
+    """Stands for a vector length. Numba knows the length of a tuple as it compiles, and caches by it."""
+    return (0,) * (length // LANES)
+
+
+def _addresses(context: Any, builder: Any, array_type: Any, array: Any, index: Any, count: int) -> list[Any]:
+    data = context.make_array(array_type)(context, builder, array).data
+    start = builder.bitcast(builder.gep(data, [index]), _REGISTER.as_pointer())
+    return [builder.gep(start, [_INT(register)]) for register in range(count)]
+
+
+def _pick(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, LANES), list(lanes)))
+
+
+def _registers(context: Any, builder: Any, value: Any, value_type: Any, count: int) -> list[Any]:
+    """The registers of a vector, or a number spread over as many."""
+    if isinstance(value_type, Vector):
+        return cgutils.unpack_tuple(builder, value, count)
+    scalar = context.cast(builder, value, value_type, types.float32)
+    first = builder.insert_element(ir.Constant(_REGISTER, None), scalar, _INT(0))
+    return [_pick(builder, first, first, [0] * LANES)] * count
+
+
+def _lanewise(operation: Callable[..., Any], *operands: Any) -> Intrinsic:
+    """Apply `operation(builder, *registers)` to each register of the operands: vectors or numbers."""
+    vector = next(operand for operand in operands if isinstance(operand, Vector))
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        pairs = zip(args, operands, strict=True)
+        columns = [_registers(context, builder, value, kind, vector.registers) for value, kind in pairs]
+        return cgutils.pack_array(builder, [operation(builder, *row) for row in zip(*columns, strict=True)])
+
+    return vector(*operands), emit
+
+
+def _call(builder: Any, name: str, *registers: Any) -> Any:
+    signature = ir.FunctionType(_REGISTER, [_REGISTER] * len(registers))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f32")
+    return builder.call(function, registers)
+
+
+@intrinsic
+def zeros(_: Any, length: Any) -> Intrinsic:
+    vector = Vector(length.count)
+    return vector(length), lambda *_: ir.Constant(vector.llvm, None)
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any, length: Any) -> Intrinsic:
+    """The floats that start at a flat index of a contiguous array."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        addresses = _addresses(context, builder, array, args[0], args[1], length.count)
+        return cgutils.pack_array(builder, [builder.load(address, align=4) for address in addresses])
+
+    return Vector(length.count)(array, types.intp, length), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Intrinsic:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        addresses = _addresses(context, builder, array, args[0], args[1], vector.registers)
+        for register, address in enumerate(addresses):
+            builder.store(builder.extract_value(args[2], register), address, align=4)
+
+    return types.void(array, types.intp, vector), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any, length: Any) -> Intrinsic:
+    """Ask for the cache lines that `load` will read, to be written to."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        byte = ir.IntType(8).as_pointer()
+        signature = ir.FunctionType(ir.VoidType(), [byte, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        for address in _addresses(context, builder, array, args[0], args[1], length.count)[::2]:
+            builder.call(function, [builder.bitcast(address, byte), _INT(1), _INT(3), _INT(1)])
+
+    return types.void(array, types.intp, length), emit
+
+
+@intrinsic
+def partial_dot(_: Any, left: Any, right: Any) -> Intrinsic:
+    """Eight lanes whose sum is the dot product."""
+
+    def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+        sums: list[Any] = []  # two chains of multiply-adds hide each other's latency
+        for a, b in zip(*(cgutils.unpack_tuple(builder, vector) for vector in args), strict=True):
+            sums.append(_call(builder, "fmuladd", a, b, sums.pop(0)) if len(sums) == 2 else builder.fmul(a, b))
+        return cgutils.pack_array(builder, [builder.fadd(*sums) if len(sums) == 2 else sums[0]])
+
+    return Vector(1)(left, right), emit
+
+
+@intrinsic
+def row_sums(_: Any, array: Any, index: Any) -> Intrinsic:
+    """The sum of each row of the 8 x 8 matrix at a flat index: eight reductions for the price of two."""
+    neighbours = ([0, 2, 8, 10, 4, 6, 12, 14], [1, 3, 9, 11, 5, 7, 13, 15])
+    halves = ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15])
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        rows = [builder.load(address, align=4) for address in _addresses(context, builder, array, *args, LANES)]
+        for first, second in (neighbours, neighbours, halves):
+            pairs = zip(rows[::2], rows[1::2], strict=True)
+            rows = [builder.fadd(_pick(builder, a, b, first), _pick(builder, a, b, second)) for a, b in pairs]
+        return cgutils.pack_array(builder, rows)
+
+    return Vector(1)(array, types.intp), emit
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Intrinsic:
+    """The sum of eight lanes."""
+
+    def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+        value = builder.extract_value(args[0], 0)
+        for step in (4, 2, 1):
+            value = builder.fadd(value, _pick(builder, value, value, [lane ^ step for lane in range(LANES)]))
+        return builder.extract_element(value, _INT(0))
+
+    return types.float32(vector), emit
+
+
+@intrinsic
+def magnitude(_: Any, vector: Any) -> Intrinsic:
+    return _lanewise(lambda builder, a: _call(builder, "fabs", a), vector)
+
+
+@intrinsic
+def if_below(_: Any, vector: Any, limit: Any, then: Any, otherwise: Any) -> Intrinsic:
+    """Lane by lane, `then if vector < limit else otherwise`."""
+
+    def choose(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), c, d)
+
+    return _lanewise(choose, vector, limit, then, otherwise)
+
+
+def _define(symbol: Callable[..., Any], instruction: str) -> None:
+    """Give vectors an arithmetic operator, with a vector or a number on the other side."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Intrinsic:
+        # With "contract", a * b + c may become one FMA.
+        return _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)), left, right)
+
+    @overload(symbol)
+    def _(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
+        if isinstance(left, Vector) or isinstance(right, Vector):
+            return lambda left, right: apply(left, right)
+        return None
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
