@@ -76,7 +76,9 @@ class HierarchicalSoftmax(Approximation):
     def _build(self, counts_V: np.ndarray, dim: int, tree: str, seed: int) -> None:
         super().build(counts_V, dim, seed)
         self._counts_V = np.maximum(counts_V, 1)
-        self.register_buffer("tree_children", torch.from_numpy(self._grow(tree, random.generator(seed, "tree"))))
+        self.register_buffer(
+            "tree_children", torch.from_numpy(self._grow(tree, random.generator(seed, "tree")))
+        )
         self._trace_paths()
 
     def _grow(self, tree: str, generator: np.random.Generator) -> np.ndarray:

@@ -46,9 +46,7 @@ class NegativeSampling(Approximation):
     ) -> Tensor:
         return self.loss_against(hidden_BND, target_BT, self.draw(target_BT, window_BW, key_B))
 
-    def draw(
-        self, target_BT: Tensor, window_BW: Tensor | None = None, key_B: Tensor | None = None
-    ) -> Tensor:
+    def draw(self, target_BT: Tensor, window_BW: Tensor | None = None, key_B: Tensor | None = None) -> Tensor:
         """The noise for each target, as BTK, with -1 where every token is excluded."""
         excluded_XW = target_BT.reshape(-1, 1)
         if self.exclude == "none":

@@ -47,7 +47,9 @@ def construct(name: str, description: object, trust_code: bool = False, **extra:
         if key == "_target_":
             continue
         if key not in known:
-            raise FirthError(f"{name}.{key} does not apply to {kind.__name__}.{close_spellings(str(key), known)}")
+            raise FirthError(
+                f"{name}.{key} does not apply to {kind.__name__}.{close_spellings(str(key), known)}"
+            )
         nested = isinstance(value, Mapping) and "_target_" in value
         arguments[key] = construct(key, value, trust_code) if nested else value
     return kind(**arguments | extra)

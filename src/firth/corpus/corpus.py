@@ -43,7 +43,9 @@ class Corpus:
             "test": checks.number("data.test_fraction", test_fraction, below=1),
         }
         if val_fraction + test_fraction >= 1:
-            raise FirthError("data.val_fraction and data.test_fraction leave nothing to train on. Lower them.")
+            raise FirthError(
+                "data.val_fraction and data.test_fraction leave nothing to train on. Lower them."
+            )
 
     @cached_property
     def store(self) -> TokenStore:
@@ -81,7 +83,9 @@ class Corpus:
         with atomic_folder(folder) as stage:
             write_store(stage, self._passages(), self.tokenizer)
             if self._fingerprint() != folder.name:
-                raise FirthError(f"{self.source.name} changed while being read. Run again once it is complete.")
+                raise FirthError(
+                    f"{self.source.name} changed while being read. Run again once it is complete."
+                )
 
     def _passages(self) -> Iterator[tuple[str, Passage]]:
         return assign(self.source.passages(), self.fractions)

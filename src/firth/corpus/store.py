@@ -65,7 +65,9 @@ def open_store(folder: Path) -> TokenStore:
         if not (folder / name).is_file() or (folder / name).stat().st_size != size:
             raise FirthError(f"{folder / name} is missing or cut short.")
     streams = {
-        split: Stream(_mapped(folder / f"{split}.ids", np.int32), _mapped(folder / f"{split}.offsets", np.int64))
+        split: Stream(
+            _mapped(folder / f"{split}.ids", np.int32), _mapped(folder / f"{split}.offsets", np.int64)
+        )
         for split in SPLITS
     }
     return TokenStore(**streams, counts=np.fromfile(folder / "counts", np.int64), fingerprint=folder.name)

@@ -25,7 +25,9 @@ class Scorer:
     def __init__(self, words: Sequence[str], vectors_VD: np.ndarray, top: int = TOP_WORDS) -> None:
         self.unit_VD = unit_rows(vectors_VD[:top])
         self.index: dict[str, int] = {}
-        self.first_spelling_V = np.array([self.index.setdefault(w.upper(), i) for i, w in enumerate(words[:top])])
+        self.first_spelling_V = np.array(
+            [self.index.setdefault(w.upper(), i) for i, w in enumerate(words[:top])]
+        )
 
     def similarity(self, test: SimilaritySet) -> dict[str, Any]:
         """Spearman's correlation of the cosines with the set's ratings."""

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
 from torch import Tensor, nn
 
 from firth.core import checks
@@ -40,6 +40,7 @@ class Learner(Configurable, LightningModule, ABC):
     kind: ClassVar[str]
     """What its model folder holds."""
 
+    token_name: ClassVar[str] = "tokens"
     lr: float | None
     counts_V: Tensor
 
@@ -77,6 +78,13 @@ class Learner(Configurable, LightningModule, ABC):
     def default_length(self, steps_per_epoch: int) -> int:
         """The steps in a run whose length the user left open."""
 
+    def outline(self) -> str:
+        """A few words on the built model, for the start of a run."""
+        return f"{sum(parameter.numel() for parameter in self.parameters()):,} parameters"
+
+    def check_trainer(self, trainer: Trainer) -> None:
+        """Refuse settings of the Trainer that the model would ignore."""
+
     def prefers_cpu(self) -> bool:
         return False
 
@@ -93,11 +101,14 @@ class Learner(Configurable, LightningModule, ABC):
     def data(self) -> CorpusData:
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if not isinstance(data, CorpusData):
-            raise FirthError(f"{type(self).__name__} needs one of Firth's DataModules: trainer.fit(model, data).")
+            raise FirthError(
+                f"{type(self).__name__} needs one of Firth's DataModules: trainer.fit(model, data)."
+            )
         return data
 
     def setup(self, stage: str) -> None:
         self.prepare(self.data, self.trainer.strategy.root_device.type)
+        self.check_trainer(self.trainer)
 
     def prepare(self, data: CorpusData, device: str) -> None:
         counts_V = data.corpus.store.counts
@@ -106,7 +117,9 @@ class Learner(Configurable, LightningModule, ABC):
             self.register_buffer("counts_V", torch.tensor(counts_V))
             self.build(counts_V, empty=False)
         elif not np.array_equal(counts_V, self.counts_V.cpu().numpy()):
-            raise FirthError("This model was built for another corpus or tokenizer. Make a new model for this one.")
+            raise FirthError(
+                "This model was built for another corpus or tokenizer. Make a new model for this one."
+            )
         self.tokenizer = data.corpus.tokenizer
 
     def restore(self, state: Mapping[str, Tensor]) -> Self:
@@ -146,7 +159,9 @@ class Learner(Configurable, LightningModule, ABC):
         epochs = -1 if trainer.max_epochs is None else trainer.max_epochs
         limits = [limit for limit in (trainer.max_steps, epochs * trainer.num_training_batches) if limit >= 0]
         if not limits:
-            raise FirthError("The learning rate falls over the whole run, so it needs max_epochs or max_steps.")
+            raise FirthError(
+                "The learning rate falls over the whole run, so it needs max_epochs or max_steps."
+            )
         self.total_steps = int(min(limits))
         self.chance = self.chance_loss()
         self.stopwatch.device = self.device

@@ -25,7 +25,11 @@ class CBOW(Word2Vec):
     default_lr: ClassVar[dict[str, float]] = {"sgd": 0.05, "adam": 0.01}
 
     def __init__(
-        self, approximation: Approximation | None = None, *, input_gradient: str | None = None, **settings: Any
+        self,
+        approximation: Approximation | None = None,
+        *,
+        input_gradient: str | None = None,
+        **settings: Any,
     ) -> None:
         super().__init__(approximation, **settings)
         if input_gradient is not None:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from lightning import Trainer
 from torch import Tensor, nn
 
 from firth.approximation import Approximation, NegativeSampling
@@ -31,6 +32,7 @@ class Word2Vec(Learner):
     """The settings are explained in `conf/family/word2vec.yaml`."""
 
     kind = "word-vectors"
+    token_name = "words"
     default_lr: ClassVar[dict[str, float]]
 
     def __init__(
@@ -54,7 +56,9 @@ class Word2Vec(Learner):
         self.window = checks.integer("model.window", window, high=10_000)
         self.subsample = checks.number("model.subsample", subsample, below=1)
         self.engine = checks.choice("model.engine", engine, ("auto", "fused", "autograd"))
-        self.optimizer = None if optimizer is None else checks.choice("model.optimizer", optimizer, ("sgd", "adam"))
+        self.optimizer = (
+            None if optimizer is None else checks.choice("model.optimizer", optimizer, ("sgd", "adam"))
+        )
         self.lr = None if lr is None else checks.number("model.lr", lr, positive=True)
         self.similarity, self.analogies = _plain(similarity), _plain(analogies)
         self._fused: FusedEngine | None = None
@@ -96,10 +100,15 @@ class Word2Vec(Learner):
         self.word_scores = WordScores(similarity_sets(self.similarity), analogy_sets(self.analogies))
 
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
-        ids, counts_V = len(counts_V), counts_V[:-1]  # the last id stands for the rare words, which are dropped
+        ids, counts_V = (
+            len(counts_V),
+            counts_V[:-1],
+        )  # the last id stands for the rare words, which are dropped
         self.sampler = WindowSampler(counts_V, ids, self.window, self.subsample)
         start_VD = random.generator(self.seed, "embedding").random((len(counts_V), self.dim), np.float32)
-        self.embedding = nn.Embedding.from_pretrained(torch.from_numpy((2 * start_VD - 1) / self.dim), freeze=False)
+        self.embedding = nn.Embedding.from_pretrained(
+            torch.from_numpy((2 * start_VD - 1) / self.dim), freeze=False
+        )
         if empty:
             self.approximation.build_empty(counts_V, self.dim)
         else:
@@ -107,6 +116,16 @@ class Word2Vec(Learner):
         kept_V = counts_V * self.sampler.keep_V
         self.unigram_nll_V: Tensor
         self.register_buffer("unigram_nll_V", torch.tensor(-np.log(kept_V / kept_V.sum())).float(), False)
+
+    def check_trainer(self, trainer: Trainer) -> None:
+        if self.engine == "fused" and trainer.precision != "32-true":
+            raise FirthError("The fused kernel works in float32. Leave trainer.precision out.")
+        if self.engine == "fused" and trainer.world_size > 1:
+            raise FirthError("The fused kernel trains in one process. Use one device.")
+
+    def outline(self) -> str:
+        words = self.embedding.num_embeddings
+        return f"{words:,} vectors of {self.dim}, {type(self.approximation).__name__}, {self.engine} engine"
 
     def default_length(self, steps_per_epoch: int) -> int:
         return 5 * steps_per_epoch
@@ -181,8 +200,13 @@ class Word2Vec(Learner):
         windows = self.sampler(batch.stream, batch.spans, batch.key)
         if not len(windows.bounds):
             return {"nll": (0, 0), "unigram_nll": (0, 0)}
-        hidden_BD, target_BT, counted_BT = self.questions(PaddedWindows.on(self.device, windows, self.window, 0))
-        nll_BT = {"nll": -self.approximation.log_prob(hidden_BD, target_BT), "unigram_nll": self.unigram_nll_V[target_BT]}
+        hidden_BD, target_BT, counted_BT = self.questions(
+            PaddedWindows.on(self.device, windows, self.window, 0)
+        )
+        nll_BT = {
+            "nll": -self.approximation.log_prob(hidden_BD, target_BT),
+            "unigram_nll": self.unigram_nll_V[target_BT],
+        }
         return {name: ((nll * counted_BT).sum(), counted_BT.sum()) for name, nll in nll_BT.items()}
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
@@ -195,4 +219,8 @@ class Word2Vec(Learner):
 
 def _plain(names: SetNames) -> list[str] | None:
     """A `Path` among the settings would make a checkpoint unloadable with `weights_only`."""
-    return None if names is None else [str(name) for name in (names if isinstance(names, list | tuple) else [names])]
+    return (
+        None
+        if names is None
+        else [str(name) for name in (names if isinstance(names, list | tuple) else [names])]
+    )

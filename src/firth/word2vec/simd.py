@@ -128,7 +128,9 @@ def partial_dot(_: Any, left: Any, right: Any) -> Intrinsic:
     def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
         sums: list[Any] = []  # two chains of multiply-adds hide each other's latency
         for a, b in zip(*(cgutils.unpack_tuple(builder, vector) for vector in args), strict=True):
-            sums.append(_call(builder, "fmuladd", a, b, sums.pop(0)) if len(sums) == 2 else builder.fmul(a, b))
+            sums.append(
+                _call(builder, "fmuladd", a, b, sums.pop(0)) if len(sums) == 2 else builder.fmul(a, b)
+            )
         return cgutils.pack_array(builder, [builder.fadd(*sums) if len(sums) == 2 else sums[0]])
 
     return Vector(1)(left, right), emit
@@ -141,7 +143,9 @@ def row_sums(_: Any, array: Any, index: Any) -> Intrinsic:
     halves = ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15])
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        rows = [builder.load(address, align=4) for address in _addresses(context, builder, array, *args, LANES)]
+        rows = [
+            builder.load(address, align=4) for address in _addresses(context, builder, array, *args, LANES)
+        ]
         for first, second in (neighbours, neighbours, halves):
             pairs = zip(rows[::2], rows[1::2], strict=True)
             rows = [builder.fadd(_pick(builder, a, b, first), _pick(builder, a, b, second)) for a, b in pairs]
@@ -184,7 +188,9 @@ def _define(symbol: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Intrinsic:
         # With "contract", a * b + c may become one FMA.
-        return _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)), left, right)
+        return _lanewise(
+            lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)), left, right
+        )
 
     @overload(symbol)
     def _(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's

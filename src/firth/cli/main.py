@@ -1,0 +1,52 @@
+"""The `firth` command. Each subcommand imports what it needs, so that the quick ones stay quick."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from firth import __version__
+from firth.cli import queries
+from firth.core.errors import FirthError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    _log_to_stderr()
+    try:
+        if arguments[:1] == ["train"]:  # its arguments are Hydra's
+            from firth.cli.train import train
+
+            train(arguments[1:])
+        else:
+            options = _parser().parse_args(arguments or ["--help"])
+            options.run(options)
+        sys.stdout.flush()
+    except FirthError as error:
+        print(f"firth: {error}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("firth: Out of memory. Use a smaller model, vocabulary or batch.", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # as under `| head`; Python would fail again as it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="firth", description="Train and use text representations.")
+    parser.add_argument("--version", action="version", version=f"firth {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands.add_parser("train", help="train a model; `firth train --help` lists the settings")
+    queries.add_commands(commands)
+    return parser
+
+
+def _log_to_stderr() -> None:
+    log = logging.getLogger("firth")
+    log.handlers = [logging.StreamHandler(sys.stderr)]
+    log.setLevel(logging.INFO)
+    log.propagate = False

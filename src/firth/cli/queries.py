@@ -1,0 +1,92 @@
+"""The commands that read a trained model."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import Any
+
+from firth.cli.printing import print_json, print_table
+from firth.evaluation.words import TOP_WORDS
+from firth.inference.loading import load
+from firth.inference.vector_files import FORMATS
+from firth.inference.word_vectors import Neighbour, WordVectors
+
+
+def add_commands(commands: Any) -> None:
+    def command(
+        name: str, run: Callable[[Namespace], None], help: str, prints: bool = True
+    ) -> ArgumentParser:
+        parser: ArgumentParser = commands.add_parser(name, help=help, description=help)
+        parser.set_defaults(run=run)
+        parser.add_argument("model", metavar="MODEL", help="a run folder, a model folder or a vector file")
+        parser.add_argument("--trust-code", action="store_true", help="import classes from outside Firth")
+        if prints:
+            parser.add_argument("--json", action="store_true", help="print JSON")
+        return parser
+
+    parser = command("eval", _evaluate, "score a model; by default on all the named sets")
+    many: dict[str, Any] = {"metavar": "SET", "action": "append"}
+    parser.add_argument("--similarity", **many, help="wordsim353, simlex999 or a file; may be repeated")
+    parser.add_argument("--analogies", **many, help="google or a file; may be repeated")
+    parser.add_argument("--top-words", type=int, default=TOP_WORDS, metavar="N", help="use the first N words")
+
+    similar = command("similar", _similar, "list the words nearest to a word")
+    similar.add_argument("word", metavar="WORD")
+    analogy = command("analogy", _analogy, "A is to B as C is to which word?")
+    for name in "abc":
+        analogy.add_argument(name, metavar=name.upper())
+    for parser in (similar, analogy):
+        parser.add_argument("-n", "--top", type=int, default=10, metavar="N", help="how many words (10)")
+
+    parser = command("export", _export, "write a model in another tool's format", prints=False)
+    parser.add_argument("out", metavar="OUT", help="a name that ends in .gz, .bz2 or .xz is compressed")
+    parser.add_argument("--format", choices=FORMATS, help="by default binary for OUT.bin, and otherwise text")
+    parser.add_argument("--table", choices=("input", "output"), default="input", help="which vectors (input)")
+    parser.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
+
+
+def _vectors(options: Namespace) -> WordVectors:
+    return load(options.model, trust_code=options.trust_code)
+
+
+def _evaluate(options: Namespace) -> None:
+    scores = _vectors(options).evaluate(options.similarity, options.analogies, options.top_words)
+    if options.json:
+        print_json(scores)
+        return
+
+    def row(name: str, result: dict[str, Any], *keys: str) -> list[object]:
+        return [name, *(result[key] for key in keys), f"{result['covered']:,} of {result['total']:,}"]
+
+    if similarity := [row(name, result, "spearman") for name, result in scores["similarity"].items()]:
+        print_table([["Similarity", "Spearman", "Pairs covered"], *similarity])
+    analogies = [
+        row(label, part, "3cosadd", "3cosmul")
+        for name, result in scores["analogies"].items()
+        for label, part in [(name, result), *((f"  {k}", v) for k, v in result["sections"].items())]
+    ]
+    if analogies:
+        print(end="\n" if similarity else "")
+        print_table([["Analogies", "3CosAdd", "3CosMul", "Questions covered"], *analogies])
+
+
+def _similar(options: Namespace) -> None:
+    _print_neighbours(_vectors(options).similar(options.word, options.top), options.json)
+
+
+def _analogy(options: Namespace) -> None:
+    _print_neighbours(_vectors(options).analogy(options.a, options.b, options.c, options.top), options.json)
+
+
+def _print_neighbours(neighbours: list[Neighbour], as_json: bool) -> None:
+    if as_json:
+        print_json([neighbour._asdict() for neighbour in neighbours])
+    else:
+        print_table(neighbours)
+
+
+def _export(options: Namespace) -> None:
+    binary = options.out.removesuffix(".gz").removesuffix(".bz2").removesuffix(".xz").endswith(".bin")
+    model = _vectors(options)
+    model.export(options.out, options.format or FORMATS[binary], options.table, options.overwrite)
+    print(f"Wrote {len(model):,} vectors to {options.out}", file=sys.stderr)

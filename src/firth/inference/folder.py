@@ -1,0 +1,61 @@
+"""The model folder: weights, a tokenizer and a description. None of them is a pickle."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from safetensors import SafetensorError, safe_open
+
+from firth.core.atomic import atomic_folder
+from firth.core.errors import FirthError
+from firth.core.formats import check_stamp, read_json, stamp, write_json
+from firth.core.settings import construct
+from firth.corpus.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from firth.training.learner import Learner
+
+DESCRIPTION_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
+
+
+def save(model: "Learner", path: str | Path) -> None:
+    """Write a trained model into a new folder, which `firth.load` opens."""
+    from safetensors.torch import save as serialise
+
+    if model.tokenizer is None:
+        raise FirthError("This model has no tokenizer yet. Save it after trainer.fit(model, data).")
+    model.check_finite()
+    description = {"kind": model.kind, "model": model.describe(), "tokenizer": model.tokenizer.describe()}
+    # Copies, because safetensors refuses tied and padded weights.
+    state = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
+    with atomic_folder(Path(path)) as stage:
+        (stage / WEIGHTS_FILE).write_bytes(serialise(state))  # its own save_file ignores the umask
+        model.tokenizer.save(stage)
+        write_json(stage / DESCRIPTION_FILE, stamp("firth-model") | description)
+
+
+class ModelFolder:
+    def __init__(self, path: Path, trust_code: bool = False) -> None:
+        self.path = path
+        self.trust_code = trust_code
+        self.description = read_json(path / DESCRIPTION_FILE)
+        check_stamp("firth-model", self.description, path / DESCRIPTION_FILE)
+        self.kind = self.description.get("kind")
+
+    def tokenizer(self) -> Tokenizer:
+        tokenizer = construct("tokenizer", self.description.get("tokenizer"), self.trust_code)
+        if not isinstance(tokenizer, Tokenizer):
+            raise self.damaged("it names no tokenizer")
+        tokenizer.load(self.path)
+        return tokenizer
+
+    def weights(self, framework: str, names: Iterable[str] | None = None) -> dict[str, Any]:
+        """All the arrays or the named ones, for the framework "numpy" or "pt"."""
+        try:
+            with safe_open(self.path / WEIGHTS_FILE, framework) as file:
+                return {name: file.get_tensor(name) for name in names or file.keys()}
+        except (OSError, SafetensorError) as error:
+            raise self.damaged(f"{WEIGHTS_FILE} cannot be read ({error})") from error
+
+    def damaged(self, symptom: str) -> FirthError:
+        return FirthError(f"The model in {self.path} is damaged: {symptom}. Restore it from a copy.")

@@ -1,0 +1,129 @@
+"""Queries on word vectors."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from firth.core import checks
+from firth.core.errors import FirthError, close_spellings
+from firth.corpus.words import WordLevelTokenizer
+from firth.evaluation import sets
+from firth.evaluation.words import TOP_WORDS, Scorer, unit_rows
+from firth.inference.folder import ModelFolder
+from firth.inference.vector_files import FORMATS, write_vectors
+
+
+class Neighbour(NamedTuple):
+    word: str
+    similarity: float
+
+
+class WordVectors:
+    """`vectors[i]` belongs to `words[i]`. Also a read-only mapping: `model["france"]`, `"france" in model`."""
+
+    def __init__(self, words: Sequence[str], vectors: np.ndarray) -> None:
+        self.words = list(words)
+        self.vectors = np.asarray(vectors, np.float32)
+        if self.vectors.ndim != 2 or len(self.vectors) != len(self.words):
+            raise FirthError(
+                f"{len(words):,} words need as many vectors, not an array of {self.vectors.shape}."
+            )
+        self._rows = {word: row for row, word in reversed(list(enumerate(self.words)))}
+        self._folder: ModelFolder | None = None
+        self._tokenizer: WordLevelTokenizer | None = None
+
+    @classmethod
+    def _from_folder(cls, folder: ModelFolder) -> "WordVectors":
+        tokenizer = folder.tokenizer()
+        (vectors,) = folder.weights("numpy", ["embedding.weight"]).values()
+        if not isinstance(tokenizer, WordLevelTokenizer) or len(tokenizer.words) != len(vectors):
+            raise folder.damaged("its vocabulary does not match its vectors")
+        model = cls(tokenizer.words, vectors)
+        model._folder, model._tokenizer = folder, tokenizer
+        return model
+
+    def __repr__(self) -> str:
+        return f"WordVectors({len(self):,} words, {self.vectors.shape[1]} dimensions)"
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.words)
+
+    def __contains__(self, word: str) -> bool:
+        return self._find(word) is not None
+
+    def __getitem__(self, word: str) -> np.ndarray:
+        return self.vectors[self._row(word)]
+
+    def similar(self, word: str, top: int = 10) -> list[Neighbour]:
+        """The nearest other words, by cosine."""
+        row = self._row(word)
+        return self._nearest(self._unit_VD[row], [row], top)
+
+    def analogy(self, a: str, b: str, c: str, top: int = 10) -> list[Neighbour]:
+        """`a` is to `b` as `c` is to which word? The nearest to b - a + c, other than those three."""
+        rows = [self._row(word) for word in (a, b, c)]
+        a_D, b_D, c_D = self._unit_VD[rows]
+        return self._nearest(unit_rows((b_D - a_D + c_D)[None])[0], rows, top)
+
+    def evaluate(
+        self, similarity: sets.SetNames = None, analogies: sets.SetNames = None, top_words: int = TOP_WORDS
+    ) -> dict[str, Any]:
+        """Scores on the given sets, each a name or a file, or with none given on all the named ones."""
+        if similarity is None and analogies is None:
+            if not sets.named_sets_installed():
+                raise FirthError(sets.INSTALL_HINT)
+        else:
+            similarity, analogies = similarity or [], analogies or []
+        scorer = Scorer(self.words, self.vectors, checks.integer("top_words", top_words))
+        return {
+            "similarity": {test.name: scorer.similarity(test) for test in sets.similarity_sets(similarity)},
+            "analogies": {test.name: scorer.analogies(test) for test in sets.analogy_sets(analogies)},
+        }
+
+    def export(
+        self, path: str | Path, format: str = "word2vec-text", table: str = "input", overwrite: bool = False
+    ) -> None:
+        """Write a vector file. The "output" table holds the vectors by which words are predicted."""
+        checks.choice("The format of word vectors", format, FORMATS)
+        vectors = self.vectors
+        if checks.choice("table", table, ("input", "output")) == "output":
+            if self._folder is None:
+                raise FirthError(
+                    "A vector file has no output table. Give the run folder or the model folder."
+                )
+            (vectors,) = self._folder.weights("numpy", ["approximation.weight"]).values()
+            if len(vectors) != len(self):
+                raise FirthError("This model's output vectors belong to tree nodes. Export the input table.")
+        write_vectors(Path(path).expanduser(), self.words, vectors, format, overwrite)
+
+    @cached_property
+    def _unit_VD(self) -> np.ndarray:
+        return unit_rows(self.vectors)
+
+    def _find(self, word: str) -> int | None:
+        """A word as given, or else as training would have spelled it."""
+        spelling = unicodedata.normalize("NFC", word)
+        if self._tokenizer and len(parts := self._tokenizer.split(spelling)) == 1:
+            spelling = parts[0] if len(parts[0]) >= len(spelling) else spelling  # "c++" is not "c"
+        return self._rows.get(word, self._rows.get(spelling))
+
+    def _row(self, word: str) -> int:
+        if (row := self._find(word)) is None:
+            hint = close_spellings(word, self.words) or " It was absent from the corpus, or too rare."
+            raise FirthError(f"{word!r} is not in the vocabulary.{hint}")
+        return row
+
+    def _nearest(self, unit_D: np.ndarray, excluded: list[int], top: int) -> list[Neighbour]:
+        cosine_V = self._unit_VD @ unit_D
+        cosine_V[excluded] = -np.inf
+        count = min(checks.integer("top", top), len(self) - len(set(excluded)))
+        best = np.sort(np.argpartition(-cosine_V, count - 1)[:count])
+        best = best[np.argsort(-cosine_V[best], kind="stable")]
+        return [Neighbour(self.words[row], float(cosine_V[row])) for row in best]

@@ -1,0 +1,142 @@
+"""A config as objects. Making one checks every setting that can be checked without reading the corpus."""
+
+import inspect
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning import Trainer
+
+from firth.core import checks, random
+from firth.core.errors import FirthError, close_spellings
+from firth.core.settings import construct, find_class, parameters
+from firth.corpus import Corpus
+from firth.corpus.words import WordLevelTokenizer
+from firth.inference.loading import load
+from firth.runs.hardware import Hardware
+from firth.training.data import CorpusData
+from firth.training.learner import Learner
+from firth.word2vec import pilot_vectors
+
+_KEYS = (
+    "run_dir",
+    "seed",
+    "trainer",
+    "checkpoint",
+    "hardware",
+    "logger",
+    "data",
+    "tokenizer",
+    "loader",
+    "model",
+)
+_FRACTIONS = ("val_fraction", "test_fraction")
+# Firth sets these arguments of the Trainer itself, or they would have no effect on its steps.
+_NOT_FOR_TRAINER = (
+    "accelerator devices strategy num_nodes logger callbacks plugins default_root_dir barebones min_steps "
+    "min_epochs enable_checkpointing enable_progress_bar enable_model_summary use_distributed_sampler "
+    "accumulate_grad_batches gradient_clip_val gradient_clip_algorithm overfit_batches fast_dev_run"
+).split()
+
+
+class Experiment:
+    """A top-level key beyond the common ones, such as `approximation`, is an argument of the model or loader."""
+
+    def __init__(self, config: Mapping[str, Any], trust_code: bool) -> None:
+        self.config = dict(config)
+        self.trust_code = trust_code
+        if missing := [key for key in _KEYS if key not in config]:
+            raise FirthError(f"The config has no {missing[0]}.")
+        self.seed = checks.integer("seed", config["seed"], low=0)
+        self.run_dir = None if config["run_dir"] is None else Path(str(config["run_dir"])).expanduser()
+        self.hardware = Hardware(**self.section("hardware", parameters(Hardware)))
+        self.trainer = self._trainer_settings()
+
+        data = self.section("data")
+        fractions = {name: data.pop(name) for name in _FRACTIONS if name in data}
+        tokenizer = construct("tokenizer", config["tokenizer"], trust_code)
+        self.corpus = Corpus(construct("data", data, trust_code), tokenizer, **fractions)
+
+        self.parts: dict[str, Any] = {}
+        self.model: Learner = self._make("model")
+        self.data: CorpusData = self._make("loader", corpus=self.corpus)
+        if unused := [key for key in config if key not in (*_KEYS, *self.parts)]:
+            hint = close_spellings(unused[0], _KEYS) or " Leave it out."
+            raise FirthError(f"{unused[0]} does not apply to {type(self.model).__name__}.{hint}")
+
+    def section(self, name: str, known: list[str] | None = None) -> dict[str, Any]:
+        section = self.config[name]
+        if not isinstance(section, Mapping):
+            raise FirthError(f"{name} is a group of settings. Set {name}.KEY=VALUE, not {name}={section}.")
+        for key in section if known else ():
+            if known and key not in known:
+                raise FirthError(f"{name}.{key} is not a setting.{close_spellings(key, known)}")
+        return dict(section)
+
+    def prepare(self) -> None:
+        """Tokenise the corpus, build the model, and choose the settings that were left open."""
+        self.model.prepare(self.data, self.hardware.device)
+        limits, per_epoch = self.trainer, self.data.steps_per_epoch
+        if limits["max_epochs"] is None and limits["max_steps"] is None:
+            steps = self.model.default_length(per_epoch)
+            limits |= {"max_steps": steps} if steps % per_epoch else {"max_epochs": steps // per_epoch}
+        steps = min(filter(None, [limits["max_steps"], (limits["max_epochs"] or 0) * per_epoch]))
+        limits["log_every_n_steps"] = limits["log_every_n_steps"] or min(max(steps // 200, 1), 50)
+
+    def resolved_config(self) -> dict[str, Any]:
+        """The config with the value that each open setting took, and with absolute paths."""
+        made = {
+            "model": self.model,
+            "loader": self.data,
+            "data": self.corpus.source,
+            "hardware": self.hardware,
+        }
+        config = self.config | {"trainer": self.trainer}
+        for name, thing in (made | self.parts).items():
+            if isinstance(config[name], Mapping):
+                settings = thing.settings()
+                config[name] = {key: settings.get(key, value) for key, value in config[name].items()}
+        return config
+
+    def _make(self, name: str, **given: Any) -> Any:
+        for key in parameters(find_class(name, self.config[name], self.trust_code)):
+            if key in self.config and key not in self.config[name]:
+                given[key] = self._part(key)
+        return construct(name, self.config[name], self.trust_code, **given)
+
+    def _part(self, key: str) -> Any:
+        if key not in self.parts:
+            value = self.config[key]
+            if key == "approximation" and isinstance(value, Mapping) and value.get("tree") == "learned":
+                value = {**value, "vectors": partial(self._tree_vectors, value.get("vectors"))}
+            self.parts[key] = construct(key, value, self.trust_code) if isinstance(value, Mapping) else value
+        return self.parts[key]
+
+    def _tree_vectors(self, source: object) -> np.ndarray:
+        if source is None:
+            return pilot_vectors(self.corpus, self.seed)
+        known, tokenizer = load(str(source), trust_code=self.trust_code), self.corpus.tokenizer
+        if not isinstance(tokenizer, WordLevelTokenizer) or not any(
+            word in known for word in tokenizer.words
+        ):
+            raise FirthError(
+                f"approximation.vectors={source} has none of this corpus's tokens. Leave it out."
+            )
+        # A word that the source lacks goes to a random place in the tree.
+        vectors = random.generator(self.seed, "tree").normal(size=(tokenizer.size, known.vectors.shape[1]))
+        for row, word in enumerate(tokenizer.words):
+            if word in known:
+                vectors[row] = known[word]
+        return vectors
+
+    def _trainer_settings(self) -> dict[str, Any]:
+        allowed = [name for name in inspect.signature(Trainer).parameters if name not in _NOT_FOR_TRAINER]
+        settings = self.section("trainer", allowed)
+        for name in ("max_epochs", "max_steps", "log_every_n_steps"):
+            if settings.get(name) in (None, -1):  # Lightning's way to say "no limit"
+                settings[name] = None
+            else:
+                checks.integer(f"trainer.{name}", settings[name])
+        return settings
