@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from firth.approximation import Approximation
+from firth.approximation import Approximation, HierarchicalSoftmax
 from firth.core import random
 from firth.corpus.store import Stream
 from firth.word2vec import kernel
@@ -17,6 +17,7 @@ from firth.word2vec.simd import LANES, ruler
 from firth.word2vec.windows import Windows, WindowSampler
 
 _LONGEST_TILE = 13 * LANES  # AVX2 has 16 registers of 8 floats
+_HOT_NODES = 511  # each thread has its own copy of these: in any of the trees, the top ones come first
 _TOKENS_PER_TASK = 4096  # enough to hide the Python between two calls of compiled code
 
 
@@ -24,21 +25,32 @@ class FusedEngine:
     """Trains the parameters in place. They keep their shape, and move into memory with padded rows."""
 
     def __init__(
-        self, embedding: nn.Parameter, approximation: Approximation, sampler: WindowSampler, inputs: int
+        self,
+        embedding: nn.Parameter,
+        approximation: Approximation,
+        sampler: WindowSampler,
+        inputs: int,
+        threads: int = 1,
     ) -> None:
-        dim = embedding.shape[1]
+        rows, dim = approximation.weight.shape
         tiles = -(-dim // _LONGEST_TILE)
         length = -(-dim // (tiles * LANES)) * LANES
         self.tile = ruler(length)
-        self.tables = [_pad(table, tiles * length) for table in (embedding, approximation.weight)]
+        self.hot = (
+            min(_HOT_NODES, rows) if threads > 1 and isinstance(approximation, HierarchicalSoftmax) else 0
+        )
+        self.tables = [
+            _pad(embedding, tiles * length),
+            _pad(approximation.weight, tiles * length, threads * self.hot),
+        ]
         self.plan = planner(approximation)
         self.sampler = sampler
         self.inputs = inputs
-        self._pool: ThreadPoolExecutor | None = None
-
-    def start(self, stream: Stream, threads: int) -> None:
-        self.step(Stretches(stream, np.zeros((1, 2), np.int64), 0), 0, 0)  # compiles, and trains nothing
+        self._spares = [rows + thread * self.hot for thread in range(threads)]
         self._pool = ThreadPoolExecutor(threads, "firth") if threads > 1 else None
+
+    def compile(self, stream: Stream) -> None:
+        self.step(Stretches(stream, np.zeros((1, 2), np.int64), 0), 0, 0)
 
     def close(self) -> None:
         if self._pool:
@@ -60,14 +72,21 @@ class FusedEngine:
         return sum(losses), sum(predictions)
 
     def descend(self, windows: Windows, decisions: np.ndarray, lr: float) -> float:
-        return kernel.descend(*self.tables, *windows, decisions, self.inputs, float(lr), self.tile)
+        spare = self._spares.pop()
+        try:
+            return kernel.descend(
+                *self.tables, *windows, decisions, self.inputs, float(lr), self.tile, self.hot, spare
+            )
+        finally:
+            self._spares.append(spare)
 
 
-def _pad(table: nn.Parameter, width: int) -> np.ndarray:
+def _pad(table: nn.Parameter, width: int, spare_rows: int = 0) -> np.ndarray:
     """The padding is zero, and stays zero, because it only ever receives multiples of other padding."""
     rows, dim = table.shape
     # NumPy asks the system for huge pages, which spare the random reads of rows most of their TLB misses.
-    padded = kernel.aligned.py_func(rows * width)[: rows * width].reshape(rows, width)
-    padded[:, :dim] = table.detach().numpy()
-    table.data = torch.from_numpy(padded)[:, :dim]
+    size = (rows + spare_rows) * width
+    padded = kernel.aligned.py_func(size)[:size].reshape(-1, width)
+    padded[:rows, :dim] = table.detach().numpy()
+    table.data = torch.from_numpy(padded)[:rows, :dim]
     return padded

@@ -33,6 +33,7 @@ from firth.word2vec.simd import (
 
 EACH_WORD, MEAN_UNDIVIDED, MEAN_DIVIDED = range(3)
 _EIGHT = ruler(LANES)
+_AHEAD = 2  # positions
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
@@ -45,11 +46,16 @@ def descend(
     inputs: int,
     lr: float,
     tile: tuple[int, ...],
+    hot: int,
+    spare: int,
 ) -> float:
     """Train on each position in turn, and return the sum of their losses.
 
     Position p has its window at `bounds[p]` in `words` (see `Windows`). `decisions[p]` lists its outputs as
     2 * row for the sign +1 and 2 * row + 1 for -1, padded with -1. `inputs` is one of the constants above.
+
+    Every position writes to the top of a tree, and threads that shared those rows would spend their time
+    passing them between caches. So the first `hot` output rows train as copies, from row `spare` on.
     """
     width = input_table.shape[1]
     length = LANES * len(tile)
@@ -63,6 +69,12 @@ def descend(
     dots = aligned(most_inputs * stride * LANES)
     sign = aligned(stride)
     window = np.empty(most_inputs, np.int64)
+    output = np.empty(stride, np.int64)
+    before = aligned(hot * width)
+    for at in range(0, hot * width, length):
+        vector = load(output_table, at, tile)
+        store(before, at, vector)
+        store(output_table, spare * width + at, vector)
 
     loss = 0.0
     for p in range(len(bounds)):
@@ -80,9 +92,10 @@ def descend(
             store(sign, j, zeros(_EIGHT))
         for j in range(m):
             sign[j] = 1 - 2 * (decisions[p, j] & 1)
+            output[j] = _place(decisions[p, j], hot, spare) * width
         for t in range(0, width, length):
             for j in range(m):
-                store(u, j * width + t, load(output_table, (decisions[p, j] >> 1) * width + t, tile))
+                store(u, j * width + t, load(output_table, output[j] + t, tile))
             if inputs == EACH_WORD:
                 for i in range(size):
                     store(x, i * width + t, load(input_table, window[i] + t, tile))
@@ -91,16 +104,6 @@ def descend(
                 for i in range(size):
                     vector = vector + load(input_table, window[i] + t, tile)
                 store(x, t, vector * (1 / size))
-
-        # The next position's rows arrive while this one computes.
-        if p + 1 < len(bounds):
-            for t in range(0, width, length):
-                for j in range(decisions.shape[1]):
-                    if decisions[p + 1, j] < 0:
-                        break
-                    prefetch(output_table, (decisions[p + 1, j] >> 1) * width + t, tile)
-                for i in range(stop, bounds[p + 1, 2]):
-                    prefetch(input_table, words[i] * width + t, tile)
 
         # Scores, losses and g.
         for t in range(0, width, length):
@@ -119,10 +122,15 @@ def descend(
                 losses = losses + cost * magnitude(y)
         loss += total(losses)
 
-        # Update.
+        # Update. Meanwhile fetch a later position's rows, one at a time: a burst of fetches would stall.
+        later = min(p + _AHEAD, len(bounds) - 1)
         for t in range(0, width, length):
+            prefetch(
+                input_table, words[min(centre + _AHEAD + most_inputs // 2, len(words) - 1)] * width + t, tile
+            )
             for j in range(m):
-                at = (decisions[p, j] >> 1) * width + t
+                prefetch(output_table, _place(max(decisions[later, j], 0), hot, spare) * width + t, tile)
+                at = output[j] + t
                 vector = load(output_table, at, tile)
                 for i in range(n):
                     vector = vector + g[i * stride + j] * load(x, i * width + t, tile)
@@ -135,7 +143,33 @@ def descend(
                     vector = vector * (1 / size)
                 for k in range(i, i + 1 if inputs == EACH_WORD else size):
                     store(input_table, window[k] + t, load(input_table, window[k] + t, tile) + vector)
+
+    for at in range(0, hot * width, width):
+        _merge(output_table, before, at, spare * width + at, width)
     return loss
+
+
+@njit(inline="always")
+def _place(decision: int, hot: int, spare: int) -> int:
+    return (decision >> 1) + spare * (decision >> 1 < hot)
+
+
+@njit(inline="always")
+def _merge(table: np.ndarray, before: np.ndarray, shared: int, copy: int, width: int) -> None:
+    """Join the change a of a row's copy with the change b that other threads made to the row meanwhile.
+
+    Unrelated changes add up. Where both made the same change, their sum would overshoot, so it is scaled by
+    min(1, (|a|^2 + |b|^2) / |a + b|^2).
+    """
+    apart = together = zeros(_EIGHT)
+    for t in range(0, width, LANES):
+        start = load(before, shared + t, _EIGHT)
+        a, b = load(table, copy + t, _EIGHT) - start, load(table, shared + t, _EIGHT) - start
+        apart, together = apart + a * a + b * b, together + (a + b) * (a + b)
+        store(table, copy + t, a + b)
+    scale = total(apart) / total(together) if total(together) > total(apart) else 1
+    for t in range(0, width, LANES):
+        store(table, shared + t, load(before, shared + t, _EIGHT) + load(table, copy + t, _EIGHT) * scale)
 
 
 @njit(inline="always")

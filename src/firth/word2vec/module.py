@@ -159,8 +159,9 @@ class Word2Vec(Learner):
         super().on_train_start()
         if self.engine == "fused":
             weight: Any = self.embedding.weight
-            self._fused = FusedEngine(weight, self.approximation, self.sampler, self.kernel_inputs())
-            self._fused.start(self.data.corpus.store.train, torch.get_num_threads())
+            threads = torch.get_num_threads()
+            self._fused = FusedEngine(weight, self.approximation, self.sampler, self.kernel_inputs(), threads)
+            self._fused.compile(self.data.corpus.store.train)
         else:
             self.sampler(self.data.corpus.store.train, np.zeros((1, 2), np.int64), 0)  # compiles
 
