@@ -63,7 +63,10 @@ class WordLevelTokenizer(Tokenizer):
         write_json(folder / VOCABULARY_FILE, self.words)
 
     def load(self, folder: Path) -> None:
-        self._set_words(read_json(folder / VOCABULARY_FILE))
+        words = read_json(folder / VOCABULARY_FILE)
+        if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+            raise FirthError(f"{folder / VOCABULARY_FILE} is not a list of words. Restore it from a copy.")
+        self._set_words(words)
 
     def _set_words(self, words: list[str]) -> None:
         self.words = words

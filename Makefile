@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: train test test-all lint bench
+
+# For example: make train ARGS="model=cbow model.dim=300"
+train: .venv/.train
+	$(BIN)/firth train $(ARGS)
+
+test: lint
+	$(BIN)/pytest -m "not matrix and not network"
+
+test-all: lint
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+# For example: make bench CORPUS=corpus.txt
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.word2vec $(if $(CORPUS),--corpus "$(CORPUS)")
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.train: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Firth into .venv. The first time, this takes a few minutes."
+	$(PIP) --editable '.[eval]'
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Firth and its test tools into .venv. The first time, this takes a few minutes."
+	$(PIP) --editable '.[dev]'
+	@touch $@ .venv/.train

@@ -1,0 +1,86 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+
+from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax, trees
+
+KINDS = {
+    "softmax": lambda size: Softmax(),
+    "negative_sampling": lambda size: NegativeSampling(),
+    "huffman": lambda size: HierarchicalSoftmax("huffman"),
+    "balanced": lambda size: HierarchicalSoftmax("balanced"),
+    "learned": lambda size: HierarchicalSoftmax("learned", np.random.default_rng(0).normal(size=(size, 3))),
+}
+
+
+def built(layer, counts):
+    layer.build(np.array(counts), 4)
+    torch.nn.init.normal_(layer.double().weight)
+    return layer
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@given(counts=st.lists(st.integers(0, 10**9), min_size=2, max_size=40))
+def test_probabilities_sum_to_one(kind, counts):
+    layer = built(KINDS[kind](len(counts)), counts)
+    hidden = torch.randn(3, 4).double()
+    log_probs = layer.log_probs(hidden)
+    torch.testing.assert_close(log_probs.exp().sum(1), torch.ones(3).double())
+    torch.testing.assert_close(layer.log_prob(hidden, torch.arange(len(counts)).expand(3, -1)), log_probs)
+
+
+def test_negative_sampling_probabilities_are_weighted_by_the_noise():
+    layer, hidden = built(NegativeSampling(), [16, 81, 1]), torch.randn(1, 4).double()
+    weights = torch.tensor([8, 27, 1]) * (layer.weight @ hidden[0]).exp()
+    torch.testing.assert_close(layer.log_probs(hidden)[0].exp(), weights / weights.sum())
+
+
+@pytest.mark.parametrize(("exclude", "absent"), [("window", [1, 3, 4]), ("target", [1]), ("none", [])])
+def test_noise_follows_its_distribution(exclude, absent):
+    counts = np.array([500, 300, 100, 50, 20, 10, 5])
+    layer = built(NegativeSampling(exclude=exclude), counts)
+    noise = layer.draw(torch.full((20_000, 1), 1), torch.tensor([[4, 3, 4, 1]]).expand(20_000, -1))
+    seen = np.bincount(noise.flatten(), minlength=7)
+    expected = np.delete(counts**0.75, absent)
+    assert not seen[absent].any()
+    assert chisquare(np.delete(seen, absent), expected / expected.sum() * seen.sum()).pvalue > 0.001
+
+
+def test_window_that_holds_the_whole_vocabulary_gets_no_noise():
+    layer, hidden = built(NegativeSampling(exclude="window"), [5, 5, 5]), torch.randn(1, 1, 4).double()
+    loss = layer.loss(hidden, torch.tensor([[0]]), torch.tensor([[1, 2]]))
+    assert loss.item() == pytest.approx(math.log1p(math.exp(-(layer.weight[0] @ hidden[0, 0]).item())))
+
+
+def depths(children):
+    return (trees.paths(children) >= 0).sum(1)
+
+
+def test_huffman_tree_has_the_shortest_paths():
+    assert depths(trees.huffman(np.array([45, 13, 12, 16, 9, 5]))).tolist() == [1, 3, 3, 3, 4, 4]
+
+
+def test_balanced_tree_is_complete():
+    assert sorted(depths(trees.balanced(11, np.random.default_rng(0)))) == [3] * 5 + [4] * 6
+
+
+def test_learned_tree_keeps_similar_tokens_together():
+    random = np.random.default_rng(0)
+    side = random.permutation(32) % 2
+    vectors = np.eye(2)[side] + random.normal(0, 0.05, (32, 2))
+    paths = trees.paths(trees.learned(np.ones(32, int), vectors, random))
+    first_turn = np.array([path[path >= 0][-1] for path in paths])
+    assert (first_turn == side).all() or (first_turn != side).all()
+
+
+def test_loading_weights_brings_their_tree():
+    trained, empty = built(KINDS["learned"](9), range(1, 10)), HierarchicalSoftmax("learned")
+    empty.build_empty(np.arange(1, 10), 4)
+    empty.double().load_state_dict(trained.state_dict())
+    hidden = torch.randn(2, 4).double()
+    assert torch.equal(empty.log_probs(hidden), trained.log_probs(hidden))

@@ -1,0 +1,96 @@
+import json
+import shutil
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from gensim.models import KeyedVectors
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import firth
+from firth import FirthError, WordVectors
+
+VECTORS = WordVectors(
+    ["the", "café", "中文", "no\xa0break", "12"], np.random.default_rng(0).normal(size=(5, 7))
+)
+
+
+@pytest.mark.parametrize("name", ["vectors", "vectors.gz"])
+@pytest.mark.parametrize("binary", [False, True])
+def test_gensim_and_firth_read_each_other(tmp_path, binary, name):
+    VECTORS.export(tmp_path / name, "word2vec-binary" if binary else "word2vec-text")
+    theirs = KeyedVectors.load_word2vec_format(str(tmp_path / name), binary=binary)
+    assert theirs.index_to_key == VECTORS.words
+    assert np.array_equal(theirs.vectors, VECTORS.vectors)
+    theirs.save_word2vec_format(str(tmp_path / "theirs"), binary=binary)
+    ours = firth.load(tmp_path / "theirs")
+    assert ours.words == VECTORS.words
+    assert np.array_equal(ours.vectors, VECTORS.vectors)
+
+
+@given(
+    arrays(np.float32, st.tuples(st.integers(1, 4), st.integers(2, 4)), elements=st.floats(-8, 8, width=32)),
+    st.sampled_from(["word2vec-text", "word2vec-binary"]),
+)
+def test_write_then_read_is_the_identity(tmp_path_factory, vectors, format):
+    path = tmp_path_factory.mktemp("files") / "vectors"
+    WordVectors(VECTORS.words[: len(vectors)], vectors).export(path, format)
+    assert firth.load(path).vectors.tobytes() == vectors.tobytes()
+
+
+@given(st.sampled_from([b"", b"2 2\n", b"1 1\na "]), st.binary(max_size=30))
+def test_any_bytes_give_vectors_or_our_own_error(tmp_path_factory, start, rest):
+    path = tmp_path_factory.mktemp("files") / "vectors"
+    path.write_bytes(start + rest)
+    with suppress(FirthError):
+        assert np.isfinite(firth.load(path).vectors).all()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"999999999999 2\na 1 2\n", "promises 999,999,999,999"),
+        (b"2 2\na 1 2\nb 1\n", "line 3"),
+        (b"1 2\na 1 2 3 4\n", "line 2"),
+        (b"1 2\na 1 nan\n", "not finite"),
+        (b"2 1\na \0\0\0\0b \0", "row 2"),
+        (b"", "no vectors"),
+    ],
+)
+def test_damaged_vector_file_is_refused(tmp_path, content, message):
+    (tmp_path / "vectors").write_bytes(content)
+    with pytest.raises(FirthError, match=message):
+        firth.load(tmp_path / "vectors")
+
+
+def test_word_that_the_format_cannot_hold_is_refused(tmp_path):
+    with pytest.raises(FirthError, match="new york"):
+        WordVectors(["new york"], np.ones((1, 2))).export(tmp_path / "vectors")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["model.json", "model.safetensors", "vocabulary.json"])
+@pytest.mark.parametrize("content", [b"", b"{}", b"[1]", None])
+def test_damaged_model_folder_is_refused(vectors_run, tmp_path, name, content):
+    folder = shutil.copytree(vectors_run / "model", tmp_path / "model")
+    (folder / name).unlink()
+    if content is not None:
+        (folder / name).write_bytes(content)
+    with pytest.raises(FirthError, match="model"):
+        firth.load(folder)
+
+
+def test_model_folder_runs_foreign_code_only_when_trusted(vectors_run, tmp_path, monkeypatch):
+    folder = shutil.copytree(vectors_run / "model", tmp_path / "model")
+    code = "open('ran', 'w').close()\nfrom firth.corpus import WordTokenizer as Mine\n"
+    (tmp_path / "foreign_tokenizer.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    description = json.loads((folder / "model.json").read_text())
+    description["tokenizer"]["_target_"] = "foreign_tokenizer.Mine"
+    (folder / "model.json").write_text(json.dumps(description))
+    with pytest.raises(FirthError, match="--trust-code"):
+        firth.load(folder)
+    assert not (tmp_path / "ran").exists()
+    assert len(firth.load(folder, trust_code=True)) == 50

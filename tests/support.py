@@ -1,0 +1,85 @@
+"""Corpora with known structure, and ways to run Firth."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+from lightning import Trainer
+
+from firth.cli.main import main
+from firth.corpus import Corpus, TextFiles, WordTokenizer
+
+TOPICS = ("fruit", "metal", "river", "planet", "tool")
+
+
+def write_clusters(path, lines=2000):
+    """Each line draws its words from one topic: `fruit3 fruit0 fruit7 ...`."""
+    random = np.random.default_rng(0)
+    rows = [[f"{topic}{n}" for n in random.integers(10, size=12)] for topic in random.choice(TOPICS, lines)]
+    path.write_text("".join(" ".join(row) + "\n" for row in rows))
+    return path
+
+
+def corpus_of(path, val_fraction=0.05, **tokenizer):
+    return Corpus(TextFiles(path), WordTokenizer(**tokenizer), val_fraction)
+
+
+def plain_trainer(**settings):
+    off = dict.fromkeys(
+        ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
+    )
+    return Trainer(**{"accelerator": "cpu", "devices": 1} | off | settings)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def ok(self):
+        assert self.status == 0, self.err
+        return self
+
+    def json(self):
+        return json.loads(self.ok().out)
+
+    def refusal(self):
+        """The one message about a user's mistake."""
+        assert self.status == 2, self.err
+        assert "Traceback" not in self.err
+        (message,) = [line for line in self.err.splitlines() if line.startswith("firth: ")]
+        assert self.err.endswith(message + "\n")
+        return message
+
+
+def firth_command(*arguments, stdin=""):
+    """In this process, which saves importing torch again."""
+    out, err, status = io.StringIO(), io.StringIO(), 0
+    streams = {"argv": [], "stdin": io.TextIOWrapper(io.BytesIO(stdin.encode()))}
+    with redirect_stdout(out), redirect_stderr(err), mock.patch.multiple(sys, **streams):
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code or 0
+    return Outcome(status, out.getvalue(), err.getvalue())
+
+
+def python_process(*arguments, timeout=600, **options):
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def result_of(run):
+    return json.loads((run / "result.json").read_text())
+
+
+def history_of(run):
+    with (run / "metrics.csv").open(newline="") as file:
+        return [{name: float(value) for name, value in row.items() if value} for row in csv.DictReader(file)]
