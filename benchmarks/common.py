@@ -33,8 +33,9 @@ def bare_trainer(**settings: Any) -> Trainer:
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module=r"lightning\.")
     off = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
-    defaults: dict[str, Any] = {"accelerator": "cpu", "devices": 1, "limit_val_batches": 0}
-    return Trainer(**defaults | dict.fromkeys(off, False) | settings)
+    defaults: dict[str, Any] = dict.fromkeys(off, False)
+    defaults |= {"accelerator": "cpu", "devices": 1, "limit_val_batches": 0}
+    return Trainer(**defaults | settings)
 
 
 def processor() -> str:

@@ -32,7 +32,7 @@ class Scorer:
     def similarity(self, test: SimilaritySet) -> dict[str, Any]:
         """Spearman's correlation of the cosines with the set's ratings."""
         index_P2 = self._indices([pair[:2] for pair in test.pairs])
-        known_P = (index_P2 >= 0).all(1)
+        known_P = index_P2.min(1) >= 0
         first_PD, second_PD = self.unit_VD[index_P2[known_P].T]
         rating_P = np.array([pair[2] for pair in test.pairs])[known_P]
         return {"spearman": spearman((first_PD * second_PD).sum(1), rating_P), **_coverage(known_P)}
@@ -40,7 +40,7 @@ class Scorer:
     def analogies(self, test: AnalogySet) -> dict[str, Any]:
         """The share of the questions whose best answer, other than their own three words, is right."""
         index_Q4 = self._indices([question for section in test.sections.values() for question in section])
-        known_Q = (index_Q4 >= 0).all(1)
+        known_Q = index_Q4.min(1) >= 0
         right_Q2 = np.zeros((len(index_Q4), 2), bool)
         right_Q2[known_Q] = self._answers(index_Q4[known_Q, :3]) == index_Q4[known_Q, 3:]
 
@@ -65,7 +65,7 @@ class Scorer:
         """
         word_U, place = np.unique(question_Q3, return_inverse=True)
         place_Q3 = place.reshape(-1, 3)
-        best_Q2 = np.tile(np.float32([-np.inf, 0]), (len(place_Q3), 1))
+        best_Q2 = np.tile(np.array([-np.inf, 0], np.float32), (len(place_Q3), 1))
         answer_Q2 = np.full(best_Q2.shape, -1)
         for start in range(0, len(self.unit_VD) if len(word_U) else 0, _CANDIDATES_AT_ONCE):
             block = slice(start, start + _CANDIDATES_AT_ONCE)

@@ -34,7 +34,21 @@ _KEYS = (
 )
 _FRACTIONS = ("val_fraction", "test_fraction")
 # Firth sets these arguments of the Trainer itself, or they would have no effect on its steps.
-_NOT_FOR_TRAINER = ["accelerator", "devices", "strategy", "num_nodes", "logger", "callbacks", "plugins", "default_root_dir", "barebones", "min_steps", "min_epochs", "enable_checkpointing", "enable_progress_bar", "enable_model_summary", "use_distributed_sampler", "accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm", "overfit_batches", "fast_dev_run"]
+_NOT_FOR_TRAINER = (
+    *(
+        "accelerator",
+        "devices",
+        "strategy",
+        "num_nodes",
+        "logger",
+        "callbacks",
+        "plugins",
+        "default_root_dir",
+    ),
+    *("enable_checkpointing", "enable_progress_bar", "enable_model_summary", "use_distributed_sampler"),
+    *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm", "overfit_batches"),
+    *("min_steps", "min_epochs", "fast_dev_run", "barebones"),
+)
 
 
 class Experiment:

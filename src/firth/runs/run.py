@@ -67,7 +67,7 @@ def train(config: Mapping[str, Any]) -> RunFolder:
 
 
 def _trainer(experiment: Experiment, history: History, checkpoints: Checkpoints) -> Trainer:
-    settings = {"num_sanity_val_steps": 0} | experiment.trainer
+    settings: dict[str, Any] = {"num_sanity_val_steps": 0} | experiment.trainer
     settings |= {limit: settings[limit] or -1 for limit in ("max_epochs", "max_steps")}
     try:
         return Trainer(

@@ -144,7 +144,8 @@ def row_sums(_: Any, array: Any, index: Any) -> Intrinsic:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         rows = [
-            builder.load(address, align=4) for address in _addresses(context, builder, array, *args, LANES)
+            builder.load(address, align=4)
+            for address in _addresses(context, builder, array, args[0], args[1], LANES)
         ]
         for first, second in (neighbours, neighbours, halves):
             pairs = zip(rows[::2], rows[1::2], strict=True)
