@@ -13,6 +13,8 @@ seed: 0
 trainer: # add any other argument of Lightning's Trainer with +trainer.NAME=VALUE
   max_epochs: null # with neither limit set, the model's default length
   max_steps: null
+  val_check_interval: null # steps between validations; by default each epoch, or five times for a Transformer
+  precision: null # 32-true or bf16-mixed; by default bf16-mixed for a Transformer on a GPU that has it
   log_every_n_steps: null # by default about 200 rows in all, and at least one every 50 steps
 
 checkpoint:

@@ -1,5 +1,5 @@
 # Tell the target from a few noise tokens.
 _target_: firth.approximation.NegativeSampling
-noise_words: 5 # for each prediction
+noise_words: null # for each prediction; by default 5 for word2vec and 64 for Transformers
 power: 0.75 # noise is drawn in proportion to count ** power
-exclude: null # what the noise avoids: window (word2vec's default), target or none
+exclude: null # what the noise avoids: window (word2vec's default), target, or none (Transformers' default)

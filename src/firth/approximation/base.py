@@ -7,6 +7,7 @@ for many vectors.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -27,6 +28,11 @@ class Approximation(Configurable, nn.Module, ABC):
 
     vocabulary_size: int
     weight: nn.Parameter
+    bias: nn.Parameter | None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_parameter("bias", None)
 
     def default_to(self, **settings: object) -> None:
         """Let the model choose the settings that the user left open."""
@@ -42,6 +48,11 @@ class Approximation(Configurable, nn.Module, ABC):
     def build_empty(self, counts_V: np.ndarray, dim: int) -> None:
         """As `build`, for a layer whose state is about to be loaded."""
         self.build(counts_V, dim)
+
+    def tie(self, embedding_VD: Tensor, log_share_V: Tensor) -> None:
+        """Share the model's input vectors, and add a bias that starts by predicting each token's share."""
+        assert isinstance(embedding_VD, nn.Parameter)
+        self.weight, self.bias = embedding_VD, nn.Parameter(log_share_V.clone())
 
     def rows(self) -> int:
         """How many output vectors there are."""
@@ -67,9 +78,17 @@ class Approximation(Configurable, nn.Module, ABC):
 
     def log_prob(self, hidden_BD: Tensor, target_BT: Tensor) -> Tensor:
         """The exact log-probability of the given tokens, as BT, in bounded memory."""
-        size = max(16, _SCORES_AT_ONCE // self.vocabulary_size)
-        chunks = zip(hidden_BD.split(size), target_BT.split(size), strict=True)
-        return torch.cat([self.log_probs(hidden).gather(1, target) for hidden, target in chunks])
+        return torch.cat(
+            [all_BV.gather(1, target) for all_BV, target in self._in_chunks(hidden_BD, target_BT)]
+        )
+
+    def judge(self, hidden_BD: Tensor, target_B: Tensor) -> tuple[Tensor, Tensor]:
+        """Each target's exact log-probability, and whether it is the likeliest token."""
+        log_probs, right = [], []
+        for all_BV, target in self._in_chunks(hidden_BD, target_B):
+            log_probs.append(all_BV.gather(1, target[:, None])[:, 0])
+            right.append(all_BV.argmax(1) == target)
+        return torch.cat(log_probs), torch.cat(right)
 
     def chance_loss(self) -> float:
         """The loss while every score is zero: a run far above it has diverged."""
@@ -79,5 +98,11 @@ class Approximation(Configurable, nn.Module, ABC):
         """The sum over M yes-or-no decisions of -log sigmoid(sign * score), as BNT. Sign 0 is padding."""
         output_BXD = F.embedding(row_BTM.flatten(1), self.weight)
         score_BNTM = (hidden_BND @ output_BXD.mT).unflatten(2, row_BTM.shape[1:])
+        if self.bias is not None:
+            score_BNTM = score_BNTM + F.embedding(row_BTM, self.bias[:, None]).squeeze(3)[:, None]
         sign_B1TM = sign_BTM[:, None].to(self.weight.dtype)
         return -(F.logsigmoid(sign_B1TM * score_BNTM) * sign_B1TM.abs()).sum(3)
+
+    def _in_chunks(self, hidden_BD: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        size = max(16, _SCORES_AT_ONCE // self.vocabulary_size)
+        return zip(map(self.log_probs, hidden_BD.split(size)), targets.split(size), strict=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from firth.approximation import trees
@@ -45,6 +45,15 @@ class HierarchicalSoftmax(Approximation):
     def build_empty(self, counts_V: np.ndarray, dim: int) -> None:
         self._build(counts_V, dim, "balanced", 0)
 
+    def tie(self, embedding_VD: Tensor, log_share_V: Tensor) -> None:
+        """Nodes are not tokens, so they keep their own vectors, and gain only the bias."""
+        share_E = torch.zeros(2 * self.rows() + 1)  # of each edge, after one for the padding
+        share_VL = log_share_V.exp()[:, None].expand_as(self.path_VL)
+        left_P, right_P = (
+            share_E.index_add(0, self.path_VL.flatten() + 1, share_VL.flatten())[1:].view(-1, 2).T
+        )
+        self.bias = nn.Parameter((left_P / right_P).log())
+
     def rows(self) -> int:
         return self.vocabulary_size - 1
 
@@ -64,7 +73,7 @@ class HierarchicalSoftmax(Approximation):
 
     def log_probs(self, hidden_BD: Tensor) -> Tensor:
         # P inner nodes and E edges, after one edge of log-probability 0 that stands for the padding.
-        score_PB = (self.weight @ hidden_BD.T).to(self.weight.dtype)
+        score_PB = F.linear(hidden_BD, self.weight, self.bias).T.to(self.weight.dtype)
         turn_EB = F.logsigmoid(torch.stack([score_PB, -score_PB], 1)).flatten(0, 1)
         return F.embedding_bag(self.path_VL + 1, F.pad(turn_EB, (0, 0, 1, 0)), mode="sum").T
 

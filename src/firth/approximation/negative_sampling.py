@@ -8,6 +8,7 @@ then do the scores tend to log P(w | h) - log(K q(w)).
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,12 +23,16 @@ from firth.core import checks
 class NegativeSampling(Approximation):
     """`exclude` keeps the target and its `window`, the `target` alone, or `none` out of the noise.
 
-    By default the model chooses.
+    By default the model chooses that, and the number of `noise_words`.
     """
 
-    def __init__(self, noise_words: int = 5, power: float = 0.75, exclude: str | None = None) -> None:
+    def __init__(
+        self, noise_words: int | None = None, power: float = 0.75, exclude: str | None = None
+    ) -> None:
         super().__init__()
-        self.noise_words = checks.integer("approximation.noise_words", noise_words, high=10_000)
+        if noise_words is not None:
+            checks.integer("approximation.noise_words", noise_words, high=10_000)
+        self.noise_words: Any = noise_words
         self.power = checks.number("approximation.power", power)
         if exclude is not None:
             checks.choice("approximation.exclude", exclude, ("window", "target", "none"))
@@ -35,7 +40,11 @@ class NegativeSampling(Approximation):
 
     def build(self, counts_V: np.ndarray, dim: int, seed: int = 0) -> None:
         super().build(counts_V, dim, seed)
+        self.default_to(noise_words=5, exclude="window")
         self.noise = Noise(counts_V, self.power)
+
+    def tie(self, embedding_VD: Tensor, log_share_V: Tensor) -> None:
+        super().tie(embedding_VD, log_share_V - (self.noise_words * self.noise.probabilities()).log())
 
     def loss(
         self,
@@ -66,7 +75,8 @@ class NegativeSampling(Approximation):
 
     def log_probs(self, hidden_BD: Tensor) -> Tensor:
         log_q_V = self.noise.probabilities().log().to(self.weight.dtype)
-        return F.linear(hidden_BD, self.weight, log_q_V).log_softmax(-1, dtype=self.weight.dtype)
+        offset_V = log_q_V if self.bias is None else log_q_V + self.bias
+        return F.linear(hidden_BD, self.weight, offset_V).log_softmax(-1, dtype=self.weight.dtype)
 
     def chance_loss(self) -> float:
         return (1 + self.noise_words) * math.log(2)

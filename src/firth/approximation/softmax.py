@@ -20,4 +20,4 @@ class Softmax(Approximation):
         return -self.log_probs(hidden_BND).gather(2, target_BNT)
 
     def log_probs(self, hidden_BD: Tensor) -> Tensor:
-        return F.linear(hidden_BD, self.weight).log_softmax(-1, dtype=self.weight.dtype)
+        return F.linear(hidden_BD, self.weight, self.bias).log_softmax(-1, dtype=self.weight.dtype)

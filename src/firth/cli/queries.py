@@ -7,7 +7,7 @@ from typing import Any
 
 from firth.cli.printing import print_json, print_table
 from firth.evaluation.words import TOP_WORDS
-from firth.inference.loading import load
+from firth.inference.loading import load_vectors
 from firth.inference.vector_files import FORMATS
 from firth.inference.word_vectors import Neighbour, WordVectors
 
@@ -46,7 +46,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _vectors(options: Namespace) -> WordVectors:
-    return load(options.model, trust_code=options.trust_code)
+    return load_vectors(options.model, options.trust_code)
 
 
 def _evaluate(options: Namespace) -> None:

@@ -36,6 +36,7 @@ def train(arguments: list[str]) -> None:
 
 def _job(composed: DictConfig) -> None:
     config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    config.pop("size", None)  # it only feeds other keys
 
     from firth.cli.summary import print_summary
     from firth.runs import run

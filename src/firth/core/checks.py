@@ -24,6 +24,12 @@ def number(name: str, value: object, *, positive: bool = False, below: float = m
     raise FirthError(f"{name} must be a number {bounds}, not {value!r}.")
 
 
+def at_least(name: str, value: object, low: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) < math.inf:
+        raise FirthError(f"{name} must be a number of at least {low}, not {value!r}.")
+    return float(value)
+
+
 def choice(name: str, value: object, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise FirthError(f"{name} must be one of {', '.join(options)}, not {value!r}.")

@@ -2,6 +2,16 @@
 
 from firth.corpus.corpus import Corpus
 from firth.corpus.sources import StateOfTheUnion, TextFiles
+from firth.corpus.subwords import CharTokenizer, PretrainedTokenizer, UnigramTokenizer
 from firth.corpus.words import WhitespaceTokenizer, WordTokenizer
 
-__all__ = ["Corpus", "StateOfTheUnion", "TextFiles", "WhitespaceTokenizer", "WordTokenizer"]
+__all__ = [
+    "CharTokenizer",
+    "Corpus",
+    "PretrainedTokenizer",
+    "StateOfTheUnion",
+    "TextFiles",
+    "UnigramTokenizer",
+    "WhitespaceTokenizer",
+    "WordTokenizer",
+]

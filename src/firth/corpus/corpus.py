@@ -91,6 +91,6 @@ class Corpus:
         return assign(self.source.passages(), self.fractions)
 
     def _fingerprint(self) -> str:
-        tokenizer = self.tokenizer.describe()
+        tokenizer = self.tokenizer.fingerprint()
         identity = [stamp("firth-token-store"), self.source.fingerprint(), tokenizer, self.fractions]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]

@@ -24,6 +24,18 @@ class Tokenizer(Configurable, ABC):
         """The ids of each text, with nothing added around them."""
 
     @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of the ids."""
+
+    def special_id(self, token: str) -> int | None:
+        """The id of a special token such as "<mask>", if the tokenizer has its own."""
+        return None
+
+    def fingerprint(self) -> object:
+        """Plain values that, with the text, decide the tokens."""
+        return self.describe()
+
+    @abstractmethod
     def save(self, folder: Path) -> None:
         """Write what `fit` learned."""
 

@@ -59,6 +59,9 @@ class WordLevelTokenizer(Tokenizer):
         unknown = repeat(self.unknown_id)
         return [list(map(self._ids.get, self.split(text), unknown)) for text in texts]
 
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join("<unk>" if index == self.unknown_id else self.words[index] for index in ids)
+
     def save(self, folder: Path) -> None:
         write_json(folder / VOCABULARY_FILE, self.words)
 

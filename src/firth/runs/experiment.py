@@ -14,7 +14,7 @@ from firth.core.errors import FirthError, close_spellings
 from firth.core.settings import construct, find_class, parameters
 from firth.corpus import Corpus
 from firth.corpus.words import WordLevelTokenizer
-from firth.inference.loading import load
+from firth.inference.loading import load_vectors
 from firth.runs.hardware import Hardware
 from firth.training.data import CorpusData
 from firth.training.learner import Learner
@@ -49,6 +49,7 @@ _NOT_FOR_TRAINER = (
     *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm", "overfit_batches"),
     *("min_steps", "min_epochs", "fast_dev_run", "barebones"),
 )
+_MODEL_SETTINGS = {"gradient_clip_val": "model.clip", "accumulate_grad_batches": "model.micro_batch_size"}
 
 
 class Experiment:
@@ -93,7 +94,9 @@ class Experiment:
             steps = self.model.default_length(per_epoch)
             limits |= {"max_steps": steps} if steps % per_epoch else {"max_epochs": steps // per_epoch}
         steps = min(filter(None, [limits["max_steps"], (limits["max_epochs"] or 0) * per_epoch]))
-        limits["log_every_n_steps"] = limits["log_every_n_steps"] or min(max(steps // 200, 1), 50)
+        defaults = {"log_every_n_steps": min(max(steps // 200, 1), 50)}
+        defaults |= self.model.trainer_defaults(steps, self.hardware.device)
+        limits |= {name: value for name, value in defaults.items() if limits.get(name) is None}
 
     def resolved_config(self) -> dict[str, Any]:
         """The config with the value that each open setting took, and with absolute paths."""
@@ -127,7 +130,7 @@ class Experiment:
     def _tree_vectors(self, source: object) -> np.ndarray:
         if source is None:
             return pilot_vectors(self.corpus, self.seed)
-        known, tokenizer = load(str(source), trust_code=self.trust_code), self.corpus.tokenizer
+        known, tokenizer = load_vectors(str(source), self.trust_code), self.corpus.tokenizer
         if not isinstance(tokenizer, WordLevelTokenizer) or not any(
             word in known for word in tokenizer.words
         ):
@@ -143,8 +146,11 @@ class Experiment:
 
     def _trainer_settings(self) -> dict[str, Any]:
         allowed = [name for name in inspect.signature(Trainer).parameters if name not in _NOT_FOR_TRAINER]
+        for name, own in _MODEL_SETTINGS.items():
+            if name in self.section("trainer"):
+                raise FirthError(f"trainer.{name} does not apply. A Transformer has {own} instead.")
         settings = self.section("trainer", allowed)
-        for name in ("max_epochs", "max_steps", "log_every_n_steps"):
+        for name in ("max_epochs", "max_steps", "log_every_n_steps", "val_check_interval"):
             if settings.get(name) in (None, -1):  # Lightning's way to say "no limit"
                 settings[name] = None
             else:

@@ -21,6 +21,7 @@ class RunFolder:
         self.last_checkpoint = path / "checkpoints" / "last.ckpt"
         self.best_checkpoint = path / "checkpoints" / "best.ckpt"
         self.model = path / "model"
+        self.examples = path / "examples.json"
         self.result = path / "result.json"
 
     def write_config(self, config: dict[str, Any]) -> None:

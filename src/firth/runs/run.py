@@ -15,6 +15,7 @@ from firth.core.formats import write_json
 from firth.core.settings import parameters
 from firth.inference.folder import save
 from firth.runs.checkpoints import AtomicCheckpointIO, Checkpoints
+from firth.runs.examples import examples
 from firth.runs.experiment import Experiment
 from firth.runs.folder import RunFolder, check_free, claim
 from firth.runs.history import History
@@ -55,6 +56,7 @@ def train(config: Mapping[str, Any]) -> RunFolder:
     if model.validated_step != steps:
         trainer.validate(model, datamodule=data, verbose=False)
     save(model, folder.model)
+    write_json(folder.examples, examples(model, data))
     if len(store.test):
         if folder.best_checkpoint.exists():
             model.load_state_dict(read_checkpoint(folder.best_checkpoint)["state_dict"])
@@ -69,6 +71,8 @@ def train(config: Mapping[str, Any]) -> RunFolder:
 def _trainer(experiment: Experiment, history: History, checkpoints: Checkpoints) -> Trainer:
     settings: dict[str, Any] = {"num_sanity_val_steps": 0} | experiment.trainer
     settings |= {limit: settings[limit] or -1 for limit in ("max_epochs", "max_steps")}
+    if settings["val_check_interval"]:  # counted across epochs
+        settings.setdefault("check_val_every_n_epoch", None)
     try:
         return Trainer(
             accelerator=experiment.hardware.device,

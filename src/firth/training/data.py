@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from lightning import LightningDataModule, Trainer
 
 from firth.core import checks
@@ -30,6 +31,14 @@ class CorpusData(Configurable, LightningDataModule, ABC):
     @abstractmethod
     def held_out_batches(self, stream: Stream) -> list[Any]:
         """About `val_tokens` tokens of a split: the same ones for any seed."""
+
+    def counts(self) -> np.ndarray:
+        """How often each id that the model needs occurs in training."""
+        return self.corpus.store.counts
+
+    def transfer_batch_to_device(self, batch: Any, *_: Any) -> Any:
+        """Batches stay on the host. A model sends what it makes of them."""
+        return batch
 
     def train_dataloader(self) -> "Epoch":
         assert self.trainer is not None

@@ -78,6 +78,10 @@ class Learner(Configurable, LightningModule, ABC):
     def default_length(self, steps_per_epoch: int) -> int:
         """The steps in a run whose length the user left open."""
 
+    def trainer_defaults(self, steps: int, device: str) -> dict[str, Any]:
+        """Arguments of the Trainer for a run of this length, where the user left them open."""
+        return {}
+
     def outline(self) -> str:
         """A few words on the built model, for the start of a run."""
         return f"{sum(parameter.numel() for parameter in self.parameters()):,} parameters"
@@ -111,7 +115,7 @@ class Learner(Configurable, LightningModule, ABC):
         self.check_trainer(self.trainer)
 
     def prepare(self, data: CorpusData, device: str) -> None:
-        counts_V = data.corpus.store.counts
+        counts_V = data.counts()
         self.settle(data, device)
         if not hasattr(self, "counts_V"):
             self.register_buffer("counts_V", torch.tensor(counts_V))

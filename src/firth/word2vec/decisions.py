@@ -24,7 +24,7 @@ def planner(approximation: Approximation) -> Planner:
         return lambda windows, _: path_VL.take(windows.centres, axis=0)
     assert isinstance(approximation, NegativeSampling)
     aliases = alias_table(approximation.noise.length_V.numpy())
-    count, exclude = approximation.noise_words, approximation.exclude or "window"
+    count, exclude = approximation.noise_words, approximation.exclude
     return lambda windows, key: _draw(*windows, aliases, count, exclude != "none", exclude == "window", key)
 
 

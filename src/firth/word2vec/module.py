@@ -51,7 +51,7 @@ class Word2Vec(Learner):
     ) -> None:
         super().__init__(seed)
         self.approximation = NegativeSampling() if approximation is None else approximation
-        self.approximation.default_to(exclude="window")
+        self.approximation.default_to(noise_words=5, exclude="window")
         self.dim = checks.integer("model.dim", dim, high=100_000)
         self.window = checks.integer("model.window", window, high=10_000)
         self.subsample = checks.number("model.subsample", subsample, below=1)

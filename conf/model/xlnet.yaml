@@ -1,0 +1,10 @@
+# @package _global_
+# Permutation language modelling, with two streams.
+defaults:
+  - /family/transformer
+  - /permutation: span
+  - _self_
+
+model:
+  _target_: firth.transformer.XLNet
+  context: null # bidirectional (the default) or ordered, as in the formula

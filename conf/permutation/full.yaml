@@ -1,0 +1,2 @@
+# Every token, in a uniform order.
+_target_: firth.transformer.Full

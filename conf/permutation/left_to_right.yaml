@@ -1,0 +1,2 @@
+# Every token, from the first to the last.
+_target_: firth.transformer.LeftToRight

@@ -1,0 +1,2 @@
+# Every token, from the last to the first.
+_target_: firth.transformer.RightToLeft

@@ -1,0 +1,162 @@
+"""Tokenizers from the `tokenizers` library.
+
+The two that Firth trains are lossless: they normalise nothing, a space is an ordinary character, and a
+character outside the vocabulary is spelled in bytes. They hold no special tokens, so `<mask>` in a corpus is text.
+"""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import tokenizers
+from tokenizers import decoders, models, pre_tokenizers, trainers
+
+from firth.core import checks
+from firth.core.atomic import write_text
+from firth.core.errors import FirthError
+from firth.core.formats import read_json
+from firth.corpus.tokenizer import Tokenizer
+
+TOKENIZER_FILE = "tokenizer.json"
+_RESERVED = [
+    "<unk>",
+    *(f"<0x{byte:02X}>" for byte in range(256)),
+]  # the library wants <unk>, and never uses it
+_RUNS = r"\s?[\p{L}\p{M}]+|\s?\p{N}+|\s?[^\s\p{L}\p{M}\p{N}]+|\s"  # no piece crosses from one to the next
+_SAMPLE_CHARACTERS = 1 << 25
+
+
+class SubwordTokenizer(Tokenizer):
+    backend: tokenizers.Tokenizer
+
+    @property
+    def size(self) -> int:
+        return self.backend.get_vocab_size()
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.backend.decode(ids, skip_special_tokens=False)
+
+    def special_id(self, token: str) -> int | None:
+        added = self.backend.get_added_tokens_decoder()
+        return next((index for index, own in added.items() if own.special and own.content == token), None)
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / TOKENIZER_FILE, self.backend.to_str())
+
+    def load(self, folder: Path) -> None:
+        self._read(folder / TOKENIZER_FILE)
+
+    def _read(self, path: Path) -> None:
+        content = json.dumps(read_json(path))
+        try:
+            self.backend = tokenizers.Tokenizer.from_str(content)
+        except Exception as error:  # the library raises nothing narrower
+            raise FirthError(f"{path} is not a tokenizer of the `tokenizers` library: {error}.") from error
+        self.backend.no_truncation()
+        self.backend.no_padding()
+        self.backend.encode_special_tokens = True  # that is, as the text that they are
+
+
+class UnigramTokenizer(SubwordTokenizer):
+    """The unigram language model of Kudo (2018). `vocab_size` includes the 256 bytes."""
+
+    def __init__(self, vocab_size: int = 8000) -> None:
+        self.vocab_size = checks.integer("tokenizer.vocab_size", vocab_size, low=300, high=1 << 22)
+
+    def fit(self, texts: Iterable[str]) -> None:
+        sample, room = _even_sample(texts), self.vocab_size - len(_RESERVED)
+        # The trainer would keep every character, and Chinese has more than a small vocabulary holds.
+        rare = _by_count(Counter("".join(sample)))[room * 3 // 4 :]
+        gaps = dict.fromkeys(map(ord, rare), " ")
+        sample = [text.translate(gaps) for text in sample] if rare else sample
+        draft = _with_runs(models.Unigram())
+        draft.train_from_iterator(sample, trainers.UnigramTrainer(vocab_size=room, show_progress=False))
+        # Its scores, and with them its ids, vary in the last digits from run to run. Whole counts do not.
+        counts = Counter(dict.fromkeys(draft.get_vocab(), 1))
+        for start in range(0, len(sample), 4096):
+            for encoding in draft.encode_batch(sample[start : start + 4096]):
+                counts.update(encoding.tokens)
+        self.backend = _lossless(counts)
+
+
+class CharTokenizer(SubwordTokenizer):
+    """One token for each character. Those seen fewer than `min_count` times are spelled in bytes."""
+
+    def __init__(self, min_count: int = 1) -> None:
+        self.min_count = checks.integer("tokenizer.min_count", min_count)
+
+    def fit(self, texts: Iterable[str]) -> None:
+        counts: Counter[str] = Counter()
+        for text in texts:
+            counts.update(text)
+        self.backend = _lossless(Counter({char: n for char, n in counts.items() if n >= self.min_count}))
+
+
+class PretrainedTokenizer(SubwordTokenizer):
+    """`name` is a tokenizer.json, a folder that holds one, or a model on the Hugging Face hub."""
+
+    def __init__(self, name: str | Path) -> None:
+        if not name:
+            raise FirthError(
+                "tokenizer=pretrained needs tokenizer.name: a tokenizer.json, a folder or a hub name."
+            )
+        path = Path(str(name)).expanduser()
+        self.name = str(path.absolute() if path.exists() else name)
+
+    def fingerprint(self) -> object:
+        self.fit([])
+        return self.backend.to_str()
+
+    def fit(self, texts: Iterable[str]) -> None:
+        path = Path(self.name)
+        if path.exists():
+            self._read(path / TOKENIZER_FILE if path.is_dir() else path)
+            return
+        from huggingface_hub import hf_hub_download
+
+        try:
+            path = Path(hf_hub_download(self.name, TOKENIZER_FILE))
+        except Exception as error:  # each version of the client has its own kinds
+            cause = str(error).strip().partition("\n")[0]
+            raise FirthError(
+                f"tokenizer.name={self.name} is not a file, and the hub gave no {TOKENIZER_FILE} for it: {cause}"
+            ) from error
+        self._read(path)
+
+
+def _by_count(counts: Counter[str]) -> list[str]:
+    return sorted(counts, key=lambda piece: (-counts[piece], piece))
+
+
+def _with_runs(model: models.Model) -> tokenizers.Tokenizer:
+    backend = tokenizers.Tokenizer(model)
+    backend.pre_tokenizer = pre_tokenizers.Split(tokenizers.Regex(_RUNS), "isolated")
+    return backend
+
+
+def _lossless(counts: Counter[str]) -> tokenizers.Tokenizer:
+    total = counts.total() + 1
+    pieces = [(piece, round(math.log(counts[piece] / total), 6)) for piece in _by_count(counts)]
+    reserved = [(piece, round(-math.log(total), 6)) for piece in _RESERVED]
+    backend = _with_runs(models.Unigram(reserved + pieces, 0, byte_fallback=True))
+    backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    return backend
+
+
+def _even_sample(texts: Iterable[str]) -> list[str]:
+    """Every n-th text, with n doubling whenever the sample outgrows its bound."""
+    sample: list[str] = []
+    stride, size = 1, 0
+    for index, text in enumerate(texts):
+        if index % stride == 0:
+            sample.append(text)
+            size += len(text)
+        if size > _SAMPLE_CHARACTERS:
+            sample, stride = sample[::2], 2 * stride
+            size = sum(map(len, sample))
+    return sample

@@ -1,0 +1,31 @@
+"""The Transformer-XL backbone, its three objectives, and their DataModule."""
+
+from firth.transformer.causal import Causal
+from firth.transformer.data import TransformerData
+from firth.transformer.masked import Masked
+from firth.transformer.module import Transformer
+from firth.transformer.permutations import (
+    Blockwise,
+    Full,
+    LeftToRight,
+    Permutation,
+    RightToLeft,
+    Span,
+    Uniform,
+)
+from firth.transformer.xlnet import XLNet
+
+__all__ = [
+    "Blockwise",
+    "Causal",
+    "Full",
+    "LeftToRight",
+    "Masked",
+    "Permutation",
+    "RightToLeft",
+    "Span",
+    "Transformer",
+    "TransformerData",
+    "Uniform",
+    "XLNet",
+]

@@ -1,0 +1,49 @@
+"""Each weight's name and layout in Hugging Face's `XLNetLMHeadModel`."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+_OUTSIDE_LAYERS = {
+    "backbone.embedding.weight": "transformer.word_embedding.weight",
+    "backbone.query_start": "transformer.mask_emb",
+    "approximation.weight": "lm_loss.weight",
+    "approximation.bias": "lm_loss.bias",
+}
+_IN_A_LAYER = {
+    "attention.query.weight": "rel_attn.q",
+    "attention.key.weight": "rel_attn.k",
+    "attention.value.weight": "rel_attn.v",
+    "attention.position.weight": "rel_attn.r",
+    "attention.output.weight": "rel_attn.o",
+    "attention.content_bias": "rel_attn.r_w_bias",
+    "attention.position_bias": "rel_attn.r_r_bias",
+    "attention.segment_bias": "rel_attn.r_s_bias",
+    "attention.segments": "rel_attn.seg_embed",
+    **{
+        f"{ours}.{part}": f"{theirs}.{part}"
+        for part in ("weight", "bias")
+        for ours, theirs in [
+            ("attention_norm", "rel_attn.layer_norm"),
+            ("expand", "ff.layer_1"),
+            ("contract", "ff.layer_2"),
+            ("output_norm", "ff.layer_norm"),
+        ]
+    },
+}
+
+
+def to_huggingface(weights: Mapping[str, Tensor], heads: int) -> dict[str, Tensor]:
+    """From the named parameters of a `Transformer` with a full softmax."""
+    result = {}
+    for name, weight in weights.items():
+        if name in _OUTSIDE_LAYERS:
+            result[_OUTSIDE_LAYERS[name]] = weight[None, None] if name.endswith("query_start") else weight
+            continue
+        depth, _, part = name.removeprefix("backbone.layers.").partition(".")
+        if part.startswith("attention.") and part.endswith(
+            ".weight"
+        ):  # theirs are (width, head, head's width)
+            weight = (weight if "output" in part else weight.T).unflatten(1, (heads, -1))
+        result[f"transformer.layer.{depth}.{_IN_A_LAYER[part]}"] = weight
+    return result
