@@ -22,6 +22,7 @@ lint: .venv/.dev
 # For example: make bench CORPUS=corpus.txt
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.word2vec $(if $(CORPUS),--corpus "$(CORPUS)")
+	$(BIN)/python -m benchmarks.xlnet
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

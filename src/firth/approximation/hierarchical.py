@@ -96,11 +96,13 @@ class HierarchicalSoftmax(Approximation):
         if tree == "balanced":
             return trees.balanced(self.vocabulary_size, generator)
         vectors = self._vectors() if callable(self._vectors) else self._vectors
-        if vectors is None or len(vectors) < self.vocabulary_size:
+        # A Transformer's special tokens come last and have no vectors. Only one of them is ever a target.
+        if vectors is None or (self._counts_V[len(vectors) :] > 1).sum() > 1:
             raise FirthError(
                 f"A learned tree needs one vector for each of the {self.vocabulary_size:,} tokens. "
                 "Pass vectors=firth.word2vec.pilot_vectors(corpus)."
             )
+        vectors = np.pad(vectors, [(0, max(self.vocabulary_size - len(vectors), 0)), (0, 0)])
         return trees.learned(self._counts_V, vectors[: self.vocabulary_size], generator)
 
     def _trace_paths(self, *_: object) -> None:

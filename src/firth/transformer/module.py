@@ -63,6 +63,8 @@ class Transformer(Learner):
         super().__init__(seed)
         self.approximation = Softmax() if approximation is None else approximation
         self.approximation.default_to(exclude="none", noise_words=64)
+        if self.approximation.settings().get("exclude") == "window":
+            raise FirthError("A Transformer has no window. Set approximation.exclude to none or target.")
         self.layers, self.heads = checks.integer("model.layers", layers), checks.integer("model.heads", heads)
         self.dim = checks.integer("model.dim", dim, high=100_000)
         if dim % heads or dim % 2:

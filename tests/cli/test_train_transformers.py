@@ -1,0 +1,98 @@
+from pathlib import Path
+
+import pytest
+import yaml
+
+import firth
+from tests.support import firth_command, history_of, result_of
+
+RUN = Path("run")
+
+
+@pytest.fixture
+def train(clusters):
+    common = [
+        "data=text",
+        f"data.path={clusters}",
+        "run_dir=run",
+        "trainer.max_steps=2",
+        "loader.val_tokens=200",
+    ]
+    return lambda overrides: firth_command("train", *common, *overrides.split())
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "model=xlnet",
+        "model=causal tokenizer=char",
+        "model=masked model.spans=true tokenizer=whitespace data.test_fraction=0.1",
+        "model=xlnet approximation=hierarchical_softmax approximation.tree=learned",
+        "model=xlnet approximation=negative_sampling model.context=ordered model.activation_checkpointing=true",
+        "model=xlnet size=small loader.batch_size=2 loader.pairs=true loader.bidirectional=true",
+        *(
+            f"model=xlnet permutation={name}"
+            for name in ["uniform", "full", "blockwise", "left_to_right", "right_to_left"]
+        ),
+    ],
+)
+def test_option_gives_a_run_that_works(train, overrides):
+    assert "val/gap_nll" in train(overrides).ok().out
+    assert {
+        "val/nll",
+        "val/unigram_nll",
+        "val/accuracy",
+        "train/grad_norm",
+        "train/tokens_per_second",
+    } <= set(history_of(RUN)[-1])
+    assert (
+        firth.load(RUN).module.layers == yaml.safe_load((RUN / "config.yaml").read_text())["model"]["layers"]
+    )
+
+
+@pytest.mark.matrix
+def test_base_takes_a_step_at_length_512(train):
+    train("model=xlnet size=base loader.batch_size=1").ok()
+    assert result_of(RUN)["tokens"] == 2 * 512
+    assert result_of(RUN)["train/grad_norm"] > 0
+
+
+def test_large_has_the_shape_of_the_paper():
+    config = yaml.safe_load(
+        firth_command("train", "model=xlnet", "size=large", "--cfg", "job", "--resolve").ok().out
+    )
+    assert [config["model"][key] for key in ("layers", "dim", "heads")] == [24, 1024, 16]
+    assert (config["tokenizer"]["vocab_size"], config["loader"]["seq_len"]) == (32_000, 512)
+
+
+def test_run_without_held_out_text_finishes(train):
+    assert "no val/nll" in train("model=xlnet data.val_fraction=0").ok().err
+
+
+def test_transformer_is_refused_where_word_vectors_are_needed(train):
+    train("model=causal").ok()
+    assert "needs word vectors" in firth_command("similar", RUN, "fruit1").refusal()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("model=cbow permutation=full", "permutation"),
+        ("model=cbow +permutation=full", "permutation does not apply"),
+        ("model=causal permutation=full", "permutation"),
+        ("model=cbow size=small", "size"),
+        ("model=cbow tokenizer=unigram", "whole words"),
+        ("model=xlnet model.engine=fused", "model.engine"),
+        ("model=xlnet permutation=full permutation.k=3", "permutation.k"),
+        ("model=xlnet permutation=full model.context=bidirectional", "no context"),
+        ("model=xlnet permutation.k=0.5", "permutation.k"),
+        ("model=xlnet model.dim=130", "model.heads"),
+        ("model=xlnet loader.reuse_len=65", "loader.reuse_len"),
+        ("model=xlnet loader.seq_len=1000000", "Use more text"),
+        ("model=xlnet tokenizer=pretrained", "tokenizer.name"),
+        ("model=xlnet approximation=negative_sampling approximation.exclude=window", "no window"),
+    ],
+)
+def test_setting_that_cannot_apply_is_refused(train, overrides, message):
+    assert message in train(overrides).refusal()
+    assert not RUN.exists()

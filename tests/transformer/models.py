@@ -1,0 +1,22 @@
+import numpy as np
+import torch
+
+from firth.transformer import XLNet
+from firth.transformer.text import Text
+
+
+def random_model(size, kind=XLNet, **settings):
+    """Three layers of large weights, so that a wrong term or a leak shows."""
+    model = kind(layers=3, dim=16, heads=2, **settings)
+    model.build(np.arange(1, size + 1), empty=False)
+    generator = torch.Generator().manual_seed(0)
+    for name, parameter in model.named_parameters():
+        torch.nn.init.normal_(parameter, float("norm.weight" in name), 0.4, generator)
+    return model.eval()
+
+
+def text_of(ids, starts_word=None):
+    ids = np.atleast_2d(ids)
+    everywhere = np.ones(ids.shape, bool)
+    previous = np.pad(ids[:, :-1], [(0, 0), (1, 0)])
+    return Text(ids, previous, everywhere if starts_word is None else starts_word, everywhere, everywhere)
