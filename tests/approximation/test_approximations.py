@@ -34,6 +34,13 @@ def test_probabilities_sum_to_one(kind, counts):
     torch.testing.assert_close(layer.log_prob(hidden, torch.arange(len(counts)).expand(3, -1)), log_probs)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_batch_with_no_targets_is_fine(kind):
+    layer, hidden, target = built(KINDS[kind](3), [3, 2, 1]), torch.zeros(0, 4).double(), torch.zeros(0).long()
+    assert layer.loss(hidden[:, None], target[:, None]).shape == (0, 1, 1)
+    assert [part.shape for part in layer.judge(hidden, target)] == [(0,), (0,)]
+
+
 def test_negative_sampling_probabilities_are_weighted_by_the_noise():
     layer, hidden = built(NegativeSampling(), [16, 81, 1]), torch.randn(1, 4).double()
     weights = torch.tensor([8, 27, 1]) * (layer.weight @ hidden[0]).exp()

@@ -72,6 +72,8 @@ class HierarchicalSoftmax(Approximation):
         return -self.loss(hidden_BD[:, None], target_BT)[:, 0]
 
     def log_probs(self, hidden_BD: Tensor) -> Tensor:
+        if not len(hidden_BD):  # embedding_bag refuses an empty table
+            return self.weight.new_empty(0, self.vocabulary_size)
         # P inner nodes and E edges, after one edge of log-probability 0 that stands for the padding.
         score_PB = F.linear(hidden_BD, self.weight, self.bias).T.to(self.weight.dtype)
         turn_EB = F.logsigmoid(torch.stack([score_PB, -score_PB], 1)).flatten(0, 1)

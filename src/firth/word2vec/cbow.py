@@ -22,7 +22,7 @@ from firth.word2vec.windows import PaddedWindows, Windows
 
 
 class CBOW(Word2Vec):
-    default_lr: ClassVar[dict[str, float]] = {"sgd": 0.05, "adam": 0.01}
+    default_lr: ClassVar[dict[str, float]] = {"sgd": 0.05, "adam": 0.02}
 
     def __init__(
         self,
