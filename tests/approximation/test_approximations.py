@@ -36,7 +36,11 @@ def test_probabilities_sum_to_one(kind, counts):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_batch_with_no_targets_is_fine(kind):
-    layer, hidden, target = built(KINDS[kind](3), [3, 2, 1]), torch.zeros(0, 4).double(), torch.zeros(0).long()
+    layer, hidden, target = (
+        built(KINDS[kind](3), [3, 2, 1]),
+        torch.zeros(0, 4).double(),
+        torch.zeros(0).long(),
+    )
     assert layer.loss(hidden[:, None], target[:, None]).shape == (0, 1, 1)
     assert [part.shape for part in layer.judge(hidden, target)] == [(0,), (0,)]
 

@@ -61,8 +61,9 @@ def test_logits_and_gradients_match_hugging_face(features, query):
     assert expected.std() > 1
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
 
-    for scores in (logits, expected):
-        torch.nn.functional.cross_entropy(scores.mT, ids.gather(1, read)).backward()
+    labels = ids.gather(1, read)
+    model.approximation.loss(hidden.reshape(-1, 1, 16), labels.view(-1, 1)).mean().backward()
+    torch.nn.functional.cross_entropy(expected.mT, labels).backward()
     torch.testing.assert_close(
         to_huggingface(gradients_of(model), 2), gradients_of(theirs), atol=1e-4, rtol=0
     )
@@ -85,7 +86,7 @@ def loss_and_gradients(backbone):
     ids, read = torch.randint(SIZE, (3, 7)), torch.arange(7).expand(3, -1)
     tokens = Tokens(ids, torch.rand(3, 7).argsort(), torch.randint(2, (3, 7)), torch.tensor([0, 1, 0]))
     loss = backbone(tokens, read, query=True)[0].sin().mean()
-    return loss, torch.autograd.grad(loss, list(backbone.parameters()))
+    return loss, [gradient.to_dense() for gradient in torch.autograd.grad(loss, list(backbone.parameters()))]
 
 
 def test_attention_for_gpus_equals_attention_for_cpus(monkeypatch):

@@ -61,6 +61,7 @@ class Backbone(nn.Module):
         self.layers = nn.ModuleList(Layer(dim, heads, inner_dim) for _ in range(layers))
         self.dropout = dropout
         self.recompute = False  # activation checkpointing
+        self.tied = False  # whether an output layer gives the embedding a dense gradient too
 
     def initialise(self, seed: int, std: float = 0.02) -> None:
         generator = torch.Generator().manual_seed(seed)
@@ -81,7 +82,8 @@ class Backbone(nn.Module):
         rows, length = tokens.ids_BT.shape
         place_BQ = torch.arange(length, device=tokens.ids_BT.device).expand(rows, -1)
         limit_BQ = tokens.rank_BT + 1
-        x_BQD = self.embedding(tokens.ids_BT)
+        # A sparse gradient is added into the output layer's, and spares the CPU a second table of zeros.
+        x_BQD = F.embedding(tokens.ids_BT, self.embedding.weight, sparse=self.tied and tokens.ids_BT.is_cpu)
         if read_BP is not None:
             place_BQ = torch.cat([place_BQ, read_BP], 1)
             limit_BQ = torch.cat([limit_BQ, tokens.rank_BT.gather(1, read_BP) + (not query)], 1)

@@ -125,6 +125,7 @@ class Transformer(Learner):
         share_V = torch.tensor((counts_V + 1) / (counts_V + 1).sum())  # held-out text has unseen tokens
         self.register_buffer("unigram_nll_V", -share_V.log().float(), persistent=False)
         self.approximation.tie(self.backbone.embedding.weight, -self.unigram_nll_V)
+        self.backbone.tied = self.approximation.weight is self.backbone.embedding.weight
 
     def prepare(self, data: Any, device: str) -> None:
         super().prepare(data, device)
