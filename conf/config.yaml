@@ -7,8 +7,9 @@ defaults:
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
-run_dir: null # must be new or empty; by default runs/DATE-TIME-MODEL
+run_dir: null # must be new or empty; by default runs/DATE_TIME_MODEL
 seed: 0
+rank_by: null # the metric in the table of a sweep; by default val/gap_nll, or val/nll for word2vec
 
 trainer: # add any other argument of Lightning's Trainer with +trainer.NAME=VALUE
   max_epochs: null # with neither limit set, the model's default length
@@ -25,6 +26,8 @@ hydra: # Firth makes the run folder itself
   output_subdir: null
   run:
     dir: .
+  sweep:
+    dir: ${oc.env:FIRTH_HYDRA_SCRATCH,.} # a temporary folder, for the files that Hydra insists on
   job:
     name: firth train
     chdir: false

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from firth import __version__
-from firth.cli import queries
-from firth.core.errors import FirthError
+from firth.cli import queries, resume
+from firth.core.errors import FirthError, Stopped
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -29,6 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except MemoryError:
         print("firth: Out of memory. Use a smaller model, vocabulary or batch.", file=sys.stderr)
         sys.exit(2)
+    except Stopped as stop:
+        print(stop, file=sys.stderr)
+        sys.exit(stop.status)
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:  # as under `| head`; Python would fail again as it flushes at exit
@@ -41,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"firth {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     commands.add_parser("train", help="train a model; `firth train --help` lists the settings")
+    resume.add_command(commands)
     queries.add_commands(commands)
     return parser
 

@@ -3,19 +3,32 @@
 import os
 import re
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 import firth
+from firth.cli.resume import run_sweep
+from firth.cli.summary import print_summary
 from firth.core.errors import FirthError
+from firth.runs.sweep import Sweep
 
-_PATH_KEYS = ("run_dir", "data.path", "approximation.vectors", "model.similarity", "model.analogies")
+_PATH_KEYS = (
+    "run_dir",
+    "data.path",
+    "tokenizer.name",
+    "approximation.vectors",
+    "model.similarity",
+    "model.analogies",
+)
 
 
 def conf_folder() -> Path:
@@ -25,23 +38,50 @@ def conf_folder() -> Path:
 
 
 def train(arguments: list[str]) -> None:
-    sweeping = bool({"-m", "--multirun"} & set(arguments))
-    sys.argv = ["firth train", *(_quoted(argument, sweeping) for argument in arguments)]
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra would print errors itself, and exit with 1
-    try:
-        hydra.main(str(conf_folder()), "config", version_base="1.3")(_job)()
-    except (HydraException, OmegaConfBaseException) as error:
-        raise FirthError(_explain(error)) from error
+    """Hydra only composes the configs. They run once it has returned, and it can add nothing to their errors."""
+    flags = [argument for argument in arguments if argument in ("-m", "--multirun")]
+    sys.argv = [
+        "firth train",
+        *flags,
+        *(_quoted(item, bool(flags)) for item in arguments if item not in flags),
+    ]
+    jobs: list[tuple[dict[str, Any], list[str]]] = []
+    sweep_dirs: set[str] = set()
+
+    def collect(composed: DictConfig) -> None:
+        state = HydraConfig.get()
+        if state.mode == RunMode.MULTIRUN:
+            sweep_dirs.add(state.sweep.dir)
+            for plugin in (state.launcher, state.sweeper):
+                if not plugin["_target_"].startswith("hydra._internal"):
+                    raise _Refusal(f"Firth runs its sweeps itself, and cannot use {plugin['_target_']}.")
+        try:
+            config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+        except OmegaConfBaseException as error:
+            raise _Refusal(_explain(error)) from error
+        config.pop("size", None)  # it only feeds other keys
+        jobs.append((config, list(state.overrides.task)))
+
+    with tempfile.TemporaryDirectory() as scratch:
+        # Without the first, Hydra would print errors itself, and exit with 1.
+        os.environ.update(HYDRA_FULL_ERROR="1", FIRTH_HYDRA_SCRATCH=scratch)
+        try:
+            hydra.main(str(conf_folder()), "config", version_base="1.3")(collect)()
+        except (HydraException, OmegaConfBaseException, _Refusal) as error:
+            raise FirthError(_explain(error)) from error
+    if sweep_dirs:
+        chosen = next(map(Path, sweep_dirs - {scratch}), None)
+        run_sweep(Sweep.plan(jobs, chosen), trust_code=True)
+    elif jobs:  # there are none with --help
+        from firth.runs import run
+
+        if jobs[0][0].pop("rank_by", None):
+            raise FirthError("rank_by applies to a sweep. Add -m, or leave it out.")
+        print_summary(run.train(jobs[0][0]))
 
 
-def _job(composed: DictConfig) -> None:
-    config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-    config.pop("size", None)  # it only feeds other keys
-
-    from firth.cli.summary import print_summary
-    from firth.runs import run
-
-    print_summary(run.train(config))
+class _Refusal(BaseException):
+    """Hydra would catch an `Exception` in a job, and print a line of its own about it."""
 
 
 def _quoted(argument: str, sweeping: bool) -> str:
@@ -64,7 +104,7 @@ def _quoted(argument: str, sweeping: bool) -> str:
     return f"{key}={','.join(map(quote, value.split(',') if sweeping else [value]))}"
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: BaseException) -> str:
     message = str(error).strip() or str(error.__cause__)
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = str(error.missing_cfg_file).rpartition("/")

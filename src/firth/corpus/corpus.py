@@ -50,7 +50,7 @@ class Corpus:
     @cached_property
     def store(self) -> TokenStore:
         """The tokens. From here on the tokenizer is fitted too."""
-        folder = cache_folder() / "corpora" / self._fingerprint()
+        folder = cache_folder() / "corpora" / self.fingerprint()
         try:
             return self._open(folder)
         except FirthError:
@@ -82,7 +82,7 @@ class Corpus:
         self.tokenizer.fit(passage.text for split, passage in self._passages() if split == "train")
         with atomic_folder(folder) as stage:
             write_store(stage, self._passages(), self.tokenizer)
-            if self._fingerprint() != folder.name:
+            if self.fingerprint() != folder.name:
                 raise FirthError(
                     f"{self.source.name} changed while being read. Run again once it is complete."
                 )
@@ -90,7 +90,7 @@ class Corpus:
     def _passages(self) -> Iterator[tuple[str, Passage]]:
         return assign(self.source.passages(), self.fractions)
 
-    def _fingerprint(self) -> str:
+    def fingerprint(self) -> str:
         tokenizer = self.tokenizer.fingerprint()
         identity = [stamp("firth-token-store"), self.source.fingerprint(), tokenizer, self.fractions]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]

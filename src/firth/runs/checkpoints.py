@@ -1,6 +1,9 @@
 """When and how checkpoints are written."""
 
 import math
+import shlex
+import signal
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -11,6 +14,7 @@ from lightning.pytorch.plugins.io import CheckpointIO
 
 from firth.core import checks
 from firth.core.atomic import atomic_file
+from firth.core.errors import Stopped
 from firth.core.settings import Configurable
 from firth.runs.folder import RunFolder
 from firth.training.checkpoint import read_checkpoint
@@ -34,7 +38,10 @@ class AtomicCheckpointIO(CheckpointIO):
 
 
 class Checkpoints(Configurable, Callback):
-    """Keeps the last checkpoint, and the one with the lowest `val/nll`."""
+    """Keeps the last checkpoint, and the one with the lowest `val/nll`.
+
+    SIGTERM and Ctrl-C only set a flag. The run then saves between two steps, and stops.
+    """
 
     folder: RunFolder
 
@@ -45,6 +52,8 @@ class Checkpoints(Configurable, Callback):
             checks.number("checkpoint.every_seconds", every_seconds, positive=True)
         self.every_n_steps, self.every_seconds = every_n_steps, every_seconds
         self.best_nll = math.inf
+        self._signal = 0
+        self._handlers: dict[int, Any] = {}
 
     def state_dict(self) -> dict[str, Any]:
         return {"best_nll": self.best_nll}
@@ -54,15 +63,30 @@ class Checkpoints(Configurable, Callback):
 
     def on_train_start(self, trainer: Trainer, model: Any) -> None:
         self._saved_at, self._saved_step = time.monotonic(), trainer.global_step
+        if threading.current_thread() is threading.main_thread():
+            self._handlers = {
+                number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)
+            }
+
+    def _note(self, number: int, _: object) -> None:
+        self._signal = number
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
+
+    def on_exception(self, *_: Any) -> None:
+        while self._handlers:
+            signal.signal(*self._handlers.popitem())
 
     def on_train_batch_start(self, trainer: Trainer, model: Any, *_: Any) -> None:
         # Here, rather than at the end of a step, any validation of the step before has happened too.
-        step = trainer.global_step
+        step, stop = trainer.global_step, self._signal
         by_steps = self.every_n_steps and step % self.every_n_steps == 0
         by_time = self.every_seconds and time.monotonic() - self._saved_at >= self.every_seconds
-        if step > self._saved_step and (by_steps or by_time):
+        if step > self._saved_step and (by_steps or by_time or stop):
             self.save(trainer, model, self.folder.last_checkpoint)
             self._saved_at, self._saved_step = time.monotonic(), step
+        if stop:
+            command = shlex.join(["firth", "resume", str(self.folder.path)])
+            raise Stopped(f"Stopped and saved at step {step:,}. To go on, run: {command}", stop)
 
     def on_validation_end(self, trainer: Trainer, model: Any) -> None:
         if not trainer.sanity_checking and model.scores.get("val/nll", math.inf) < self.best_nll:
@@ -71,8 +95,27 @@ class Checkpoints(Configurable, Callback):
 
     def on_train_end(self, trainer: Trainer, model: Any) -> None:
         self.save(trainer, model, self.folder.last_checkpoint)
+        self.on_exception()
+
+    def on_save_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
+        """Lightning's counters depend on the hook that saved, and on resuming it may repeat or skip a batch.
+
+        So they are set from the step alone, to the state between two batches.
+        """
+        step, loop = trainer.global_step, checkpoint["loops"]["fit_loop"]
+        epoch, batch = divmod(step, int(trainer.num_training_batches))
+        stages = ("ready", "started", "processed", "completed")
+        epochs = dict(zip(stages, (epoch + 1, epoch + 1, epoch, epoch), strict=True))
+        loop["epoch_progress"] = {"total": epochs, "current": epochs}
+        for name, total, current in (("batch_progress", step, batch), ("val_loop.batch_progress", 0, 0)):
+            counts = {"total": dict.fromkeys(stages, total), "current": dict.fromkeys(stages, current)}
+            loop[f"epoch_loop.{name}"] = counts | {"is_last_batch": False}
+        loop["epoch_loop.state_dict"]["_batches_that_stepped"] = step
+        checkpoint["epoch"] = epoch
 
     def save(self, trainer: Trainer, model: Any, path: Path) -> None:
         model.stopwatch.stop()
         model.check_finite()
+        for logger in trainer.loggers:  # the history is never behind a checkpoint
+            logger.finalize("running")
         trainer.save_checkpoint(path, weights_only=False)

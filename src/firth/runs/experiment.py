@@ -105,6 +105,7 @@ class Experiment:
             "loader": self.data,
             "data": self.corpus.source,
             "hardware": self.hardware,
+            "tokenizer": self.corpus.tokenizer,
         }
         config = self.config | {"trainer": self.trainer}
         for name, thing in (made | self.parts).items():

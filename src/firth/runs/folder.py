@@ -2,14 +2,17 @@
 
 import itertools
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from firth.core.atomic import write_text
 from firth.core.errors import FirthError
-from firth.core.formats import stamp, write_json
+from firth.core.formats import check_stamp, read_json, stamp, write_json
 
 
 class RunFolder:
@@ -23,6 +26,36 @@ class RunFolder:
         self.model = path / "model"
         self.examples = path / "examples.json"
         self.result = path / "result.json"
+
+    def read_marker(self) -> dict[str, Any]:
+        if not self.marker.exists():
+            raise FirthError(
+                f"{self.path} is not the folder of a run or a sweep: it has no {self.marker.name}."
+            )
+        marker = read_json(self.marker)
+        check_stamp("firth-run", marker, self.marker)
+        return marker
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock when its process ends, however that happens."""
+        try:
+            held = FileLock(self.path / ".lock").acquire(timeout=0)
+        except Timeout as error:
+            raise FirthError(f"The run in {self.path} is still going, in another process.") from error
+        except OSError as error:
+            raise _unusable(self.path, error) from error
+        with held:
+            yield
+
+    def read_config(self) -> dict[str, Any]:
+        try:
+            config = yaml.safe_load(self.config.read_bytes())
+        except (OSError, yaml.YAMLError) as error:
+            raise FirthError(f"Cannot read {self.config}: {' '.join(str(error).split())}") from error
+        if not isinstance(config, dict):
+            raise FirthError(f"{self.config} is not a config. Restore it from a copy.")
+        return config
 
     def write_config(self, config: dict[str, Any]) -> None:
         write_text(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
@@ -38,24 +71,27 @@ def check_free(path: Path) -> None:
         raise _unusable(path, error) from error
 
 
-def claim(path: Path | None, name: str) -> RunFolder:
-    """Make a folder this run's own. Of two runs that want the same one, exactly one gets it."""
+def claim(path: Path | None, name: str, marker: str = "run.json") -> Path:
+    """Take a folder by making its marker file. Of two runs that want the same one, exactly one gets it."""
     stem = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}"
     for attempt in itertools.count(1):
-        folder = RunFolder(path or Path("runs", stem + f"_{attempt}" * (attempt > 1)))
+        folder = path or Path("runs", stem + f"_{attempt}" * (attempt > 1))
         if path:
             check_free(path)
         try:
-            folder.path.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                (folder / marker).touch(exist_ok=False)
+                break
         except OSError as error:
-            raise _unusable(folder.path, error) from error
-        try:
-            folder.marker.touch(exist_ok=False)
-            break
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise _unusable(folder.path, error) from error
+            raise _unusable(folder, error) from error
+    return folder
+
+
+def new_run(path: Path | None, name: str, config: dict[str, Any]) -> RunFolder:
+    """A folder from which the run can start, or go on."""
+    folder = RunFolder(claim(path, name))
+    folder.write_config(config | {"run_dir": str(folder.path)})
     write_json(folder.marker, stamp("firth-run"))
     return folder
 

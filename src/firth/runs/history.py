@@ -10,6 +10,8 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 
 from firth.core.atomic import write_text
+from firth.core.errors import FirthError
+from firth.core.reading import open_text
 
 _SECONDS_BETWEEN_WRITES = 5
 
@@ -29,6 +31,17 @@ class History(Logger):
     @property
     def version(self) -> str:
         return ""
+
+    def open(self, path: Path, step: int) -> None:
+        """Go on from a step. The rows after it belong to steps that will be taken again."""
+        self.path = path
+        if step and path.exists():
+            with open_text(path) as text:
+                try:
+                    rows = {int(row["step"]): row for row in csv.DictReader(text)}
+                except (KeyError, ValueError, csv.Error) as error:
+                    raise FirthError(f"{path} is damaged. Restore it, or move it away.") from error
+            self.rows = {at: {k: v for k, v in row.items() if v} for at, row in rows.items() if at <= step}
 
     def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
         """They are in config.yaml."""

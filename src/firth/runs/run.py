@@ -1,8 +1,10 @@
 """One run, from its config to its result."""
 
 import logging
+import shutil
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from firth.core import checks
+from firth.core.atomic import atomic_file
 from firth.core.errors import FirthError
 from firth.core.formats import write_json
 from firth.core.settings import parameters
@@ -17,7 +20,7 @@ from firth.inference.folder import save
 from firth.runs.checkpoints import AtomicCheckpointIO, Checkpoints
 from firth.runs.examples import examples
 from firth.runs.experiment import Experiment
-from firth.runs.folder import RunFolder, check_free, claim
+from firth.runs.folder import RunFolder, check_free, new_run
 from firth.runs.history import History
 from firth.runs.progress import ProgressReport
 from firth.training.checkpoint import read_checkpoint
@@ -27,45 +30,95 @@ log = logging.getLogger(__name__)
 
 def train(config: Mapping[str, Any]) -> RunFolder:
     """Whatever can be refused is refused before the folder exists, so that the same command can be mended."""
-    _quieten_lightning()
-    experiment = Experiment(config, trust_code=True)
-    model, data, hardware = experiment.model, experiment.data, experiment.hardware
-    checks.choice("logger", experiment.section("logger", ["name"])["name"], ["csv"])
-    checkpoints = Checkpoints(**experiment.section("checkpoint", parameters(Checkpoints)))
-    if experiment.run_dir:
-        check_free(experiment.run_dir)
-    hardware.settle(model.prefers_cpu())
-    torch.set_num_threads(hardware.threads or 1)
-
-    experiment.prepare()
-    history = History()
-    trainer = _trainer(experiment, history, checkpoints)
-    model.check_trainer(trainer)
-    name = type(model).__name__
-    folder = checkpoints.folder = claim(experiment.run_dir, name.lower())
-    history.path = folder.metrics
-    folder.write_config(experiment.resolved_config() | {"run_dir": str(folder.path)})
-
-    store = experiment.corpus.store
-    log.info("Training %s on %s %s: %s", name, f"{len(store.train):,}", model.token_name, model.outline())
-    log.info("Run folder: %s", folder.path)
-    if not len(store.val):
-        log.warning("No text is held out, so there will be no val/nll. A higher data.val_fraction gives one.")
-    trainer.fit(model, datamodule=data)
-    steps = trainer.global_step
-    if model.validated_step != steps:
-        trainer.validate(model, datamodule=data, verbose=False)
-    save(model, folder.model)
-    write_json(folder.examples, examples(model, data))
-    if len(store.test):
-        if folder.best_checkpoint.exists():
-            model.load_state_dict(read_checkpoint(folder.best_checkpoint)["state_dict"])
-        trainer.test(model, datamodule=data, verbose=False)
-
-    seconds = model.stopwatch.seconds
-    speed = {"steps": steps, "train_seconds": seconds, "tokens_per_second": model.tokens_seen / seconds}
-    write_json(folder.result, speed | {"tokens": model.tokens_seen} | model.scores)
+    run = _Run(config, trust_code=True)
+    if run.experiment.run_dir:
+        check_free(run.experiment.run_dir)
+    run.prepare()
+    name = type(run.model).__name__.lower()
+    folder = new_run(run.experiment.run_dir, name, run.experiment.resolved_config())
+    with folder.locked():
+        run.finish(folder)
     return folder
+
+
+def resume(folder: RunFolder, trust_code: bool) -> None:
+    """Go on from the latest checkpoint, or from the start if there is none."""
+    with folder.locked():
+        run = _Run(folder.read_config(), trust_code)
+        corpus, expected = run.experiment.corpus, folder.read_marker().get("corpus")
+        if expected not in (None, corpus.fingerprint()):
+            raise FirthError(
+                f"The corpus has changed since this run began: {corpus.source.name}. "
+                "Restore it, or start a new run."
+            )
+        last, best = folder.last_checkpoint, folder.best_checkpoint
+        if _step_of(best) > _step_of(last):
+            with best.open("rb") as source, atomic_file(last) as target:
+                shutil.copyfileobj(source, target)
+        step = run.restore(last) if last.exists() else 0
+        run.prepare()
+        if expected is None:  # a job of a sweep, on its first start
+            folder.write_config(run.experiment.resolved_config())
+        run.finish(folder, step)
+
+
+def _step_of(checkpoint: Path) -> int:
+    return read_checkpoint(checkpoint)["global_step"] if checkpoint.exists() else 0
+
+
+class _Run:
+    def __init__(self, config: Mapping[str, Any], trust_code: bool) -> None:
+        _quieten_lightning()
+        self.experiment = experiment = Experiment(config, trust_code)
+        self.model, self.data = experiment.model, experiment.data
+        checks.choice("logger", experiment.section("logger", ["name"])["name"], ["csv"])
+        self.checkpoints = Checkpoints(**experiment.section("checkpoint", parameters(Checkpoints)))
+        self.history = History()
+
+    def restore(self, path: Path) -> int:
+        checkpoint = read_checkpoint(path)
+        try:
+            self.model.restore(checkpoint["state_dict"])
+        except (KeyError, RuntimeError) as error:
+            raise FirthError(f"{path} does not fit the model in config.yaml. Undo any edit to it.") from error
+        log.info("Resuming from step %s", f"{checkpoint['global_step']:,}")
+        return checkpoint["global_step"]
+
+    def prepare(self) -> None:
+        hardware = self.experiment.hardware
+        hardware.settle(self.model.prefers_cpu())
+        torch.set_num_threads(hardware.threads or 1)
+        self.experiment.prepare()
+        self.trainer = _trainer(self.experiment, self.history, self.checkpoints)
+        self.model.check_trainer(self.trainer)
+
+    def finish(self, folder: RunFolder, step: int = 0) -> None:
+        model, data, trainer, store = self.model, self.data, self.trainer, self.experiment.corpus.store
+        write_json(folder.marker, folder.read_marker() | {"corpus": store.fingerprint})
+        self.checkpoints.folder = folder
+        self.history.open(folder.metrics, step)
+        size = f"{len(store.train):,} {model.token_name}"
+        log.info("Training %s on %s: %s", type(model).__name__, size, model.outline())
+        log.info("Run folder: %s", folder.path)
+        if not len(store.val):
+            log.warning(
+                "No text is held out, so there will be no val/nll. A higher data.val_fraction gives one."
+            )
+
+        trainer.fit(model, datamodule=data, ckpt_path=folder.last_checkpoint if step else None)
+        if model.validated_step != trainer.global_step:
+            trainer.validate(model, datamodule=data, verbose=False)
+        if not folder.model.exists():
+            save(model, folder.model)
+        write_json(folder.examples, examples(model, data))
+        if len(store.test):
+            if folder.best_checkpoint.exists():
+                model.load_state_dict(read_checkpoint(folder.best_checkpoint)["state_dict"])
+            trainer.test(model, datamodule=data, verbose=False)
+
+        seconds, tokens = model.stopwatch.seconds, model.tokens_seen
+        result = {"steps": trainer.global_step, "train_seconds": seconds, "tokens": tokens}
+        write_json(folder.result, result | {"tokens_per_second": tokens / seconds} | model.scores)
 
 
 def _trainer(experiment: Experiment, history: History, checkpoints: Checkpoints) -> Trainer:

@@ -235,6 +235,15 @@ class Transformer(Learner):
         optimizer.zero_grad()
         return Step(total, targets, data.batch_size * data.reuse_len)
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["firth"]["memory"] = self.memory and list(self.memory)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if memory := checkpoint["firth"]["memory"]:
+            self.memory = Memory(*(part.to(self.trainer.strategy.root_device) for part in memory))
+
     def step_metrics(self) -> dict[str, float]:
         return {"lr": self._lr_at(self.global_step - 1), "grad_norm": float(self._gradient_norm)}
 

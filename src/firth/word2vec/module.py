@@ -5,6 +5,7 @@ gradient in its own kernel, so after changing a `loss`, train with `model.engine
 """
 
 from abc import abstractmethod
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -220,8 +221,7 @@ class Word2Vec(Learner):
 
 def _plain(names: SetNames) -> list[str] | None:
     """A `Path` among the settings would make a checkpoint unloadable with `weights_only`."""
-    return (
-        None
-        if names is None
-        else [str(name) for name in (names if isinstance(names, list | tuple) else [names])]
-    )
+    if names is None:
+        return None
+    paths = [Path(str(name)).expanduser() for name in (names if isinstance(names, list | tuple) else [names])]
+    return [str(path.absolute() if path.is_file() else path) for path in paths]

@@ -1,0 +1,118 @@
+import errno
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+from firth.runs.folder import RunFolder
+from firth.training.learner import Learner
+from tests.support import firth_command, history_of, python_process, result_of
+
+MODELS = {
+    "fused": "model.dim=16 trainer.max_epochs=3",  # an epoch has 6 steps
+    "autograd": "model=cbow model.engine=autograd model.dim=16 loader.batch_size=4096 trainer.max_steps=17 "
+    "approximation=hierarchical_softmax approximation.tree=learned",
+    "xlnet": "model=xlnet model.dim=16 model.mem_len=8 model.dropout=0.1 loader.seq_len=16 loader.batch_size=4 "
+    "loader.val_tokens=64 trainer.max_steps=18 data.test_fraction=0.01",
+}
+# Sends itself a signal once a step has been taken, as a scheduler might at any time.
+KILLED = """
+import os, sys
+from firth.cli.main import main
+from firth.training.learner import Learner
+step, signal, *arguments = sys.argv[1:]
+Learner.on_train_batch_end = lambda self, *_: self.global_step == int(step) and os.kill(os.getpid(), int(signal))
+main(arguments)
+"""
+
+
+def command(corpus, name, run="run"):
+    common = "train data=text hardware.threads=1 checkpoint.every_n_steps=5"
+    return [*common.split(), f"data.path={corpus}", f"run_dir={run}", *MODELS[name].split()]
+
+
+def stopped_at(step, monkeypatch, arguments, number=signal.SIGTERM):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Learner,
+            "on_train_batch_end",
+            lambda self, *_: self.global_step == step and os.kill(os.getpid(), number),
+        )
+        outcome = firth_command(*arguments)
+    assert outcome.status == 128 + number
+    assert f"saved at step {step}. To go on, run: firth resume" in outcome.err
+
+
+def assert_same_as_uninterrupted(corpus, name):
+    firth_command(*command(corpus, name, "whole")).ok()
+    runs = Path("run"), Path("whole")
+    assert len({(run / "model" / "model.safetensors").read_bytes() for run in runs}) == 1
+    timeless = [
+        [{k: v for k, v in row.items() if "second" not in k} for row in [*history_of(run), result_of(run)]]
+        for run in runs
+    ]
+    assert timeless[0] == timeless[1]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_run_stopped_again_and_again_ends_as_an_uninterrupted_one(clusters, monkeypatch, name):
+    stopped_at(3, monkeypatch, command(clusters, name))
+    for step in (4, 6, 7, 12):  # among them the ends of epochs, and validations
+        stopped_at(step, monkeypatch, ["resume", "run"], signal.SIGINT)
+    firth_command("resume", "run").ok()
+    assert_same_as_uninterrupted(clusters, name)
+
+
+@pytest.mark.parametrize("name", ["xlnet", pytest.param("fused", marks=pytest.mark.matrix)])
+def test_killed_run_ends_as_an_uninterrupted_one(clusters, name):
+    assert python_process("-c", KILLED, 7, 9, *command(clusters, name)).status == -9
+    assert python_process("-c", KILLED, 14, 9, "resume", "run").status == -9
+    firth_command("resume", "run").ok()
+    assert_same_as_uninterrupted(clusters, name)
+
+
+@pytest.mark.parametrize(
+    "lost", ["result.json", "result.json model checkpoints/last.ckpt", "result.json model checkpoints"]
+)
+@pytest.mark.parametrize("name", ["fused", "xlnet"])
+def test_run_that_died_before_its_first_save_or_after_its_last_is_completed(clusters, name, lost):
+    firth_command(*command(clusters, name)).ok()
+    for part in lost.split():
+        Path("run", part).rename(Path(part).name)
+    firth_command("resume", "run").ok()
+    assert Path("run/checkpoints/last.ckpt").exists()
+    assert_same_as_uninterrupted(clusters, name)
+
+
+def test_full_disk_is_loud_and_keeps_the_last_checkpoint(clusters, monkeypatch):
+    stopped_at(3, monkeypatch, command(clusters, "fused"))
+    before = Path("run/checkpoints/last.ckpt").read_bytes()
+
+    def fill_the_disk(checkpoint, file):
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(torch, "save", fill_the_disk)
+    assert "last.ckpt: No space left" in firth_command("resume", "run").refusal()
+    assert [path.read_bytes() for path in Path("run/checkpoints").iterdir()] == [before]
+
+
+def test_changed_corpus_is_refused(clusters, monkeypatch):
+    corpus = Path(shutil.copy(clusters, "text"))
+    stopped_at(3, monkeypatch, command(corpus, "fused"))
+    corpus.write_text(corpus.read_text().replace("fruit1 ", "fruit2 ", 1))
+    assert "corpus has changed" in firth_command("resume", "run").refusal()
+
+
+def test_only_a_stopped_run_is_resumed(clusters, vectors_run, monkeypatch):
+    assert "already finished" in firth_command("resume", vectors_run).ok().err
+    assert "not the folder of a run" in firth_command("resume", ".").refusal()
+    stopped_at(3, monkeypatch, command(clusters, "fused"))
+    with RunFolder(Path("run")).locked():
+        assert "still going" in firth_command("resume", "run").refusal()
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("firth.word2vec.SkipGram", "os.system"))
+    assert "--trust-code" in firth_command("resume", "run").refusal()
