@@ -11,7 +11,7 @@ run_dir: null # must be new or empty; by default runs/DATE_TIME_MODEL
 seed: 0
 rank_by: null # the metric in the table of a sweep; by default val/gap_nll, or val/nll for word2vec
 
-trainer: # add any other argument of Lightning's Trainer with +trainer.NAME=VALUE
+trainer: # docs/commands.md lists further keys, to add with +trainer.NAME=VALUE
   max_epochs: null # with neither limit set, the model's default length
   max_steps: null
   val_check_interval: null # steps between validations; by default each epoch, or five times for a Transformer

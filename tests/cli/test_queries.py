@@ -23,6 +23,12 @@ def test_analogy_is_b_minus_a_plus_c():
     assert firth_command("analogy", "v", "man", "king", "woman", "--json").json()[0]["word"] == "queen"
 
 
+def test_words_print_in_any_locale(monkeypatch):
+    Path("v").write_text("a 1 0\n中文 1 1\n")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert python_process("-m", "firth", "similar", "v", "a", "--json").json()[0]["word"] == "中文"
+
+
 def test_unknown_word_gets_close_spellings(vectors_run):
     assert "'planet1'" in firth_command("similar", vectors_run, "plannet1").refusal()
 

@@ -72,6 +72,11 @@ def test_run_folder_holds_the_whole_run(vectors_run):
         ("trainer.max_epochs=0", "trainer.max_epochs"),
         ("+trainer.precision=bf16-mixed", "float32"),
         ("+trainer.gradient_clip_val=1", "trainer.gradient_clip_val"),
+        ("model.engine=autograd trainer.precision=16-mixed", "trainer.precision"),
+        ("+trainer.limit_train_batches=0", "trainer.limit_train_batches"),
+        ("+trainer.check_val_every_n_epoch=1 trainer.val_check_interval=9", "not both"),
+        ("+corpus=text.txt", "corpus does not apply"),
+        ("+size.dim=3", "size has no settings"),
         ("hardware.threads=0", "hardware.threads"),
         ("seed=${nowhere}", "nowhere"),
         ("skipgram", "skipgram"),
@@ -134,6 +139,16 @@ def test_learned_tree_needs_no_other_setting(train, vectors_run, source):
         *given,
     ).ok()
     assert firth.load(RUN).similar("river1")[0].word.startswith("river")
+
+
+def test_hydras_own_run_folder_is_honoured(train):
+    train("run_dir=null", "hydra.run.dir=there", "trainer.max_steps=1").ok()
+    assert result_of(Path("there"))["steps"] == 1
+
+
+def test_lack_of_memory_is_one_message(train, monkeypatch):
+    monkeypatch.setattr("firth.word2vec.SkipGram.train_on", lambda *_: torch.empty(1 << 60))
+    assert "Out of memory" in train().refusal()
 
 
 def test_hydra_flags_work():

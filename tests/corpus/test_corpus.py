@@ -82,6 +82,13 @@ def test_one_long_line_is_kept_whole_and_still_splits(tmp_path):
     assert len(store.test) / len(words) == pytest.approx(0.05, abs=0.015)
 
 
+def test_one_long_line_of_chinese_splits_too(tmp_path):
+    (tmp_path / "text").write_text("自然语言，处理。" * 5000)
+    store = corpus_of(tmp_path / "text", 0.1).store
+    assert len(store.train) + len(store.val) == 10_000
+    assert len(store.val) == pytest.approx(1000, abs=300)
+
+
 def test_held_out_text_is_neither_trained_on_nor_counted(tmp_path):
     (tmp_path / "text").write_text("".join(f"the line{n}\n" for n in range(500)))
     corpus = corpus_of(tmp_path / "text", 0.2, min_count=1)

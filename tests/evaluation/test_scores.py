@@ -97,6 +97,13 @@ def test_bad_line_of_a_set_is_named(tmp_path, read, text):
         read(tmp_path / "set")
 
 
+@pytest.mark.parametrize("score", ["NaN", "inf", "n/a", "#DIV/0!"])
+def test_first_pair_without_a_score_is_not_taken_for_a_header(tmp_path, score):
+    (tmp_path / "set").write_text(f"a,b,{score}\nc,d,2\n")
+    with pytest.raises(FirthError, match="line 1"):
+        similarity_sets(tmp_path / "set")
+
+
 def test_ratio_counts_past_float32():
     ratio = Ratio()
     for total, count in [(0, 2**24), *[(torch.tensor(1.0), 1)] * 100]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from firth.runs.folder import RunFolder
+from firth.runs.folder import locked
 from firth.training.learner import Learner
 from tests.support import firth_command, history_of, python_process, result_of
 
@@ -111,7 +111,7 @@ def test_only_a_stopped_run_is_resumed(clusters, vectors_run, monkeypatch):
     assert "already finished" in firth_command("resume", vectors_run).ok().err
     assert "not the folder of a run" in firth_command("resume", ".").refusal()
     stopped_at(3, monkeypatch, command(clusters, "fused"))
-    with RunFolder(Path("run")).locked():
+    with locked(Path("run")):
         assert "still going" in firth_command("resume", "run").refusal()
     config = Path("run/config.yaml")
     config.write_text(config.read_text().replace("firth.word2vec.SkipGram", "os.system"))

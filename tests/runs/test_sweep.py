@@ -31,6 +31,11 @@ def test_sweep_outlives_a_failed_job_and_ranks_the_rest(common):
     assert "Warning" not in outcome.err
 
 
+def test_mistake_in_every_job_is_refused_at_once():
+    assert "typo.txt" in firth_command("train", "-m", "seed=0,1", "data=text", "data.path=typo.txt").refusal()
+    assert not list(Path().iterdir())
+
+
 @pytest.mark.matrix
 def test_stopped_sweep_goes_on_without_repeating_a_finished_job(common):
     command = ["train", "-m", *common, "trainer.max_epochs=1,150", "run_dir=out"]

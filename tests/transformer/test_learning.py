@@ -34,7 +34,7 @@ def test_every_objective_learns_with_every_approximation(clusters, kind, approxi
     assert math.log(10) - 0.3 < scores["val/nll"] < scores["val/unigram_nll"] - 0.4
     assert scores["val/perplexity"] == pytest.approx(math.exp(scores["val/nll"]))
     assert 0.04 < scores["val/accuracy"] < 0.25
-    assert ("val/bits_per_character" in scores) == (kind is Causal)
+    assert "val/bits_per_character" not in scores  # the word tokenizer drops characters
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -57,8 +57,11 @@ def test_no_objective_beats_the_entropy_of_random_tokens(tmp_path, make, layout)
 
 
 def test_bits_per_character_of_a_character_model_is_its_nll_in_bits(clusters):
-    scores = fitted(Causal(**SMALL), Corpus(TextFiles(clusters), CharTokenizer()), 5).scores
-    assert scores["val/bits_per_character"] == pytest.approx(scores["val/nll"] / math.log(2))
+    corpus = Corpus(TextFiles(clusters), CharTokenizer())
+    for model in (Causal(**SMALL), XLNet(permutation=Full(), **SMALL)):
+        scores = fitted(model, corpus, 5).scores
+        assert scores["val/bits_per_character"] == pytest.approx(scores["val/nll"] / math.log(2))
+    assert "val/bits_per_character" not in fitted(XLNet(**SMALL), corpus, 1).scores
 
 
 def test_xlnet_fills_correlated_gaps_jointly_and_the_masked_model_cannot(tmp_path):

@@ -90,5 +90,12 @@ def test_fused_noise_follows_its_distribution(exclude, absent):
     assert chisquare(np.delete(seen, absent), expected / expected.sum() * seen.sum()).pvalue > 0.001
 
 
+def test_fused_noise_is_exact_when_the_window_holds_nearly_all_the_probability():
+    decisions = fused_decisions(np.array([16, 10**17, 81, 10**17, 256]), "window", [3, 1, 3], 5000)
+    seen = np.bincount(decisions[:, 1:].ravel() // 2)
+    assert seen[1] == seen[3] == 0
+    assert chisquare(seen[::2], np.array([8, 27, 64]) / 99 * seen.sum()).pvalue > 0.001
+
+
 def test_fused_exclusion_ends_when_the_window_holds_the_whole_vocabulary():
     assert fused_decisions(np.array([5, 5, 5]), "window", [0, 1, 2], 1).tolist() == [[2, -1, -1, -1, -1, -1]]

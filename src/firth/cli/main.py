@@ -1,8 +1,10 @@
 """The `firth` command. Each subcommand imports what it needs, so that the quick ones stay quick."""
 
 import argparse
+import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -14,6 +16,8 @@ from firth.core.errors import FirthError, Stopped
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     _log_to_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may not hold a corpus's words
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         if arguments[:1] == ["train"]:  # its arguments are Hydra's
             from firth.cli.train import train
@@ -26,8 +30,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except FirthError as error:
         print(f"firth: {error}", file=sys.stderr)
         sys.exit(2)
-    except MemoryError:
-        print("firth: Out of memory. Use a smaller model, vocabulary or batch.", file=sys.stderr)
+    except (MemoryError, RuntimeError) as error:  # torch's kinds, without importing it
+        if isinstance(error, RuntimeError) and not re.search(
+            "out of memory|can't allocate memory", str(error)
+        ):
+            raise
+        remedy = (
+            "Use a smaller model, vocabulary or batch, or for a Transformer a lower model.micro_batch_size."
+        )
+        print(f"firth: Out of memory. {remedy}", file=sys.stderr)
         sys.exit(2)
     except Stopped as stop:
         print(stop, file=sys.stderr)

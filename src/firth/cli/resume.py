@@ -7,7 +7,7 @@ from typing import Any
 
 from firth.cli.printing import print_table
 from firth.cli.summary import print_summary
-from firth.runs.folder import RunFolder
+from firth.runs.folder import RunFolder, locked
 from firth.runs.sweep import MARKER, Sweep
 
 
@@ -36,7 +36,8 @@ def _resume(options: Namespace) -> None:
 
 
 def run_sweep(sweep: Sweep, trust_code: bool) -> None:
-    sweep.run(trust_code)
+    with locked(sweep.path):
+        sweep.run(trust_code)
     rows = [
         [job.name, score if job.result() else "failed", job.folder.path] for job, score in sweep.ranking()
     ]

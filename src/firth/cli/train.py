@@ -59,7 +59,13 @@ def train(arguments: list[str]) -> None:
             config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
         except OmegaConfBaseException as error:
             raise _Refusal(_explain(error)) from error
+        if any(override.lstrip("+").startswith("size.") for override in state.overrides.task):
+            raise _Refusal(
+                "size has no settings of its own. Set model.KEY, loader.KEY or tokenizer.vocab_size."
+            )
         config.pop("size", None)  # it only feeds other keys
+        if not sweep_dirs and state.run.dir != ".":
+            config["run_dir"] = config["run_dir"] or state.run.dir
         jobs.append((config, list(state.overrides.task)))
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -70,6 +76,9 @@ def train(arguments: list[str]) -> None:
         except (HydraException, OmegaConfBaseException, _Refusal) as error:
             raise FirthError(_explain(error)) from error
     if sweep_dirs:
+        from firth.runs.run import check_any
+
+        check_any([{key: value for key, value in config.items() if key != "rank_by"} for config, _ in jobs])
         chosen = next(map(Path, sweep_dirs - {scratch}), None)
         run_sweep(Sweep.plan(jobs, chosen), trust_code=True)
     elif jobs:  # there are none with --help

@@ -11,6 +11,7 @@ from typing import NamedTuple, TextIO
 
 PASSAGE_CHARACTERS = 1024
 _UP_TO_LAST_WHOLE_WORD = re.compile(r".*\S(?=\s)", re.DOTALL)
+_UP_TO_LAST_CLAUSE = re.compile(".*[。，！？]", re.DOTALL)  # for scripts without spaces
 
 
 class Passage(NamedTuple):
@@ -35,7 +36,7 @@ def _pieces(text: TextIO, size: int) -> Iterator[tuple[str, bool]]:
         if piece[-1] == "\n":
             yield "".join(pending) + piece, True
             pending = []
-        elif words := _UP_TO_LAST_WHOLE_WORD.match(piece):
+        elif words := _UP_TO_LAST_WHOLE_WORD.match(piece) or _UP_TO_LAST_CLAUSE.match(piece):
             yield "".join(pending) + words.group(), False
             pending = [piece[words.end() :]]
         else:

@@ -15,6 +15,7 @@ from firth.core.reading import open_text
 _SIMILARITY = {"wordsim353": "wordsim353.tsv", "simlex999": "simlex999.txt"}
 _ANALOGIES = {"google": "questions-words.txt"}
 _ALIASES = {"ws353": "wordsim353", "simlex": "simlex999", "questionswords": "google"}
+_MISSING = re.compile(r"|[-+]?(nan|inf|infinity)|n/?a|null|none|#.*", re.IGNORECASE)  # never a column's name
 
 INSTALL_HINT = "The named similarity and analogy sets come with gensim. Run: pip install 'gensim>=4.4'"
 
@@ -94,7 +95,7 @@ def _read_pairs(path: Path) -> list[tuple[str, str, float]]:
     for index, (number, line) in enumerate(_lines(path)):
         fields = _fields(line)
         column = column or next((i for i in range(2, len(fields)) if _is_number(fields[i])), None)
-        if column is None and index == 0 and len(fields) > 2:
+        if column is None and index == 0 and len(fields) > 2 and not _MISSING.fullmatch(fields[-1]):
             continue  # a header
         if column is None or len(fields) <= column or not _is_number(fields[column]):
             raise FirthError(f"{path}, line {number}: expected two words and a score, not {line[:60]!r}.")

@@ -45,7 +45,9 @@ def _model_folder(path: Path) -> Path:
         if (candidate / DESCRIPTION_FILE).exists():
             return candidate
     if (path / "run.json").exists():
-        raise FirthError(f"The run in {path} has not finished, so it has no model. Try: firth resume {path}")
+        raise FirthError(
+            f"The run in {path} has not finished, so it has no model. If it was stopped, firth resume continues it."
+        )
     raise FirthError(
         f"{path} holds no {DESCRIPTION_FILE}. Give a run folder, a model folder or a vector file."
     )

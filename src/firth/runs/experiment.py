@@ -1,13 +1,11 @@
 """A config as objects. Making one checks every setting that can be checked without reading the corpus."""
 
-import inspect
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning import Trainer
 
 from firth.core import checks, random
 from firth.core.errors import FirthError, close_spellings
@@ -17,7 +15,7 @@ from firth.corpus.words import WordLevelTokenizer
 from firth.inference.loading import load_vectors
 from firth.runs.hardware import Hardware
 from firth.training.data import CorpusData
-from firth.training.learner import Learner
+from firth.training.learner import PRECISIONS, Learner
 from firth.word2vec import pilot_vectors
 
 _KEYS = (
@@ -33,22 +31,19 @@ _KEYS = (
     "model",
 )
 _FRACTIONS = ("val_fraction", "test_fraction")
-# Firth sets these arguments of the Trainer itself, or they would have no effect on its steps.
-_NOT_FOR_TRAINER = (
-    *(
-        "accelerator",
-        "devices",
-        "strategy",
-        "num_nodes",
-        "logger",
-        "callbacks",
-        "plugins",
-        "default_root_dir",
-    ),
-    *("enable_checkpointing", "enable_progress_bar", "enable_model_summary", "use_distributed_sampler"),
-    *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm", "overfit_batches"),
-    *("min_steps", "min_epochs", "fast_dev_run", "barebones"),
+# Firth sets the other arguments of Lightning's Trainer itself, or they would not work with its steps.
+_TRAINER_COUNTS = (
+    *("max_epochs", "max_steps", "log_every_n_steps", "val_check_interval", "check_val_every_n_epoch"),
+    *("limit_train_batches", "limit_val_batches", "limit_test_batches"),
 )
+_TRAINER_KEYS = [
+    *_TRAINER_COUNTS,
+    "precision",
+    "num_sanity_val_steps",
+    "deterministic",
+    "detect_anomaly",
+    "profiler",
+]
 _MODEL_SETTINGS = {"gradient_clip_val": "model.clip", "accumulate_grad_batches": "model.micro_batch_size"}
 
 
@@ -96,6 +91,8 @@ class Experiment:
         steps = min(filter(None, [limits["max_steps"], (limits["max_epochs"] or 0) * per_epoch]))
         defaults = {"log_every_n_steps": min(max(steps // 200, 1), 50)}
         defaults |= self.model.trainer_defaults(steps, self.hardware.device)
+        if limits.get("check_val_every_n_epoch"):
+            defaults.pop("val_check_interval", None)
         limits |= {name: value for name, value in defaults.items() if limits.get(name) is None}
 
     def resolved_config(self) -> dict[str, Any]:
@@ -116,7 +113,7 @@ class Experiment:
 
     def _make(self, name: str, **given: Any) -> Any:
         for key in parameters(find_class(name, self.config[name], self.trust_code)):
-            if key in self.config and key not in self.config[name]:
+            if key in self.config and key not in self.config[name] and key not in given:
                 given[key] = self._part(key)
         return construct(name, self.config[name], self.trust_code, **given)
 
@@ -146,14 +143,18 @@ class Experiment:
         return vectors
 
     def _trainer_settings(self) -> dict[str, Any]:
-        allowed = [name for name in inspect.signature(Trainer).parameters if name not in _NOT_FOR_TRAINER]
         for name, own in _MODEL_SETTINGS.items():
             if name in self.section("trainer"):
                 raise FirthError(f"trainer.{name} does not apply. A Transformer has {own} instead.")
-        settings = self.section("trainer", allowed)
-        for name in ("max_epochs", "max_steps", "log_every_n_steps", "val_check_interval"):
-            if settings.get(name) in (None, -1):  # Lightning's way to say "no limit"
+        given = self.section("trainer", _TRAINER_KEYS)
+        settings = dict.fromkeys(_TRAINER_COUNTS[:4]) | given
+        for name in _TRAINER_COUNTS:
+            if settings.get(name) == -1:  # Lightning's way to say "no limit"
                 settings[name] = None
-            else:
-                checks.integer(f"trainer.{name}", settings[name])
+            elif settings.get(name) is not None:
+                checks.integer(f"trainer.{name}", settings[name], low=int(name != "limit_val_batches"))
+        if settings.get("check_val_every_n_epoch") and settings["val_check_interval"]:
+            raise FirthError("Set trainer.val_check_interval or trainer.check_val_every_n_epoch, not both.")
+        if settings.get("precision") not in (None, 32, "bf16"):  # Lightning's older names
+            checks.choice("trainer.precision", settings["precision"], PRECISIONS)
         return settings

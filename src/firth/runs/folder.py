@@ -36,18 +36,6 @@ class RunFolder:
         check_stamp("firth-run", marker, self.marker)
         return marker
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system releases the lock when its process ends, however that happens."""
-        try:
-            held = FileLock(self.path / ".lock").acquire(timeout=0)
-        except Timeout as error:
-            raise FirthError(f"The run in {self.path} is still going, in another process.") from error
-        except OSError as error:
-            raise _unusable(self.path, error) from error
-        with held:
-            yield
-
     def read_config(self) -> dict[str, Any]:
         try:
             config = yaml.safe_load(self.config.read_bytes())
@@ -59,6 +47,19 @@ class RunFolder:
 
     def write_config(self, config: dict[str, Any]) -> None:
         write_text(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system releases the lock when its process ends, however that happens."""
+    try:
+        held = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout as error:
+        raise FirthError(f"The run in {folder} is still going, in another process.") from error
+    except OSError as error:
+        raise _unusable(folder, error) from error
+    with held:
+        yield
 
 
 def check_free(path: Path) -> None:

@@ -33,7 +33,8 @@ class Hardware(Configurable):
             self.accelerator = next(name for name, found in present.items() if found)
         elif not present[self.accelerator]:
             raise FirthError(
-                f"hardware={self.accelerator} was asked for, but PyTorch finds no such device. Use hardware=cpu."
+                f"hardware={self.accelerator} was asked for, but PyTorch finds no such device. "
+                "Use hardware=cpu, or to resume a run, set hardware.accelerator to cpu in its config.yaml."
             )
         self.threads = self.threads or _usable_cores()
 

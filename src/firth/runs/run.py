@@ -3,7 +3,8 @@
 import logging
 import shutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from firth.inference.folder import save
 from firth.runs.checkpoints import AtomicCheckpointIO, Checkpoints
 from firth.runs.examples import examples
 from firth.runs.experiment import Experiment
-from firth.runs.folder import RunFolder, check_free, new_run
+from firth.runs.folder import RunFolder, check_free, locked, new_run
 from firth.runs.history import History
 from firth.runs.progress import ProgressReport
 from firth.training.checkpoint import read_checkpoint
@@ -36,20 +37,20 @@ def train(config: Mapping[str, Any]) -> RunFolder:
     run.prepare()
     name = type(run.model).__name__.lower()
     folder = new_run(run.experiment.run_dir, name, run.experiment.resolved_config())
-    with folder.locked():
+    with locked(folder.path):
         run.finish(folder)
     return folder
 
 
 def resume(folder: RunFolder, trust_code: bool) -> None:
     """Go on from the latest checkpoint, or from the start if there is none."""
-    with folder.locked():
+    with locked(folder.path):
         run = _Run(folder.read_config(), trust_code)
         corpus, expected = run.experiment.corpus, folder.read_marker().get("corpus")
         if expected not in (None, corpus.fingerprint()):
             raise FirthError(
                 f"The corpus has changed since this run began: {corpus.source.name}. "
-                "Restore it, or start a new run."
+                "Restore it, and any data or tokenizer setting in config.yaml, or start a new run."
             )
         last, best = folder.last_checkpoint, folder.best_checkpoint
         if _step_of(best) > _step_of(last):
@@ -60,6 +61,15 @@ def resume(folder: RunFolder, trust_code: bool) -> None:
         if expected is None:  # a job of a sweep, on its first start
             folder.write_config(run.experiment.resolved_config())
         run.finish(folder, step)
+
+
+def check_any(configs: Sequence[Mapping[str, Any]]) -> None:
+    """A mistake that spoils every job of a sweep is refused before the sweep begins."""
+    for config in configs[1:]:
+        with suppress(FirthError):
+            _Run(config, trust_code=True)
+            return
+    _Run(configs[0], trust_code=True)
 
 
 def _step_of(checkpoint: Path) -> int:

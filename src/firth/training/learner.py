@@ -27,6 +27,7 @@ from firth.training.checkpoint import read_checkpoint
 from firth.training.data import CorpusData
 from firth.training.stopwatch import Stopwatch
 
+PRECISIONS = ("32-true", "bf16-mixed")
 _FEWEST_TO_JUDGE = 256  # predictions: the mean loss of fewer can be high by chance
 
 
@@ -88,6 +89,7 @@ class Learner(Configurable, LightningModule, ABC):
 
     def check_trainer(self, trainer: Trainer) -> None:
         """Refuse settings of the Trainer that the model would ignore."""
+        checks.choice("trainer.precision", trainer.precision, PRECISIONS)
 
     def prefers_cpu(self) -> bool:
         return False

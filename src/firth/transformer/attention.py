@@ -3,7 +3,7 @@
     score_ij = ((q_i + u) . k_j  +  (q_i + v) . W r(i - j)  +  (q_i + w) . s(i, j)) / sqrt(E)
 
 r is a sinusoid of the distance, and s is one of two learned vectors: for the same segment, or for another.
-A query that may see no key gives zero. Masking alone would spread it evenly over them all, its own token too.
+A query that may see no key gives zero. Masking by a huge number would spread it over them all, its own too.
 
 Shapes: B rows of Q queries and K keys of width D, in H heads of width E; R distances.
 """
@@ -22,7 +22,7 @@ class Sight(NamedTuple):
 
     sinusoid_RD: Tensor
     distance_BQK: Tensor  # a row of the sinusoids
-    mask_BQK: Tensor  # to add to the scores: 0, or a huge negative number
+    mask_BQK: Tensor  # to add to the scores: 0, or minus infinity
     sees_any_BQ1: Tensor
     other_segment_BQK: Tensor | None
 

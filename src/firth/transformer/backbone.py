@@ -23,7 +23,6 @@ from firth.transformer.attention import RelativeAttention, Sight
 from firth.transformer.dropout import dropout
 
 PADDING = 1 << 30  # a rank so late that no real token sees it
-_HIDDEN = -1e30  # finite in bfloat16 too, so that a query with nothing to see gives no NaN
 
 
 class Tokens(NamedTuple):
@@ -121,6 +120,7 @@ class Backbone(nn.Module):
             rank_BK = torch.cat([torch.where(memory.present_BM, -PADDING, PADDING), rank_BK], 1)
         keys = rank_BK.shape[1]
         visible_BQK = rank_BK[:, None] < limit_BQ[:, :, None]
+        sees_any_BQ1 = visible_BQK.any(2, keepdim=True)
 
         distance_BQK = place_BQ[:, :, None] - torch.arange(length - keys, length, device=weight.device)
         nearest = 1 - length
@@ -136,8 +136,8 @@ class Backbone(nn.Module):
         return Sight(
             dropout(sinusoids(distance_R, weight.shape[1]), rate),
             distance_BQK.sub_(nearest),
-            torch.where(visible_BQK, 0, _HIDDEN),
-            visible_BQK.any(2, keepdim=True),
+            torch.where(visible_BQK | ~sees_any_BQ1, 0, -torch.inf),  # a softmax needs some key to be finite
+            sees_any_BQ1,
             other_BQK,
         )
 

@@ -12,7 +12,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from lightning import Trainer
 from numpy.random import Generator
 from torch import Tensor, nn
 
@@ -135,12 +134,6 @@ class Transformer(Learner):
         ) in self.backbone.named_parameters():  # DDP refuses a parameter that gets no gradient
             if "segment" in name or name == "query_start":
                 parameter.requires_grad_(data.pairs if "segment" in name else self.reads_queries)
-
-    def check_trainer(self, trainer: Trainer) -> None:
-        if trainer.precision not in ("32-true", "bf16-mixed"):
-            raise FirthError(
-                f"trainer.precision={trainer.precision} is not supported. Use 32-true or bf16-mixed."
-            )
 
     def trainer_defaults(self, steps: int, device: str) -> dict[str, Any]:
         fast_bf16 = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -278,7 +271,7 @@ class Transformer(Learner):
         sums: dict[str, Any] = {
             name: (torch.cat(parts).sum(), sum(map(len, parts))) for name, parts in values.items()
         }
-        if self.true_likelihood:
+        if self.true_likelihood and self.vocabulary.lossless:
             rows = zip(batch.text.ids_BT, batch.text.present_BT, strict=True)
             characters = sum(len(self.vocabulary.decode(ids[present].tolist())) for ids, present in rows)
             sums["bits_per_character"] = (sums["nll"][0] / math.log(2), characters)

@@ -37,6 +37,12 @@ class Vocabulary:
             for special, run in runs
         )
 
+    @cached_property
+    def lossless(self) -> bool:
+        """Whether tokens give their text back, so that their likelihood is the text's."""
+        probe = "An Ordinary, na\xefve  qxzj \u4e2d\U0001f9ed!"
+        return self.tokenizer.decode(self.tokenizer.encode([probe])[0]) == probe
+
     def starts_word(self, previous: np.ndarray, ids: np.ndarray) -> np.ndarray:
         """Whether each token starts a word, given the one before it."""
         continues_V, unfinished_V = self._edges

@@ -7,9 +7,10 @@ from numba import njit
 
 from firth.approximation import Approximation, HierarchicalSoftmax, NegativeSampling
 from firth.word2vec.splitmix import random_pair
-from firth.word2vec.windows import Windows
+from firth.word2vec.windows import Windows, interval_at
 
 Planner = Callable[[Windows, int], np.ndarray]
+_TRIES = 4  # quick draws for each noise word, before the slow and sure method
 
 
 def has_planner(approximation: Approximation) -> bool:
@@ -23,9 +24,14 @@ def planner(approximation: Approximation) -> Planner:
         path_VL = approximation.path_VL.numpy()
         return lambda windows, _: path_VL.take(windows.centres, axis=0)
     assert isinstance(approximation, NegativeSampling)
-    aliases = alias_table(approximation.noise.length_V.numpy())
+    aliases, edges = (
+        alias_table(approximation.noise.length_V.numpy()),
+        np.pad(approximation.noise.end_V.numpy(), (1, 0)),
+    )
     count, exclude = approximation.noise_words, approximation.exclude
-    return lambda windows, key: _draw(*windows, aliases, count, exclude != "none", exclude == "window", key)
+    return lambda windows, key: _draw(
+        *windows, aliases, edges, count, exclude != "none", exclude == "window", key
+    )
 
 
 def alias_table(weight_V: np.ndarray) -> np.ndarray:
@@ -48,6 +54,7 @@ def _draw(
     words: np.ndarray,
     bounds: np.ndarray,
     aliases: np.ndarray,
+    edges: np.ndarray,
     count: int,
     not_target: bool,
     not_window: bool,
@@ -60,31 +67,45 @@ def _draw(
         centre = bounds[p, 1]
         start, stop = (bounds[p, 0], bounds[p, 2]) if not_window else (centre, centre + not_target)
         decisions[p, 0] = 2 * words[centre]
-        drawn = 0
-        # Drawing again would never end if the window held the whole vocabulary.
-        if stop - start < len(aliases) or _distinct(words, start, stop) < len(aliases):
-            while drawn < count:
-                row, chance = random_pair(key, draws)
-                draws += 1
-                row = row * len(aliases) >> 32
-                other = np.int64(aliases[row, 1])
-                word = other + (row - other) * (chance < aliases[row, 0])
-                allowed = True
-                for i in range(start, stop):
-                    allowed &= words[i] != word
-                decisions[p, 1 + drawn] = 2 * word + 1
-                drawn += allowed
-        for k in range(drawn, count):
-            decisions[p, 1 + k] = -1
+        drawn, last_try = 0, draws + _TRIES * count
+        while drawn < count and draws < last_try:
+            row, chance = random_pair(key, draws)
+            draws += 1
+            row = row * len(aliases) >> 32
+            other = np.int64(aliases[row, 1])
+            word = other + (row - other) * (chance < aliases[row, 0])
+            allowed = True
+            for i in range(start, stop):
+                allowed &= words[i] != word
+            decisions[p, 1 + drawn] = 2 * word + 1
+            drawn += allowed
+        for k in range(drawn, count):  # the window holds most of the probability, or all of it
+            high, low = random_pair(key, draws)
+            draws += 1
+            word = _draw_outside(words[start:stop], edges, high << 31 ^ low)
+            decisions[p, 1 + k] = 2 * word + 1 if word >= 0 else -1
     return decisions
 
 
 @njit(inline="always")
-def _distinct(words: np.ndarray, start: int, stop: int) -> int:
-    distinct = 0
-    for i in range(start, stop):
-        new = True
-        for j in range(start, i):
-            new &= words[i] != words[j]
-        distinct += new
-    return distinct
+def _draw_outside(excluded: np.ndarray, edges: np.ndarray, random: int) -> int:
+    """The exact method of `Noise.draw`. Word w lies from `edges[w]` to `edges[w + 1]`."""
+    left, word = edges[-1], _next_above(excluded, -1)
+    while word >= 0:
+        left -= edges[word + 1] - edges[word]
+        word = _next_above(excluded, word)
+    point, word = random % max(left, 1), _next_above(excluded, -1)
+    while word >= 0 and edges[word] <= point:
+        point += edges[word + 1] - edges[word]
+        word = _next_above(excluded, word)
+    return interval_at(edges, point) if left else -1
+
+
+@njit(inline="always")
+def _next_above(words: np.ndarray, floor: int) -> int:
+    """The lowest word above `floor`, or -1."""
+    found = -1
+    for word in words:
+        if word > floor and (found < 0 or word < found):
+            found = word
+    return found

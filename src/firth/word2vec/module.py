@@ -119,6 +119,7 @@ class Word2Vec(Learner):
         self.register_buffer("unigram_nll_V", torch.tensor(-np.log(kept_V / kept_V.sum())).float(), False)
 
     def check_trainer(self, trainer: Trainer) -> None:
+        super().check_trainer(trainer)
         if self.engine == "fused" and trainer.precision != "32-true":
             raise FirthError("The fused kernel works in float32. Leave trainer.precision out.")
         if self.engine == "fused" and trainer.world_size > 1:

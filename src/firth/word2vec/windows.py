@@ -84,7 +84,7 @@ def _cut(
     kept = positions = 0
     for row in range(len(spans)):
         start, stop = spans[row, 0], spans[row, 1]
-        document = _document_at(offsets, start)
+        document = interval_at(offsets, start)
         while start < stop:
             # One document's part of the stretch, with up to `window` kept words on each side.
             end = min(stop, offsets[document + 1])
@@ -113,7 +113,7 @@ def _cut(
 
 
 @njit(inline="always")
-def _document_at(offsets: np.ndarray, position: int) -> int:
+def interval_at(offsets: np.ndarray, position: int) -> int:
     """A plain bisection, since np.searchsorted takes seconds to compile."""
     low, high = 0, len(offsets) - 1
     while high - low > 1:
