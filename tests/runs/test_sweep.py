@@ -76,7 +76,7 @@ def test_each_job_has_a_folder_that_is_never_reused(common, monkeypatch, where, 
     ],
 )
 def test_incomparable_jobs_get_a_warning(corpora, baselines, metric, caveat):
-    sweep = Sweep.plan([({"run_dir": "out", "rank_by": metric}, [])] * 2, None)
+    sweep = Sweep.plan([({"run_dir": "out"}, [])] * 2, None, metric)
     for job, corpus, baseline in zip(sweep.jobs, corpora, baselines, strict=True):
         job.folder.marker.write_text(json.dumps(job.folder.read_marker() | {"corpus": corpus}))
         job.folder.result.write_text(

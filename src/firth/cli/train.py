@@ -75,18 +75,20 @@ def train(arguments: list[str]) -> None:
             hydra.main(str(conf_folder()), "config", version_base="1.3")(collect)()
         except (HydraException, OmegaConfBaseException, _Refusal) as error:
             raise FirthError(_explain(error)) from error
+    if not jobs:  # as with --help
+        return
+    from firth.runs import run
+
+    configs = [config for config, _ in jobs]
+    rank_by, *_ = [config.pop("rank_by", None) for config in configs]  # a setting of the sweep, not of a run
     if sweep_dirs:
-        from firth.runs.run import check_any
-
-        check_any([{key: value for key, value in config.items() if key != "rank_by"} for config, _ in jobs])
+        run.check_any(configs)
         chosen = next(map(Path, sweep_dirs - {scratch}), None)
-        run_sweep(Sweep.plan(jobs, chosen), trust_code=True)
-    elif jobs:  # there are none with --help
-        from firth.runs import run
-
-        if jobs[0][0].pop("rank_by", None):
-            raise FirthError("rank_by applies to a sweep. Add -m, or leave it out.")
-        print_summary(run.train(jobs[0][0]))
+        run_sweep(Sweep.plan(jobs, chosen, rank_by), trust_code=True)
+    elif rank_by:
+        raise FirthError("rank_by applies to a sweep. Add -m, or leave it out.")
+    else:
+        print_summary(run.train(configs[0]))
 
 
 class _Refusal(BaseException):

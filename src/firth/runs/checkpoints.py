@@ -73,6 +73,9 @@ class Checkpoints(Configurable, Callback):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
 
     def on_exception(self, *_: Any) -> None:
+        self._release_signals()
+
+    def _release_signals(self) -> None:
         while self._handlers:
             signal.signal(*self._handlers.popitem())
 
@@ -95,7 +98,7 @@ class Checkpoints(Configurable, Callback):
 
     def on_train_end(self, trainer: Trainer, model: Any) -> None:
         self.save(trainer, model, self.folder.last_checkpoint)
-        self.on_exception()
+        self._release_signals()
 
     def on_save_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
         """Lightning's counters depend on the hook that saved, and on resuming it may repeat or skip a batch.

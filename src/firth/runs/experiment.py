@@ -32,9 +32,13 @@ _KEYS = (
 )
 _FRACTIONS = ("val_fraction", "test_fraction")
 # Firth sets the other arguments of Lightning's Trainer itself, or they would not work with its steps.
+_TRAINER_SCHEDULE = ("max_epochs", "max_steps", "log_every_n_steps", "val_check_interval")
 _TRAINER_COUNTS = (
-    *("max_epochs", "max_steps", "log_every_n_steps", "val_check_interval", "check_val_every_n_epoch"),
-    *("limit_train_batches", "limit_val_batches", "limit_test_batches"),
+    *_TRAINER_SCHEDULE,
+    "check_val_every_n_epoch",
+    "limit_train_batches",
+    "limit_val_batches",
+    "limit_test_batches",
 )
 _TRAINER_KEYS = [
     *_TRAINER_COUNTS,
@@ -76,7 +80,7 @@ class Experiment:
         section = self.config[name]
         if not isinstance(section, Mapping):
             raise FirthError(f"{name} is a group of settings. Set {name}.KEY=VALUE, not {name}={section}.")
-        for key in section if known else ():
+        for key in section:
             if known and key not in known:
                 raise FirthError(f"{name}.{key} is not a setting.{close_spellings(key, known)}")
         return dict(section)
@@ -147,7 +151,7 @@ class Experiment:
             if name in self.section("trainer"):
                 raise FirthError(f"trainer.{name} does not apply. A Transformer has {own} instead.")
         given = self.section("trainer", _TRAINER_KEYS)
-        settings = dict.fromkeys(_TRAINER_COUNTS[:4]) | given
+        settings = dict.fromkeys(_TRAINER_SCHEDULE) | given
         for name in _TRAINER_COUNTS:
             if settings.get(name) == -1:  # Lightning's way to say "no limit"
                 settings[name] = None

@@ -52,11 +52,9 @@ def resume(folder: RunFolder, trust_code: bool) -> None:
                 f"The corpus has changed since this run began: {corpus.source.name}. "
                 "Restore it, and any data or tokenizer setting in config.yaml, or start a new run."
             )
-        last, best = folder.last_checkpoint, folder.best_checkpoint
-        if _step_of(best) > _step_of(last):
-            with best.open("rb") as source, atomic_file(last) as target:
-                shutil.copyfileobj(source, target)
-        step = run.restore(last) if last.exists() else 0
+        checkpoint = _latest_checkpoint(folder)
+        step = run.restore(checkpoint, folder.last_checkpoint) if checkpoint else 0
+        del checkpoint  # Lightning reads its own copy
         run.prepare()
         if expected is None:  # a job of a sweep, on its first start
             folder.write_config(run.experiment.resolved_config())
@@ -72,8 +70,15 @@ def check_any(configs: Sequence[Mapping[str, Any]]) -> None:
     _Run(configs[0], trust_code=True)
 
 
-def _step_of(checkpoint: Path) -> int:
-    return read_checkpoint(checkpoint)["global_step"] if checkpoint.exists() else 0
+def _latest_checkpoint(folder: RunFolder) -> dict[str, Any]:
+    """Empty if there is none. A best checkpoint that is newer than the last takes its place."""
+    paths = folder.last_checkpoint, folder.best_checkpoint
+    last, best = (read_checkpoint(path) if path.exists() else {} for path in paths)
+    if best.get("global_step", 0) <= last.get("global_step", 0):
+        return last
+    with folder.best_checkpoint.open("rb") as source, atomic_file(folder.last_checkpoint) as target:
+        shutil.copyfileobj(source, target)
+    return best
 
 
 class _Run:
@@ -85,8 +90,7 @@ class _Run:
         self.checkpoints = Checkpoints(**experiment.section("checkpoint", parameters(Checkpoints)))
         self.history = History()
 
-    def restore(self, path: Path) -> int:
-        checkpoint = read_checkpoint(path)
+    def restore(self, checkpoint: Mapping[str, Any], path: Path) -> int:
         try:
             self.model.restore(checkpoint["state_dict"])
         except (KeyError, RuntimeError) as error:

@@ -39,7 +39,9 @@ class Sweep:
         self.jobs = [Job(job["name"], RunFolder(path / job["folder"])) for job in self.marker["jobs"]]
 
     @classmethod
-    def plan(cls, jobs: list[tuple[dict[str, Any], list[str]]], hydra_dir: Path | None) -> "Sweep":
+    def plan(
+        cls, jobs: list[tuple[dict[str, Any], list[str]]], hydra_dir: Path | None, rank_by: str | None
+    ) -> "Sweep":
         """From each job's config and overrides. A `run_dir` that the jobs share is the sweep's own folder."""
         named = [None if c["run_dir"] is None else Path(str(c["run_dir"])).expanduser() for c, _ in jobs]
         shared = len(set(named)) == 1
@@ -57,12 +59,11 @@ class Sweep:
         common = set.intersection(*(set(overrides) for _, overrides in jobs))
         entries = []
         for number, (config, overrides) in enumerate(jobs):
-            own = {key: value for key, value in config.items() if key != "rank_by"}
-            run = new_run(path / str(number) if shared else named[number], "job", own)
+            run = new_run(path / str(number) if shared else named[number], "job", config)
             name = " ".join(override for override in overrides if override not in common)
             entries.append({"name": name, "folder": os.path.relpath(run.path.resolve(), path.resolve())})
         # Paths in a job's config are as the user gave them, until it first runs.
-        content = {"rank_by": jobs[0][0].get("rank_by"), "started_in": str(Path.cwd()), "jobs": entries}
+        content = {"rank_by": rank_by, "started_in": str(Path.cwd()), "jobs": entries}
         write_json(path / MARKER, stamp("firth-sweep") | content)
         return cls(path)
 

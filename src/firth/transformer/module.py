@@ -128,10 +128,8 @@ class Transformer(Learner):
 
     def prepare(self, data: Any, device: str) -> None:
         super().prepare(data, device)
-        for (
-            name,
-            parameter,
-        ) in self.backbone.named_parameters():  # DDP refuses a parameter that gets no gradient
+        # DDP refuses a parameter that gets no gradient.
+        for name, parameter in self.backbone.named_parameters():
             if "segment" in name or name == "query_start":
                 parameter.requires_grad_(data.pairs if "segment" in name else self.reads_queries)
 
