@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: train test test-all lint bench
 
@@ -9,10 +10,10 @@ train: .venv/.train
 	$(BIN)/firth train $(ARGS)
 
 test: lint
-	$(BIN)/pytest -m "not matrix and not network"
+	$(PYTEST) -m "not matrix and not network"
 
 test-all: lint
-	$(BIN)/pytest
+	$(PYTEST)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -22,6 +23,7 @@ lint: .venv/.dev
 # For example: make bench CORPUS=corpus.txt
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.word2vec $(if $(CORPUS),--corpus "$(CORPUS)")
+	$(BIN)/python -m benchmarks.replicas $(if $(CORPUS),--corpus "$(CORPUS)")
 	$(BIN)/python -m benchmarks.xlnet
 
 $(BIN)/python:

@@ -4,12 +4,16 @@ defaults:
   - hardware: auto
   - logger: csv
   - model: skipgram # brings its own default approximation and tokenizer
+  - sweep: null
+  - debug: null
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
 run_dir: null # must be new or empty; by default runs/DATE_TIME_MODEL
 seed: 0
+deterministic: false # the same bytes from run to run, with several threads or a GPU too; slower
 rank_by: null # the metric in the table of a sweep; by default val/gap_nll, or val/nll for word2vec
+jobs_at_once: null # jobs of a sweep that run side by side; by default one, or with SLURM all
 
 trainer: # docs/commands.md lists further keys, to add with +trainer.NAME=VALUE
   max_epochs: null # with neither limit set, the model's default length
@@ -24,6 +28,9 @@ checkpoint:
 
 hydra: # Firth makes the run folder itself
   output_subdir: null
+  callbacks:
+    compose_only:
+      _target_: firth.cli.train.ComposeOnly
   run:
     dir: .
   sweep:

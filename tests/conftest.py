@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 import pytest
 import torch
@@ -13,6 +14,11 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
     os.environ["FIRTH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    home = tmp_path_factory.mktemp("wandb")
+    for name in [name for name in os.environ if name.startswith("WANDB_")]:
+        del os.environ[name]
+    os.environ.update({f"WANDB_{kind}_DIR": str(home) for kind in ("CONFIG", "CACHE", "DATA")})
+    os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", NETRC=str(home / "netrc"))
 
 
 @pytest.fixture(autouse=True)
@@ -20,6 +26,10 @@ def _fresh_state(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     torch.set_num_threads(1)
+    torch.use_deterministic_algorithms(False)
+    monkeypatch.setenv("FIRTH_TEST", str(tmp_path))  # marks the processes that this test starts
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,9 @@ import io
 import json
 import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+import time
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
@@ -74,6 +76,42 @@ def python_process(*arguments, timeout=600, **options):
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def firth_process(*arguments, **options):
+    return python_process("-m", "firth", *arguments, **options)
+
+
+def processes_of(marker):
+    """The living processes that inherited FIRTH_TEST=marker, with their environments."""
+    found = {}
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            variables = dict(
+                item.partition("=")[::2] for item in path.read_text(errors="replace").split("\0")
+            )
+            if variables.get("FIRTH_TEST") == str(marker):
+                found[int(path.parent.name)] = variables
+    return found
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value
+
+
+def assert_same_run(*runs):
+    """The same bytes in the model, and the same history and result apart from timings."""
+    runs = list(map(Path, runs))
+    assert len({(run / "model" / "model.safetensors").read_bytes() for run in runs}) == 1
+    first, *others = [
+        [{k: v for k, v in row.items() if "second" not in k} for row in [*history_of(run), result_of(run)]]
+        for run in runs
+    ]
+    assert others == [first] * len(others)
 
 
 def result_of(run):

@@ -9,10 +9,11 @@ import torch
 
 from firth.runs.folder import locked
 from firth.training.learner import Learner
-from tests.support import firth_command, history_of, python_process, result_of
+from tests.support import assert_same_run, firth_command, python_process
 
 MODELS = {
     "fused": "model.dim=16 trainer.max_epochs=3",  # an epoch has 6 steps
+    "threads": "model.dim=16 trainer.max_epochs=3 deterministic=true hardware.threads=3 model.merge_every=500",
     "autograd": "model=cbow model.engine=autograd model.dim=16 loader.batch_size=4096 trainer.max_steps=17 "
     "approximation=hierarchical_softmax approximation.tree=learned",
     "xlnet": "model=xlnet model.dim=16 model.mem_len=8 model.dropout=0.1 loader.seq_len=16 loader.batch_size=4 "
@@ -48,13 +49,7 @@ def stopped_at(step, monkeypatch, arguments, number=signal.SIGTERM):
 
 def assert_same_as_uninterrupted(corpus, name):
     firth_command(*command(corpus, name, "whole")).ok()
-    runs = Path("run"), Path("whole")
-    assert len({(run / "model" / "model.safetensors").read_bytes() for run in runs}) == 1
-    timeless = [
-        [{k: v for k, v in row.items() if "second" not in k} for row in [*history_of(run), result_of(run)]]
-        for run in runs
-    ]
-    assert timeless[0] == timeless[1]
+    assert_same_run("run", "whole")
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -66,7 +61,7 @@ def test_run_stopped_again_and_again_ends_as_an_uninterrupted_one(clusters, monk
     assert_same_as_uninterrupted(clusters, name)
 
 
-@pytest.mark.parametrize("name", ["xlnet", pytest.param("fused", marks=pytest.mark.matrix)])
+@pytest.mark.parametrize("name", ["xlnet", pytest.param("threads", marks=pytest.mark.matrix)])
 def test_killed_run_ends_as_an_uninterrupted_one(clusters, name):
     assert python_process("-c", KILLED, 7, 9, *command(clusters, name)).status == -9
     assert python_process("-c", KILLED, 14, 9, "resume", "run").status == -9
@@ -116,3 +111,27 @@ def test_only_a_stopped_run_is_resumed(clusters, vectors_run, monkeypatch):
     config = Path("run/config.yaml")
     config.write_text(config.read_text().replace("firth.word2vec.SkipGram", "os.system"))
     assert "--trust-code" in firth_command("resume", "run").refusal()
+
+
+def test_kill_during_a_save_keeps_the_last_checkpoint(clusters, monkeypatch):
+    stopped_at(3, monkeypatch, command(clusters, "fused"))
+    before = Path("run/checkpoints/last.ckpt").read_bytes()
+    die = "import torch; torch.save = lambda _, file: (file.write(b'half'), file.flush(), os.kill(os.getpid(), 9))"
+    assert (
+        python_process("-c", KILLED.replace("main(a", die + "; main(a"), 0, 0, "resume", "run").status == -9
+    )
+    assert Path("run/checkpoints/last.ckpt").read_bytes() == before
+    assert list(Path("run/checkpoints").glob(".*.partial"))
+    firth_command("resume", "run").ok()
+    assert not list(Path("run").rglob(".*.partial"))
+    assert_same_as_uninterrupted(clusters, "fused")
+
+
+def test_resume_changes_the_hardware_and_nothing_else(clusters, monkeypatch):
+    stopped_at(3, monkeypatch, command(clusters, "xlnet"))
+    config = Path("run/config.yaml").read_text()
+    assert "only hardware" in firth_command("resume", "run", "model.lr=1").refusal()
+    assert "hardware.cores is not" in firth_command("resume", "run", "hardware.cores=1").refusal()
+    assert Path("run/config.yaml").read_text() == config
+    firth_command("resume", "run", "hardware.threads=2").ok()
+    assert Path("run/config.yaml").read_text() == config.replace("threads: 1", "threads: 2")

@@ -1,5 +1,7 @@
 import json
+import math
 import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -7,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from firth import FirthError
+from firth.runs.hardware import Hardware
+from firth.runs.scheduler import share_of_machine
 from firth.runs.sweep import Sweep
 from tests.support import firth_command, result_of
 
@@ -38,7 +43,7 @@ def test_mistake_in_every_job_is_refused_at_once():
 
 @pytest.mark.matrix
 def test_stopped_sweep_goes_on_without_repeating_a_finished_job(common):
-    command = ["train", "-m", *common, "trainer.max_epochs=1,150", "run_dir=out"]
+    command = ["train", "-m", *common, "trainer.max_epochs=1,30", "run_dir=out"]
     with subprocess.Popen([sys.executable, "-m", "firth", *command]) as sweep:
         while sweep.poll() is None and not Path("out/1/checkpoints").exists():
             time.sleep(0.02)
@@ -48,7 +53,7 @@ def test_stopped_sweep_goes_on_without_repeating_a_finished_job(common):
     assert not Path("out/1/result.json").exists()
     first = result_of(Path("out/0"))
     firth_command("resume", "out").ok()
-    assert (result_of(Path("out/0")), result_of(Path("out/1"))["steps"]) == (first, 900)
+    assert (result_of(Path("out/0")), result_of(Path("out/1"))["steps"]) == (first, 180)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +65,7 @@ def test_stopped_sweep_goes_on_without_repeating_a_finished_job(common):
     ],
 )
 def test_each_job_has_a_folder_that_is_never_reused(common, monkeypatch, where, folders):
-    monkeypatch.setattr(Sweep, "run", lambda *_: None)
+    monkeypatch.setattr("firth.cli.resume.run_jobs", lambda *_: None)
     firth_command("train", "-m", *common, "seed=1,2", where)
     assert ["seed: 2\n" in Path(folder, "config.yaml").read_text() for folder in folders] == [False, True]
     firth_command("train", "-m", *common, "seed=1,2", where).refusal()
@@ -83,3 +88,73 @@ def test_incomparable_jobs_get_a_warning(corpora, baselines, metric, caveat):
             json.dumps({"val/nll": 3, "val/gap_nll": 4, "val/unigram_nll": baseline})
         )
     assert caveat in sweep.caveat() if caveat else sweep.caveat() is None
+
+
+@pytest.mark.matrix
+def test_jobs_run_side_by_side_and_keep_their_own_logs(common):
+    outcome = firth_command("train", "sweep=seeds", *common, "jobs_at_once=2", "run_dir=out").ok()
+    events = [line.split(":")[0] for line in outcome.err.splitlines() if line]
+    assert events[:2] == ["Job 1 of 3", "Job 2 of 3"]
+    assert events[2] in ("seed=0", "seed=1")
+    assert all(f"out/{job}\n" in Path(f"out/{job}/log.txt").read_text() for job in range(3))
+
+
+def test_each_slot_has_its_own_gpus(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,5,3,1")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
+    shares = [share_of_machine(Hardware("gpu", None), slot, 2)["CUDA_VISIBLE_DEVICES"] for slot in range(2)]
+    assert shares == ["7,5", "3,1"]
+    with pytest.raises(FirthError, match="too few"):
+        share_of_machine(Hardware("gpu", 2), 0, 3)
+
+
+def test_grid_recipe_gives_way_to_the_command_line(common, monkeypatch):
+    monkeypatch.setattr("firth.cli.resume.run_jobs", lambda *_: None)
+    firth_command("train", "sweep=grid", *common, "model.dim=8", "run_dir=out")
+    configs = [job.folder.read_config() for job in Sweep(Path("out")).jobs]
+    assert [(c["model"]["dim"], c["approximation"]["_target_"][20:24]) for c in configs] == [
+        (8, "Nega"),
+        (8, "Hier"),
+    ]
+
+
+@pytest.mark.parametrize(("metric", "sign"), [("val/nll", 1), ("val/accuracy", -1)])
+def test_search_closes_in_on_the_best_value_across_resumes(common, monkeypatch, metric, sign):
+    monkeypatch.setattr("firth.cli.resume.run_jobs", lambda *_: None)
+    monkeypatch.setattr(Sweep, "caveat", lambda _: None)
+    firth_command(
+        "train",
+        "sweep=optuna",
+        "search.trials=30",
+        *common,
+        "model.dim=8",
+        f"rank_by={metric}",
+        "run_dir=out",
+    )
+    misses = []
+    while job := next(Sweep(Path("out")).unfinished(), None):
+        model = job.folder.read_config()["model"]
+        assert model["dim"] == 8
+        misses.append(abs(math.log10(model["lr"] / 0.01)))
+        job.folder.result.write_text(json.dumps({metric: sign * misses[-1]}))
+    assert len(set(misses)) == 30
+    assert statistics.median(misses[10:]) < 0.4  # at random it would be 0.75
+
+
+@pytest.mark.matrix
+def test_search_runs_its_trials(common):
+    table = firth_command("train", "sweep=optuna", "search.trials=2", *common, "run_dir=out").ok().out
+    assert table.count("model.lr=") == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ("+search.space.model.layers=[1,2]", "model.layers"),
+        ("search.space.model.lr.low=5", "search.space.model.lr"),
+        ("-m seed=0,1", "also be a grid"),
+    ],
+)
+def test_mistake_in_a_search_is_refused(common, settings, cause):
+    assert cause in firth_command("train", "sweep=optuna", *common, *settings.split()).refusal()
+    assert not list(Path().iterdir())

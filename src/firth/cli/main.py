@@ -2,20 +2,19 @@
 
 import argparse
 import io
-import logging
 import os
-import re
 import sys
 from collections.abc import Sequence
 
 from firth import __version__
-from firth.cli import queries, resume
-from firth.core.errors import FirthError, Stopped
+from firth.cli import dashboard, queries, resume
+from firth.core.errors import Failed, Stopped, mistake_in
+from firth.core.process import set_up_process
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    _log_to_stderr()
+    set_up_process()
     if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may not hold a corpus's words
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
@@ -27,27 +26,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
             options = _parser().parse_args(arguments or ["--help"])
             options.run(options)
         sys.stdout.flush()
-    except FirthError as error:
-        print(f"firth: {error}", file=sys.stderr)
-        sys.exit(2)
-    except (MemoryError, RuntimeError) as error:  # torch's kinds, without importing it
-        if isinstance(error, RuntimeError) and not re.search(
-            "out of memory|can't allocate memory", str(error)
-        ):
-            raise
-        remedy = (
-            "Use a smaller model, vocabulary or batch, or for a Transformer a lower model.micro_batch_size."
-        )
-        print(f"firth: Out of memory. {remedy}", file=sys.stderr)
-        sys.exit(2)
     except Stopped as stop:
-        print(stop, file=sys.stderr)
+        print(stop, file=sys.stderr, end="\n" * bool(str(stop)))
         sys.exit(stop.status)
+    except Failed as failure:
+        print(f"firth: {failure}", file=sys.stderr)
+        sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:  # as under `| head`; Python would fail again as it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+    except Exception as error:
+        if not (mistake := mistake_in(error)):
+            raise
+        print(f"firth: {mistake}", file=sys.stderr)
+        sys.exit(2)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -57,11 +51,5 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("train", help="train a model; `firth train --help` lists the settings")
     resume.add_command(commands)
     queries.add_commands(commands)
+    dashboard.add_command(commands)
     return parser
-
-
-def _log_to_stderr() -> None:
-    log = logging.getLogger("firth")
-    log.handlers = [logging.StreamHandler(sys.stderr)]
-    log.setLevel(logging.INFO)
-    log.propagate = False

@@ -2,12 +2,20 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from firth.cli.printing import print_table
 from firth.cli.summary import print_summary
+from firth.core.errors import Failed, FirthError
+from firth.runs import launch
 from firth.runs.folder import RunFolder, locked
+from firth.runs.placement import Placement, leads
+from firth.runs.scheduler import run_jobs
+from firth.runs.signals import stop_with_parent
 from firth.runs.sweep import MARKER, Sweep
 
 
@@ -15,29 +23,48 @@ def add_command(commands: Any) -> None:
     help = "continue a stopped run or sweep"
     parser = commands.add_parser("resume", help=help, description=help)
     parser.add_argument("folder", metavar="RUN", type=Path, help="the folder of the run or the sweep")
+    parser.add_argument("changes", metavar="hardware.KEY=VALUE", nargs="*", help="go on with other hardware")
     parser.add_argument("--trust-code", action="store_true", help="import classes from outside Firth")
     parser.set_defaults(run=_resume)
 
 
 def _resume(options: Namespace) -> None:
-    path = options.folder.expanduser()
+    stop_with_parent()
+    path, changes = options.folder.expanduser(), dict(map(_change, options.changes))
     if (path / MARKER).exists():
-        run_sweep(Sweep(path), options.trust_code)
+        refuse_sweep_in_a_rank()
+        run_sweep(Sweep(path), options.trust_code, changes)
         return
     folder = RunFolder(path)
     folder.read_marker()
     if folder.result.exists():
         print(f"The run in {path} has already finished.", file=sys.stderr)
     else:
-        from firth.runs.run import resume
+        launch.resume(folder, options.trust_code, changes)
+    if leads():
+        print_summary(folder)
 
-        resume(folder, options.trust_code)
-    print_summary(folder)
+
+def _change(argument: str) -> tuple[str, Any]:
+    key, equals, value = argument.lstrip("+").partition("=")
+    try:
+        if equals and key.startswith("hardware."):
+            return key.removeprefix("hardware."), yaml.safe_load(value)
+    except yaml.YAMLError:
+        pass
+    raise FirthError(
+        f"A resume can change only hardware.KEY=VALUE, and not {argument}. Start a new run for that."
+    )
 
 
-def run_sweep(sweep: Sweep, trust_code: bool) -> None:
+def refuse_sweep_in_a_rank() -> None:
+    if Placement.current():
+        raise FirthError("A sweep starts the ranks of its jobs itself. Run it without torchrun or srun.")
+
+
+def run_sweep(sweep: Sweep, trust_code: bool, changes: Mapping[str, Any]) -> None:
     with locked(sweep.path):
-        sweep.run(trust_code)
+        run_jobs(sweep, trust_code, changes)
     rows = [
         [job.name, score if job.result() else "failed", job.folder.path] for job, score in sweep.ranking()
     ]
@@ -46,5 +73,4 @@ def run_sweep(sweep: Sweep, trust_code: bool) -> None:
     if caveat := sweep.caveat():
         print(f"Warning: {caveat}", file=sys.stderr)
     if failed := sum(not job.result() for job in sweep.jobs):
-        print(f"{failed} of {len(sweep.jobs)} jobs failed. Their messages are above.", file=sys.stderr)
-        sys.exit(1)
+        raise Failed(f"{failed} of {len(sweep.jobs)} jobs failed. Their messages are above.")

@@ -1,7 +1,6 @@
-"""`firth train`: the only place that knows Hydra. What leaves it is a plain dict."""
+"""`firth train`: with `overrides.py`, the only place that knows Hydra. What leaves it is a plain dict."""
 
 import os
-import re
 import sys
 import tempfile
 from pathlib import Path
@@ -9,26 +8,23 @@ from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, flag_override
 from omegaconf.errors import OmegaConfBaseException
 
 import firth
-from firth.cli.resume import run_sweep
+from firth.cli.overrides import explain, quoted
+from firth.cli.resume import refuse_sweep_in_a_rank, run_sweep
 from firth.cli.summary import print_summary
 from firth.core.errors import FirthError
+from firth.runs import launch
+from firth.runs.placement import leads
 from firth.runs.sweep import Sweep
 
-_PATH_KEYS = (
-    "run_dir",
-    "data.path",
-    "tokenizer.name",
-    "approximation.vectors",
-    "model.similarity",
-    "model.analogies",
-)
+_SWEEP_KEYS = ("rank_by", "jobs_at_once", "search")  # they are not settings of a run
+_EXECUTORS = {"SlurmLauncher": "slurm", "LocalLauncher": "local"}
 
 
 def conf_folder() -> Path:
@@ -38,12 +34,34 @@ def conf_folder() -> Path:
 
 
 def train(arguments: list[str]) -> None:
-    """Hydra only composes the configs. They run once it has returned, and it can add nothing to their errors."""
+    jobs, sweeping, sweep_dir = compose(arguments)
+    if not jobs:  # as with --help
+        return
+    settings, *_ = [{key: config.pop(key, None) for key in _SWEEP_KEYS} for config, _ in jobs]
+    if sweeping or settings["search"]:
+        refuse_sweep_in_a_rank()
+        from firth.runs.run import check_any
+
+        check_any([config for config, _ in jobs])
+        run_sweep(Sweep.plan(jobs, sweep_dir, **settings), trust_code=True, changes={})
+    elif key := next((key for key, value in settings.items() if value is not None), None):
+        raise FirthError(f"{key} applies to a sweep. Add -m, or leave it out.")
+    else:
+        folder = launch.train(jobs[0][0])
+        if leads():
+            print_summary(folder)
+
+
+def compose(arguments: list[str]) -> tuple[list[tuple[dict[str, Any], list[str]]], bool, Path | None]:
+    """Each job's config and overrides, whether they are a sweep, and any folder that Hydra was given for it.
+
+    Hydra only composes the configs. They run once it has returned, and it can add nothing to their errors.
+    """
     flags = [argument for argument in arguments if argument in ("-m", "--multirun")]
     sys.argv = [
         "firth train",
         *flags,
-        *(_quoted(item, bool(flags)) for item in arguments if item not in flags),
+        *(quoted(item, bool(flags)) for item in arguments if item not in flags),
     ]
     jobs: list[tuple[dict[str, Any], list[str]]] = []
     sweep_dirs: set[str] = set()
@@ -52,13 +70,10 @@ def train(arguments: list[str]) -> None:
         state = HydraConfig.get()
         if state.mode == RunMode.MULTIRUN:
             sweep_dirs.add(state.sweep.dir)
-            for plugin in (state.launcher, state.sweeper):
-                if not plugin["_target_"].startswith("hydra._internal"):
-                    raise _Refusal(f"Firth runs its sweeps itself, and cannot use {plugin['_target_']}.")
         try:
             config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
         except OmegaConfBaseException as error:
-            raise _Refusal(_explain(error)) from error
+            raise _Refusal(explain(error)) from error
         if any(override.lstrip("+").startswith("size.") for override in state.overrides.task):
             raise _Refusal(
                 "size has no settings of its own. Set model.KEY, loader.KEY or tokenizer.vocab_size."
@@ -66,7 +81,7 @@ def train(arguments: list[str]) -> None:
         config.pop("size", None)  # it only feeds other keys
         if not sweep_dirs and state.run.dir != ".":
             config["run_dir"] = config["run_dir"] or state.run.dir
-        jobs.append((config, list(state.overrides.task)))
+        jobs.append((config | _launcher(state.launcher), list(state.overrides.task)))
 
     with tempfile.TemporaryDirectory() as scratch:
         # Without the first, Hydra would print errors itself, and exit with 1.
@@ -74,55 +89,36 @@ def train(arguments: list[str]) -> None:
         try:
             hydra.main(str(conf_folder()), "config", version_base="1.3")(collect)()
         except (HydraException, OmegaConfBaseException, _Refusal) as error:
-            raise FirthError(_explain(error)) from error
-    if not jobs:  # as with --help
-        return
-    from firth.runs import run
+            raise FirthError(explain(error)) from error
+    return jobs, bool(sweep_dirs), next(map(Path, sweep_dirs - {scratch}), None)
 
-    configs = [config for config, _ in jobs]
-    rank_by, *_ = [config.pop("rank_by", None) for config in configs]  # a setting of the sweep, not of a run
-    if sweep_dirs:
-        run.check_any(configs)
-        chosen = next(map(Path, sweep_dirs - {scratch}), None)
-        run_sweep(Sweep.plan(jobs, chosen, rank_by), trust_code=True)
-    elif rank_by:
-        raise FirthError("rank_by applies to a sweep. Add -m, or leave it out.")
-    else:
-        print_summary(run.train(configs[0]))
+
+def _launcher(node: Any) -> dict[str, Any]:
+    """The settings of a submitit launcher stay with the run, so that a resume can submit it again."""
+    settings: Any = OmegaConf.to_container(node, resolve=True)
+    if (target := settings.pop("_target_")).startswith("hydra._internal"):
+        return {}
+    if not (executor := _EXECUTORS.get(target.rpartition(".")[2])):
+        raise _Refusal(f"Firth starts its jobs itself, and cannot use {target}. Set jobs_at_once instead.")
+    if settings.pop("nodes") * settings.pop("tasks_per_node") > 1:
+        raise _Refusal(
+            "Set hardware.nodes and hardware.devices, and not the launcher's nodes or tasks_per_node."
+        )
+    del settings["submitit_folder"]
+    return {"launcher": {"executor": executor} | settings}
+
+
+class ComposeOnly(Callback):
+    """Keeps Hydra from sending the composing of the jobs to a cluster. Each job still sees the user's launcher."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        if not (sweeper := config.hydra.sweeper["_target_"]).startswith("hydra._internal"):
+            raise _Refusal(
+                f"Firth runs its sweeps itself, and cannot use {sweeper}. For a search: sweep=optuna."
+            )
+        with flag_override(config.hydra, ["readonly", "struct"], False):
+            config.hydra.launcher = {"_target_": "hydra._internal.core_plugins.basic_launcher.BasicLauncher"}
 
 
 class _Refusal(BaseException):
     """Hydra would catch an `Exception` in a job, and print a line of its own about it."""
-
-
-def _quoted(argument: str, sweeping: bool) -> str:
-    """A path means itself. Hydra's grammar would refuse `café.txt`, and read `007` as a number."""
-    key, equals, value = argument.partition("=")
-    if not equals or key.startswith("-") or value in ("", "null") or value[0] in "'\"" or "${" in value:
-        return argument
-
-    def quote(text: str) -> str:
-        return QuotedString(text, Quote.single).with_quotes()
-
-    if key.lstrip("+") not in _PATH_KEYS:
-        return argument if value.isascii() else f"{key}={quote(value)}"
-    if os.path.lexists(value):
-        return f"{key}={quote(value)}"
-    if listed := re.fullmatch(r"\[([^'\"\[\]]+)\]", value):
-        return f"{key}=[{','.join(quote(item.strip()) for item in listed[1].split(','))}]"
-    if value[0] == "[":
-        return argument
-    return f"{key}={','.join(map(quote, value.split(',') if sweeping else [value]))}"
-
-
-def _explain(error: BaseException) -> str:
-    message = str(error).strip() or str(error.__cause__)
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, option = str(error.missing_cfg_file).rpartition("/")
-        return f"{group}={option} is not an option. Choose from: {', '.join(error.options)}."
-    if unknown := re.match(r"Could not override '([^']+)'", message):
-        return (
-            f"{unknown[1]} is not a setting of the model, data and other options chosen. "
-            "Add --help to the same options to list theirs."
-        )
-    return " ".join(re.split(r"\n\s*(?:full_key|See http|Config search path)", message)[0].split())

@@ -39,6 +39,12 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+def remove_leftovers(folder: Path) -> None:
+    """What killed writers had staged there. Nothing else may be writing."""
+    for stage in folder.glob(".*.partial"):
+        _remove(stage)
+
+
 @contextmanager
 def _staged(path: Path) -> Iterator[Path]:
     stage = path.parent / f".{path.name[:100]}.{secrets.token_hex(4)}.partial"
@@ -49,7 +55,11 @@ def _staged(path: Path) -> Iterator[Path]:
     except OSError as error:
         raise FirthError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
-        if os.path.isdir(stage):  # noqa: PTH112 (unlike Path.is_dir, this never raises)
-            shutil.rmtree(stage, ignore_errors=True)
-        elif os.path.lexists(stage):
-            stage.unlink()
+        _remove(stage)
+
+
+def _remove(stage: Path) -> None:
+    if os.path.isdir(stage):  # noqa: PTH112 (unlike Path.is_dir, this never raises)
+        shutil.rmtree(stage, ignore_errors=True)
+    elif os.path.lexists(stage):
+        stage.unlink()

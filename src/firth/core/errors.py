@@ -1,6 +1,7 @@
 """The ways in which a command ends early."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -19,4 +20,21 @@ class Stopped(BaseException):
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
-        self.status = 128 + signal
+        self.signal, self.status = signal, 128 + signal
+
+
+class Failed(Exception):
+    """Work in another process ended badly. The message says which, and why."""
+
+
+def mistake_in(error: Exception) -> str | None:
+    """The message for an error that the user can mend."""
+    torch_ran_out = isinstance(error, RuntimeError) and re.search(
+        "out of memory|can't allocate memory", str(error)
+    )
+    if isinstance(error, MemoryError) or torch_ran_out:
+        return (
+            "Out of memory. Use a smaller model, vocabulary or batch, "
+            "or for a Transformer a lower model.micro_batch_size."
+        )
+    return str(error) if isinstance(error, FirthError) else None

@@ -37,6 +37,18 @@ def parameters(kind: type) -> list[str]:
     return list(names)
 
 
+def section(config: Mapping[str, Any], name: str, known: list[str] | None = None) -> dict[str, Any]:
+    """A group of settings, which may hold only the `known` keys."""
+    if name not in config:
+        raise FirthError(f"The config has no {name}.")
+    if not isinstance(group := config[name], Mapping):
+        raise FirthError(f"{name} is a group of settings. Set {name}.KEY=VALUE, not {name}={group}.")
+    for key in group:
+        if known and key not in known:
+            raise FirthError(f"{name}.{key} is not a setting.{close_spellings(key, known)}")
+    return dict(group)
+
+
 def construct(name: str, description: object, trust_code: bool = False, **extra: Any) -> Any:
     """Make the object described. `name` is what errors call it, and `extra` holds further arguments."""
     kind = find_class(name, description, trust_code)

@@ -1,9 +1,6 @@
 """When and how checkpoints are written."""
 
 import math
-import shlex
-import signal
-import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -17,7 +14,10 @@ from firth.core.atomic import atomic_file
 from firth.core.errors import Stopped
 from firth.core.settings import Configurable
 from firth.runs.folder import RunFolder
+from firth.runs.signals import StopRequest
 from firth.training.checkpoint import read_checkpoint
+
+_STEPS_BETWEEN_VOTES = 10  # on GPUs, where hearing the other ranks stalls the queue
 
 
 class AtomicCheckpointIO(CheckpointIO):
@@ -40,7 +40,7 @@ class AtomicCheckpointIO(CheckpointIO):
 class Checkpoints(Configurable, Callback):
     """Keeps the last checkpoint, and the one with the lowest `val/nll`.
 
-    SIGTERM and Ctrl-C only set a flag. The run then saves between two steps, and stops.
+    When any rank has been asked to `stop`, they all save between two steps, and stop.
     """
 
     folder: RunFolder
@@ -52,8 +52,7 @@ class Checkpoints(Configurable, Callback):
             checks.number("checkpoint.every_seconds", every_seconds, positive=True)
         self.every_n_steps, self.every_seconds = every_n_steps, every_seconds
         self.best_nll = math.inf
-        self._signal = 0
-        self._handlers: dict[int, Any] = {}
+        self.stop = StopRequest()
 
     def state_dict(self) -> dict[str, Any]:
         return {"best_nll": self.best_nll}
@@ -63,33 +62,26 @@ class Checkpoints(Configurable, Callback):
 
     def on_train_start(self, trainer: Trainer, model: Any) -> None:
         self._saved_at, self._saved_step = time.monotonic(), trainer.global_step
-        if threading.current_thread() is threading.main_thread():
-            self._handlers = {
-                number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)
-            }
-
-    def _note(self, number: int, _: object) -> None:
-        self._signal = number
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
-
-    def on_exception(self, *_: Any) -> None:
-        self._release_signals()
-
-    def _release_signals(self) -> None:
-        while self._handlers:
-            signal.signal(*self._handlers.popitem())
 
     def on_train_batch_start(self, trainer: Trainer, model: Any, *_: Any) -> None:
         # Here, rather than at the end of a step, any validation of the step before has happened too.
-        step, stop = trainer.global_step, self._signal
+        step, (stop, by_time) = trainer.global_step, self._vote(trainer.global_step, model)
         by_steps = self.every_n_steps and step % self.every_n_steps == 0
-        by_time = self.every_seconds and time.monotonic() - self._saved_at >= self.every_seconds
         if step > self._saved_step and (by_steps or by_time or stop):
             self.save(trainer, model, self.folder.last_checkpoint)
             self._saved_at, self._saved_step = time.monotonic(), step
         if stop:
-            command = shlex.join(["firth", "resume", str(self.folder.path)])
-            raise Stopped(f"Stopped and saved at step {step:,}. To go on, run: {command}", stop)
+            message = f"Stopped and saved at step {step:,}. {self.folder.how_to_resume()}"
+            raise Stopped(message * trainer.is_global_zero, stop)
+
+    def _vote(self, step: int, model: Any) -> list[int]:
+        """The signal, and whether a save is overdue. Signals and clocks differ between ranks."""
+        overdue = self.every_seconds is not None and time.monotonic() - self._saved_at >= self.every_seconds
+        if model.ranks.size == 1:
+            return [self.stop.signal, overdue]
+        if model.device.type != "cpu" and step % _STEPS_BETWEEN_VOTES:
+            return [0, False]
+        return model.ranks.max(torch.tensor([self.stop.signal, overdue], device=model.device)).tolist()
 
     def on_validation_end(self, trainer: Trainer, model: Any) -> None:
         if not trainer.sanity_checking and model.scores.get("val/nll", math.inf) < self.best_nll:
@@ -98,7 +90,6 @@ class Checkpoints(Configurable, Callback):
 
     def on_train_end(self, trainer: Trainer, model: Any) -> None:
         self.save(trainer, model, self.folder.last_checkpoint)
-        self._release_signals()
 
     def on_save_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
         """Lightning's counters depend on the hook that saved, and on resuming it may repeat or skip a batch.

@@ -1,4 +1,4 @@
-"""A small table that shows what a model has learned: neighbours of words, or guesses at held-out gaps."""
+"""Small tables that show what a model has learned: neighbours of words, guesses at held-out gaps, and vectors."""
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from firth.training.learner import Learner
 from firth.transformer import Transformer, TransformerData
 from firth.word2vec import Word2Vec
 
-_ROWS = 16
+_ROWS, _VECTORS = 16, 1000
 _TELLING_WORDS = ("france", "war", "three", "money")  # anyone can judge their neighbours
 
 
@@ -21,6 +21,22 @@ def examples(model: Learner, data: CorpusData) -> list[dict[str, str]]:
     if isinstance(model, Transformer) and isinstance(data, TransformerData):
         return _guesses(model.eval(), data)
     return []
+
+
+def embeddings(model: Learner) -> tuple[list[str], np.ndarray]:
+    """The most frequent tokens, and their input vectors."""
+    if isinstance(model, Word2Vec) and isinstance(model.tokenizer, WordLevelTokenizer):
+        tokens, vectors = list(model.tokenizer.words[:_VECTORS]), model.embedding.weight[:_VECTORS]
+    elif isinstance(model, Transformer):
+        ids = model.counts_V.argsort(descending=True, stable=True)[:_VECTORS]
+        ids = ids[model.counts_V[ids] > 0]
+        tokens, vectors = (
+            [model.vocabulary.decode([i]) for i in ids.tolist()],
+            model.backbone.embedding.weight[ids],
+        )
+    else:
+        return [], np.empty((0, 0))
+    return tokens, vectors.detach().cpu().numpy().copy()
 
 
 def _neighbours(vectors: WordVectors) -> list[dict[str, str]]:

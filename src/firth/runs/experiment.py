@@ -9,7 +9,7 @@ import numpy as np
 
 from firth.core import checks, random
 from firth.core.errors import FirthError, close_spellings
-from firth.core.settings import construct, find_class, parameters
+from firth.core.settings import construct, find_class, parameters, section
 from firth.corpus import Corpus
 from firth.corpus.words import WordLevelTokenizer
 from firth.inference.loading import load_vectors
@@ -30,6 +30,7 @@ _KEYS = (
     "loader",
     "model",
 )
+_OPTIONAL_KEYS = ("deterministic", "launcher")
 _FRACTIONS = ("val_fraction", "test_fraction")
 # Firth sets the other arguments of Lightning's Trainer itself, or they would not work with its steps.
 _TRAINER_SCHEDULE = ("max_epochs", "max_steps", "log_every_n_steps", "val_check_interval")
@@ -39,6 +40,7 @@ _TRAINER_COUNTS = (
     "limit_train_batches",
     "limit_val_batches",
     "limit_test_batches",
+    "overfit_batches",
 )
 _TRAINER_KEYS = [
     *_TRAINER_COUNTS,
@@ -61,10 +63,11 @@ class Experiment:
             raise FirthError(f"The config has no {missing[0]}.")
         self.seed = checks.integer("seed", config["seed"], low=0)
         self.run_dir = None if config["run_dir"] is None else Path(str(config["run_dir"])).expanduser()
-        self.hardware = Hardware(**self.section("hardware", parameters(Hardware)))
+        self.hardware = Hardware.of(config)
+        self.deterministic = checks.flag("deterministic", config.get("deterministic", False))
         self.trainer = self._trainer_settings()
 
-        data = self.section("data")
+        data = section(self.config, "data")
         fractions = {name: data.pop(name) for name in _FRACTIONS if name in data}
         tokenizer = construct("tokenizer", config["tokenizer"], trust_code)
         self.corpus = Corpus(construct("data", data, trust_code), tokenizer, **fractions)
@@ -72,18 +75,10 @@ class Experiment:
         self.parts: dict[str, Any] = {}
         self.model: Learner = self._make("model")
         self.data: CorpusData = self._make("loader", corpus=self.corpus)
-        if unused := [key for key in config if key not in (*_KEYS, *self.parts)]:
+        self.data.repeat = self.trainer.get("overfit_batches")
+        if unused := [key for key in config if key not in (*_KEYS, *_OPTIONAL_KEYS, *self.parts)]:
             hint = close_spellings(unused[0], _KEYS) or " Leave it out."
             raise FirthError(f"{unused[0]} does not apply to {type(self.model).__name__}.{hint}")
-
-    def section(self, name: str, known: list[str] | None = None) -> dict[str, Any]:
-        section = self.config[name]
-        if not isinstance(section, Mapping):
-            raise FirthError(f"{name} is a group of settings. Set {name}.KEY=VALUE, not {name}={section}.")
-        for key in section:
-            if known and key not in known:
-                raise FirthError(f"{name}.{key} is not a setting.{close_spellings(key, known)}")
-        return dict(section)
 
     def prepare(self) -> None:
         """Tokenise the corpus, build the model, and choose the settings that were left open."""
@@ -105,10 +100,11 @@ class Experiment:
             "model": self.model,
             "loader": self.data,
             "data": self.corpus.source,
-            "hardware": self.hardware,
             "tokenizer": self.corpus.tokenizer,
         }
-        config = self.config | {"trainer": self.trainer}
+        nodes = ["nodes"] * (self.hardware.nodes > 1)  # under torchrun, any hardware option can have several
+        hardware = {key: getattr(self.hardware, key) for key in (*self.config["hardware"], *nodes)}
+        config = self.config | {"trainer": self.trainer, "hardware": hardware}
         for name, thing in (made | self.parts).items():
             if isinstance(config[name], Mapping):
                 settings = thing.settings()
@@ -148,9 +144,9 @@ class Experiment:
 
     def _trainer_settings(self) -> dict[str, Any]:
         for name, own in _MODEL_SETTINGS.items():
-            if name in self.section("trainer"):
+            if name in section(self.config, "trainer"):
                 raise FirthError(f"trainer.{name} does not apply. A Transformer has {own} instead.")
-        given = self.section("trainer", _TRAINER_KEYS)
+        given = section(self.config, "trainer", _TRAINER_KEYS)
         settings = dict.fromkeys(_TRAINER_SCHEDULE) | given
         for name in _TRAINER_COUNTS:
             if settings.get(name) == -1:  # Lightning's way to say "no limit"

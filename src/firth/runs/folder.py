@@ -1,8 +1,9 @@
 """The run folder."""
 
 import itertools
+import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from filelock import FileLock, Timeout
 from firth.core.atomic import write_text
 from firth.core.errors import FirthError
 from firth.core.formats import check_stamp, read_json, stamp, write_json
+from firth.core.settings import section
 
 
 class RunFolder:
@@ -36,17 +38,21 @@ class RunFolder:
         check_stamp("firth-run", marker, self.marker)
         return marker
 
-    def read_config(self) -> dict[str, Any]:
+    def read_config(self, hardware: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """With any new values for the keys of `hardware`."""
         try:
             config = yaml.safe_load(self.config.read_bytes())
         except (OSError, yaml.YAMLError) as error:
             raise FirthError(f"Cannot read {self.config}: {' '.join(str(error).split())}") from error
         if not isinstance(config, dict):
             raise FirthError(f"{self.config} is not a config. Restore it from a copy.")
-        return config
+        return config | {"hardware": {**section(config, "hardware"), **hardware}} if hardware else config
 
     def write_config(self, config: dict[str, Any]) -> None:
         write_text(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+    def how_to_resume(self) -> str:
+        return f"To go on, run: {shlex.join(['firth', 'resume', str(self.path)])}"
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from lightning.pytorch.loggers import Logger
 from firth.core.atomic import write_text
 from firth.core.errors import FirthError
 from firth.core.reading import open_text
+from firth.tracking import Tracker
 
 _SECONDS_BETWEEN_WRITES = 5
 
@@ -22,6 +23,7 @@ class History(Logger):
     def __init__(self) -> None:
         self.path: Path | None = None
         self.rows: dict[int, dict[str, Any]] = {}
+        self.tracker = Tracker()
         self._next_write = 0.0
 
     @property
@@ -32,9 +34,9 @@ class History(Logger):
     def version(self) -> str:
         return ""
 
-    def open(self, path: Path, step: int) -> None:
+    def open(self, path: Path, step: int, tracker: Tracker) -> None:
         """Go on from a step. The rows after it belong to steps that will be taken again."""
-        self.path = path
+        self.path, self.tracker = path, tracker
         if step and path.exists():
             with open_text(path) as text:
                 try:
@@ -49,6 +51,7 @@ class History(Logger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         assert step is not None
         self.rows.setdefault(step, {"step": step}).update(metrics)
+        self.tracker.log(metrics, step)
         if time.monotonic() >= self._next_write:
             self.write()
 

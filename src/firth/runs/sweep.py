@@ -1,22 +1,16 @@
-"""A sweep: run folders that are all planned first, and then run one by one, each in a fresh process.
+"""The folder of a sweep: its jobs, which are run folders, and their ranking. It alone is enough to go on."""
 
-So nothing leaks from one job to the next, a failure ends only its own job, and the folder alone is enough to go on.
-"""
-
-import logging
 import os
-import shlex
-import signal
-import subprocess
-import sys
+import secrets
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from firth.core.errors import FirthError, Stopped
+from firth.core import checks
+from firth.core.errors import FirthError
 from firth.core.formats import check_stamp, read_json, stamp, write_json
 from firth.runs.folder import RunFolder, check_free, claim, new_run
-
-log = logging.getLogger(__name__)
+from firth.runs.search import Search
 
 MARKER = "sweep.json"
 _LOWER_IS_BETTER = ("nll", "loss", "perplexity", "bits_per_character", "train_seconds")
@@ -25,6 +19,11 @@ _LOWER_IS_BETTER = ("nll", "loss", "perplexity", "bits_per_character", "train_se
 class Job(NamedTuple):
     name: str  # the overrides that set it apart
     folder: RunFolder
+
+    @property
+    def log(self) -> Path:
+        """Where its output goes, when it runs beside others."""
+        return self.folder.path / "log.txt"
 
     def result(self) -> dict[str, Any]:
         """Empty until the job has finished."""
@@ -37,12 +36,31 @@ class Sweep:
         self.marker = read_json(path / MARKER)
         check_stamp("firth-sweep", self.marker, path / MARKER)
         self.jobs = [Job(job["name"], RunFolder(path / job["folder"])) for job in self.marker["jobs"]]
+        self.jobs_at_once: int = self.marker.get("jobs_at_once", 1)
+        self.search = Search(**self.marker["search"]) if self.marker.get("search") else None
+        self.length = self.search.trials if self.search else len(self.jobs)
 
     @classmethod
     def plan(
-        cls, jobs: list[tuple[dict[str, Any], list[str]]], hydra_dir: Path | None, rank_by: str | None
+        cls,
+        jobs: list[tuple[dict[str, Any], list[str]]],
+        hydra_dir: Path | None,
+        rank_by: str | None,
+        jobs_at_once: int | None = None,
+        search: dict[str, Any] | None = None,
     ) -> "Sweep":
         """From each job's config and overrides. A `run_dir` that the jobs share is the sweep's own folder."""
+        first, overrides = jobs[0]
+        if jobs_at_once is None:  # a search learns nothing from the jobs that run beside a trial
+            jobs_at_once = 1 if search else first.get("launcher", {}).get("array_parallelism", 1)
+        checks.integer("jobs_at_once", jobs_at_once, high=10_000)
+        if search:
+            if len(jobs) > 1:
+                raise FirthError("A search cannot also be a grid. Put the values in search.space instead.")
+            fixed = [override.partition("=")[0].lstrip("+") for override in overrides]
+            search = {"settings": search, "config": first, "fixed": fixed}
+            Search(**search)  # checks them
+
         named = [None if c["run_dir"] is None else Path(str(c["run_dir"])).expanduser() for c, _ in jobs]
         shared = len(set(named)) == 1
         if not shared and len(set(filter(None, named))) < len(jobs):
@@ -56,44 +74,41 @@ class Sweep:
         else:
             path = claim(named[0] if shared else None, "sweep", MARKER)
 
-        common = set.intersection(*(set(overrides) for _, overrides in jobs))
-        entries = []
-        for number, (config, overrides) in enumerate(jobs):
-            run = new_run(path / str(number) if shared else named[number], "job", config)
-            name = " ".join(override for override in overrides if override not in common)
-            entries.append({"name": name, "folder": os.path.relpath(run.path.resolve(), path.resolve())})
         # Paths in a job's config are as the user gave them, until it first runs.
-        content = {"rank_by": rank_by, "started_in": str(Path.cwd()), "jobs": entries}
-        write_json(path / MARKER, stamp("firth-sweep") | content)
+        content = {"rank_by": rank_by, "started_in": str(Path.cwd()), "jobs_at_once": jobs_at_once}
+        group = f"{path.resolve().name[:100]}-{secrets.token_hex(2)}"
+        common, entries = set.intersection(*(set(overrides) for _, overrides in jobs)), []
+        for number, (config, overrides) in enumerate([] if search else jobs):
+            name = " ".join(override for override in overrides if override not in common)
+            entries.append(
+                _add_job(path, path / str(number) if shared else named[number], name, config, group)
+            )
+        write_json(
+            path / MARKER,
+            stamp("firth-sweep") | content | {"group": group, "search": search, "jobs": entries},
+        )
         return cls(path)
 
-    def run(self, trust_code: bool) -> None:
-        """The jobs that have not finished. Their output is progress, so it goes to standard error."""
-        started_in = self.marker["started_in"] if Path(self.marker["started_in"]).is_dir() else None
-        for number, job in enumerate(self.jobs, 1):
-            if not job.result():
-                log.info("\nJob %d of %d: %s", number, len(self.jobs), job.name)
-                command = [sys.executable, "-P", "-m", "firth", "resume", str(job.folder.path.absolute())]
-                self._wait(
-                    subprocess.Popen(command + ["--trust-code"] * trust_code, stdout=2, cwd=started_in)
-                )
-
-    def _wait(self, process: "subprocess.Popen[bytes]") -> None:
-        received = []
-
-        def pass_on(number: int, _: object) -> None:
-            received.append(number)
-            process.terminate()  # a job saves on either signal, and a terminal sends it Ctrl-C itself
-
-        handlers = {number: signal.signal(number, pass_on) for number in (signal.SIGTERM, signal.SIGINT)}
-        process.wait()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if received:
-            raise Stopped(
-                f"The sweep has stopped. To go on, run: firth resume {shlex.quote(str(self.path))}",
-                received[0],
-            )
+    def unfinished(self) -> Iterator[Job]:
+        """The trials of a search are chosen only as they are asked for, from the results by then."""
+        yield from [job for job in self.jobs if not job.result()]
+        while self.search and (number := len(self.jobs)) < self.length:
+            entries, metric = self.marker["jobs"], self.metric()
+            past = [
+                (entry["values"], _sign(metric) * job.result()[metric])
+                for entry, job in zip(entries, self.jobs, strict=True)
+                if metric in job.result()
+            ]
+            values = self.search.propose(number, past)
+            name = " ".join(f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in values.items())
+            while (self.path / str(number)).exists():  # left by a sweep that was killed just here
+                number += 1
+            config = self.search.config_with(values)
+            entries.append(_add_job(self.path, self.path / str(number), name, config, self.marker["group"]))
+            entries[-1]["values"] = values
+            write_json(self.path / MARKER, self.marker)
+            self.jobs.append(Job(name, RunFolder(self.path / str(number))))
+            yield self.jobs[-1]
 
     def metric(self) -> str:
         all_have_gaps = all("val/gap_nll" in result for job in self.jobs if (result := job.result()))
@@ -102,9 +117,8 @@ class Sweep:
     def ranking(self) -> list[tuple[Job, float | None]]:
         """The best first, and last those without the metric."""
         metric = self.metric()
-        sign = 1 if metric.endswith(_LOWER_IS_BETTER) else -1
         scored = [(job, job.result().get(metric)) for job in self.jobs]
-        return sorted(scored, key=lambda pair: (pair[1] is None, sign * (pair[1] or 0)))
+        return sorted(scored, key=lambda pair: (pair[1] is None, _sign(metric) * (pair[1] or 0)))
 
     def caveat(self) -> str | None:
         """Why the ranking may mislead."""
@@ -119,3 +133,18 @@ class Sweep:
         if "gap" not in metric and done and max(baselines) - min(baselines) > 1e-4:
             return f"The jobs predict different targets, so their {metric} is not comparable."
         return None
+
+
+def _sign(metric: str) -> int:
+    """What makes a cost of it."""
+    return 1 if metric.endswith(_LOWER_IS_BETTER) else -1
+
+
+def _add_job(
+    sweep: Path, folder: Path | None, name: str, config: dict[str, Any], group: str
+) -> dict[str, Any]:
+    if "group" in (logger := config.get("logger", {})):
+        labels = {"group": logger["group"] or group, "name": logger.get("name") or name or None}
+        config = config | {"logger": logger | labels}
+    run = new_run(folder, "job", config)
+    return {"name": name, "folder": os.path.relpath(run.path.resolve(), sweep.resolve())}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from lightning import LightningDataModule, Trainer
@@ -11,6 +11,7 @@ from firth.core import checks
 from firth.core.settings import Configurable
 from firth.corpus import Corpus
 from firth.corpus.store import Stream
+from firth.training.ranks import Ranks
 
 
 class CorpusData(Configurable, LightningDataModule, ABC):
@@ -19,6 +20,7 @@ class CorpusData(Configurable, LightningDataModule, ABC):
         self.corpus = corpus
         self.val_tokens = checks.integer("loader.val_tokens", val_tokens)
         self.seed = checks.integer("seed", seed, low=0)
+        self.repeat: int | None = None  # if set, train on only so many batches, again and again
 
     @property
     @abstractmethod
@@ -26,7 +28,7 @@ class CorpusData(Configurable, LightningDataModule, ABC):
 
     @abstractmethod
     def train_batch(self, step: int) -> Any:
-        """The batch for a step, counted from the start of the run."""
+        """The whole batch for a step, counted from the start of the run. Each rank trains on its share."""
 
     @abstractmethod
     def held_out_batches(self, stream: Stream) -> list[Any]:
@@ -45,10 +47,10 @@ class CorpusData(Configurable, LightningDataModule, ABC):
         return Epoch(self, self.trainer)
 
     def val_dataloader(self) -> "Batches":
-        return Batches(self.held_out_batches(self.corpus.store.val))
+        return Batches(self.held_out_batches(self.corpus.store.val), Ranks.of(self.trainer))
 
     def test_dataloader(self) -> "Batches":
-        return Batches(self.held_out_batches(self.corpus.store.test))
+        return Batches(self.held_out_batches(self.corpus.store.test), Ranks.of(self.trainer))
 
 
 class Epoch:
@@ -63,14 +65,22 @@ class Epoch:
 
     def __iter__(self) -> Iterator[Any]:
         while True:  # Lightning stops at the length
-            yield self.data.train_batch(self.trainer.global_step)
+            step = self.trainer.global_step
+            yield self.data.train_batch(step % self.data.repeat if self.data.repeat else step)
+
+
+class Padding(NamedTuple):
+    """A batch that another rank counts."""
+
+    batch: Any
 
 
 class Batches:
-    """Lightning would take a bare list for several loaders."""
+    """A rank's share of the held-out batches. All ranks must take the same number of steps, or they would hang."""
 
-    def __init__(self, batches: list[Any]) -> None:
-        self.batches = batches
+    def __init__(self, batches: list[Any], ranks: Ranks) -> None:
+        padding = [Padding(batch) for batch in batches[-1:]] * (-len(batches) % ranks.size)
+        self.batches = (batches + padding)[ranks.rank :: ranks.size]
 
     def __len__(self) -> int:
         return len(self.batches)

@@ -6,9 +6,11 @@ Its parameters are built in `setup`, when the DataModule's corpus gives the voca
 Optimisation is manual, and one batch is always one step.
 """
 
+import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -24,17 +26,20 @@ from firth.core.settings import Configurable, construct
 from firth.corpus.tokenizer import Tokenizer
 from firth.evaluation.metrics import Ratio
 from firth.training.checkpoint import read_checkpoint
-from firth.training.data import CorpusData
+from firth.training.data import CorpusData, Padding
+from firth.training.ranks import Ranks
 from firth.training.stopwatch import Stopwatch
+
+log = logging.getLogger(__name__)
 
 PRECISIONS = ("32-true", "bf16-mixed")
 _FEWEST_TO_JUDGE = 256  # predictions: the mean loss of fewer can be high by chance
 
 
 class Step(NamedTuple):
-    loss: Tensor | float  # summed over the predictions
-    predictions: int
-    tokens: int  # of the corpus
+    loss: Tensor | float  # summed over this rank's predictions
+    predictions: int  # of all the ranks
+    tokens: int  # of the corpus, likewise
 
 
 class Learner(Configurable, LightningModule, ABC):
@@ -112,6 +117,10 @@ class Learner(Configurable, LightningModule, ABC):
             )
         return data
 
+    @property
+    def ranks(self) -> Ranks:
+        return Ranks.of(self._trainer)
+
     def setup(self, stage: str) -> None:
         self.prepare(self.data, self.trainer.strategy.root_device.type)
         self.check_trainer(self.trainer)
@@ -144,6 +153,7 @@ class Learner(Configurable, LightningModule, ABC):
         checkpoint["firth"] = stamp("firth-checkpoint") | {
             "model": self.describe(),
             "corpus": self.data.corpus.store.fingerprint,
+            "ranks": self.ranks.size,
             "scores": dict(self.scores),
             "validated_step": self.validated_step,
             "tokens_seen": self.tokens_seen,
@@ -157,6 +167,13 @@ class Learner(Configurable, LightningModule, ABC):
             self.scores, self.validated_step = own["scores"], own["validated_step"]
             self.tokens_seen, self.stopwatch.banked = own["tokens_seen"], own["train_seconds"]
             self._unlogged = [Step(*step) for step in own["unlogged"]]
+            if (ranks := own.get("ranks", 1)) != self.ranks.size:
+                log.warning(
+                    "Warning: the number of ranks has changed from %d to %d, so this resume is not exact. "
+                    "The batches stay the same.",
+                    ranks,
+                    self.ranks.size,
+                )
 
     # Training.
 
@@ -177,11 +194,20 @@ class Learner(Configurable, LightningModule, ABC):
 
     def training_step(self, batch: Any) -> None:
         step = self.train_on(batch)
+        if self.ranks.size > 1:
+            step = step._replace(loss=self.ranks.sum(torch.as_tensor(step.loss, device=self.device)))
         self.tokens_seen += step.tokens
         self._unlogged.append(step)
         due = self.global_step % self.trainer.log_every_n_steps == 0 or self.global_step == self.total_steps  # type: ignore[attr-defined]
         if due or self.device.type == "cpu":  # on a GPU, reading the loss would stall the queue
             self._read_loss(due)
+
+    def add_gradient(self, loss: Tensor, last: bool = True) -> None:
+        """The gradients of all the losses of a step add up, over the ranks too. The `last` one exchanges them."""
+        with nullcontext() if last or self.ranks.size == 1 else self.trainer.strategy.block_backward_sync():  # type: ignore[attr-defined]
+            self.manual_backward(
+                loss if self.ranks.size == 1 else loss * self.ranks.size
+            )  # DDP takes the mean
 
     def on_train_end(self) -> None:
         self.stopwatch.stop()
@@ -217,10 +243,11 @@ class Learner(Configurable, LightningModule, ABC):
         self.stopwatch.stop()
 
     def validation_step(self, batch: Any, *_: int) -> None:
-        for name, (total, count) in self.evaluate(batch).items():
+        padding = isinstance(batch, Padding)
+        for name, sums in self.evaluate(batch.batch if padding else batch).items():
             if name not in self.held_out:
                 self.held_out[name] = Ratio().to(self.device)
-            self.held_out[name].update(total, count)  # type: ignore[operator]
+            self.held_out[name].update(*((0, 0) if padding else sums))  # type: ignore[operator]
 
     def test_step(self, batch: Any, *_: int) -> None:
         self.validation_step(batch)

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from lightning import Trainer
 from numpy.random import Generator
 from torch import Tensor, nn
 
@@ -36,6 +37,7 @@ class Transformer(Learner):
     """Whether every token is predicted, by the chain rule."""
 
     lr: float
+    data: TransformerData
     vocabulary: Vocabulary
     unigram_nll_V: Tensor
 
@@ -109,7 +111,7 @@ class Transformer(Learner):
                 f"{type(self).__name__} trains on TransformerData, not on {type(data).__name__}."
             )
         data.check_length(self.mem_len)
-        self.vocabulary = data.vocabulary
+        self.vocabulary, self._rows = data.vocabulary, data.batch_size
 
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
         self.backbone = Backbone(
@@ -132,6 +134,14 @@ class Transformer(Learner):
         for name, parameter in self.backbone.named_parameters():
             if "segment" in name or name == "query_start":
                 parameter.requires_grad_(data.pairs if "segment" in name else self.reads_queries)
+
+    def check_trainer(self, trainer: Trainer) -> None:
+        super().check_trainer(trainer)
+        if self._rows < trainer.world_size:
+            raise FirthError(
+                f"loader.batch_size={self._rows} counts the rows of all {trainer.world_size} ranks together, "
+                "and each needs one. Raise it."
+            )
 
     def trainer_defaults(self, steps: int, device: str) -> dict[str, Any]:
         fast_bf16 = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -193,7 +203,6 @@ class Transformer(Learner):
 
     def train_on(self, text: Text) -> Step:
         step, data = self.global_step, self.data
-        assert isinstance(data, TransformerData)
         torch.manual_seed(random.key(self.seed, "dropout", step, self.global_rank))
         task = self.pose(text, random.generator(self.seed, "task", step))
         targets = int(task.target_BT.sum())
@@ -202,8 +211,10 @@ class Transformer(Learner):
         )
 
         total, memories = torch.zeros((), device=self.device), []
-        size = self.micro_batch_size or data.batch_size
-        for first in range(0, data.batch_size, size):
+        own = self.ranks.share(data.batch_size)
+        text, task, key_BT = text[own], task[own], key_BT[own]
+        size = self.micro_batch_size or len(key_BT)
+        for first in range(0, len(key_BT), size):
             rows = slice(first, first + size)
             memory = self.memory and Memory(self.memory.states_LBMD[:, rows], self.memory.present_BM[rows])
             hidden_ND, memory = self(text[rows], task[rows], memory, data.reuse_len)
@@ -211,7 +222,7 @@ class Transformer(Learner):
                 self._send(array[rows][task.target_BT[rows]]) for array in (text.ids_BT, key_BT)
             )
             loss = self.approximation.loss(hidden_ND[:, None], label_N[:, None], key_B=key_N).sum()
-            self.manual_backward(loss / max(targets, 1))
+            self.add_gradient(loss / max(targets, 1), last=rows.stop >= len(key_BT))
             total += loss.detach()
             memories.append(memory)
         if self.mem_len:
@@ -228,12 +239,17 @@ class Transformer(Learner):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint["firth"]["memory"] = self.memory and list(self.memory)
+        checkpoint["firth"]["memory"] = self.memory and [  # of the whole batch, for any number of ranks
+            self.ranks.join(self.memory.states_LBMD, self._rows, 1),
+            self.ranks.join(self.memory.present_BM, self._rows),
+        ]
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         if memory := checkpoint["firth"]["memory"]:
-            self.memory = Memory(*(part.to(self.trainer.strategy.root_device) for part in memory))
+            (states_LBMD, present_BM), device = memory, self.trainer.strategy.root_device
+            own = self.ranks.share(len(present_BM))
+            self.memory = Memory(states_LBMD[:, own].to(device), present_BM[own].to(device))
 
     def step_metrics(self) -> dict[str, float]:
         return {"lr": self._lr_at(self.global_step - 1), "grad_norm": float(self._gradient_norm)}
@@ -249,7 +265,6 @@ class Transformer(Learner):
     def evaluate(self, batch: HeldOut) -> dict[str, tuple[Tensor | float, Tensor | float]]:
         """Each row is read from start to end, in windows, once for its own task and once for the gaps."""
         data = self.data
-        assert isinstance(data, TransformerData)
         generator = random.generator(0, "held out", batch.key)
         values: dict[str, list[Tensor]] = defaultdict(list)
         memory = gap_memory = None

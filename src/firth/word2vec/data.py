@@ -10,6 +10,7 @@ from firth.corpus import Corpus
 from firth.corpus.store import Stream
 from firth.corpus.words import WordLevelTokenizer
 from firth.training.data import CorpusData
+from firth.training.ranks import Ranks
 
 ROWS = 64
 
@@ -22,6 +23,14 @@ class Stretches:
         self.spans = spans
         self.key = key
         self.tokens = int((spans[:, 1] - spans[:, 0]).sum())
+
+    def cut(self, parts: int, ranks: Ranks) -> list[np.ndarray]:
+        """This rank's share of so many parts with equal numbers of tokens. Each part is rows of (start, stop)."""
+        share, ends = ranks.share(parts), np.cumsum(self.spans[:, 1] - self.spans[:, 0])
+        edges = np.arange(share.start, share.stop + 1)[:, None] * self.tokens // parts
+        stops = np.clip(self.spans[:, 1] - (ends - edges), self.spans[:, 0], self.spans[:, 1])
+        rows = np.stack([stops[:-1], stops[1:]], 2)  # how far each row has got at each edge
+        return [part[filled] if (filled := part[:, 0] < part[:, 1]).any() else part[:1] for part in rows]
 
 
 def epoch_batch(stream: Stream, steps: int, step: int, seed: int) -> Stretches:

@@ -1,6 +1,12 @@
-"""The fused engine: threads that share the two tables and update them without locks."""
+"""The fused engine: threads that share the two tables and update them without locks.
 
+Each rank trains its own replica of the tables. With `deterministic`, so does each thread: then none ever reads
+what another is writing, and the result does not depend on their timing.
+"""
+
+import math
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,15 +16,20 @@ from torch import nn
 from firth.approximation import Approximation, HierarchicalSoftmax
 from firth.core import random
 from firth.corpus.store import Stream
+from firth.training.ranks import Ranks
 from firth.word2vec import kernel
 from firth.word2vec.data import Stretches
 from firth.word2vec.decisions import planner
+from firth.word2vec.replicas import Replicas
 from firth.word2vec.simd import LANES, ruler
 from firth.word2vec.windows import Windows, WindowSampler
 
+_MERGE_EVERY, _SHORTEST_TURN = 32_768, 4096  # tokens: of all the replicas together, and of each
 _LONGEST_TILE = 13 * LANES  # AVX2 has 16 registers of 8 floats
 _HOT_NODES = 511  # each thread has its own copy of these: in any of the trees, the top ones come first
-_TOKENS_PER_TASK = 4096  # enough to hide the Python between two calls of compiled code
+_TOKENS_PER_TASK = 8192  # enough to hide the Python between two calls of compiled code
+_TOKENS_PER_FIRST_ROW = 16  # a longer interval lets more rows drift
+_ALONE = Ranks()
 
 
 class FusedEngine:
@@ -31,23 +42,30 @@ class FusedEngine:
         sampler: WindowSampler,
         inputs: int,
         threads: int = 1,
+        deterministic: bool = False,
+        ranks: Ranks = _ALONE,
+        merge_every: int | None = None,
     ) -> None:
-        rows, dim = approximation.weight.shape
+        self.plan, self.sampler, self.inputs = planner(approximation), sampler, inputs
+        self.threads, self.ranks, copies = threads, ranks, threads if deterministic else 1
+        self.merge_every = merge_every or max(_MERGE_EVERY // (copies * ranks.size), _SHORTEST_TURN)
+        self._pool = ThreadPoolExecutor(threads, "firth") if threads > 1 else None
+        self._run: Any = self._pool.map if self._pool else map
+
+        words, (rows, dim) = len(embedding), approximation.weight.shape
         tiles = -(-dim // _LONGEST_TILE)
         length = -(-dim // (tiles * LANES)) * LANES
         self.tile = ruler(length)
-        self.hot = (
-            min(_HOT_NODES, rows) if threads > 1 and isinstance(approximation, HierarchicalSoftmax) else 0
-        )
-        self.tables = [
-            _pad(embedding, tiles * length),
-            _pad(approximation.weight, tiles * length, threads * self.hot),
-        ]
-        self.plan = planner(approximation)
-        self.sampler = sampler
-        self.inputs = inputs
+        shared_tree = threads > copies and isinstance(approximation, HierarchicalSoftmax)
+        self.hot = min(_HOT_NODES, rows) if shared_tree else 0
         self._spares = [rows + thread * self.hot for thread in range(threads)]
-        self._pool = ThreadPoolExecutor(threads, "firth") if threads > 1 else None
+        memory = _move([embedding, approximation.weight], copies, tiles * length, threads * self.hot)
+        self.tables = [(copy[:words], copy[words:]) for copy in memory]
+        self.merge_bytes: list[int] = []  # of each merge in the latest step
+        self.replicas = None
+        if copies * ranks.size > 1:
+            first_rows = math.ceil(self.merge_every / _TOKENS_PER_FIRST_ROW)
+            self.replicas = Replicas(memory, words, dim, ranks, self._run, first_rows)
 
     def compile(self, stream: Stream) -> None:
         self.step(Stretches(stream, np.zeros((1, 2), np.int64), 0), 0, 0)
@@ -57,36 +75,65 @@ class FusedEngine:
             self._pool.shutdown(cancel_futures=True)
 
     def step(self, batch: Stretches, first_lr: float, last_lr: float) -> tuple[float, int]:
-        """Train on a batch while the learning rate falls. Returns the summed loss and the predictions."""
-        tasks = min(len(batch.spans), max(1, batch.tokens // _TOKENS_PER_TASK))
+        """Train on this rank's share of a batch while the learning rate falls. All replicas end equal.
 
-        def work(task: int) -> tuple[float, int]:
-            spans = batch.spans[task * len(batch.spans) // tasks : (task + 1) * len(batch.spans) // tasks]
-            windows = self.sampler(batch.stream, spans, batch.key)
-            decisions = self.plan(windows, random.key(batch.key, "noise", int(spans[0, 0])))
-            loss = self.descend(windows, decisions, first_lr + (last_lr - first_lr) * task / tasks)
+        Returns the share's summed loss, and its predictions.
+        """
+        copies = len(self.tables)
+        tokens = batch.tokens / (self.ranks.size * copies)  # for each replica
+        turns = max(1, math.ceil(tokens / self.merge_every)) if self.replicas else 1
+        tasks = (
+            self.threads
+            // copies
+            * max(1, round(tokens * copies / (turns * self.threads * _TOKENS_PER_TASK)))
+        )
+        parts = batch.cut(self.ranks.size * copies * turns * tasks, self.ranks)
+        each = turns * tasks
+
+        def work(part: int) -> tuple[float, int]:
+            copy, task = divmod(part, each)
+            windows = self.sampler(batch.stream, parts[part], batch.key)
+            decisions = self.plan(windows, random.key(batch.key, "noise", int(parts[part][0, 0])))
+            loss = self.descend(windows, decisions, first_lr + (last_lr - first_lr) * task / each, copy)
             return loss, windows.pairs if self.inputs == kernel.EACH_WORD else len(windows.bounds)
 
-        run: Any = self._pool.map if self._pool else map
-        losses, predictions = zip(*run(work, range(tasks)), strict=True)
+        results: list[tuple[float, int]] = []
+        self.merge_bytes = []
+        for turn in range(turns):
+            mine = [range(first, first + tasks) for first in range(turn * tasks, len(parts), each)]
+            if copies == 1:
+                results += self._run(work, mine[0])
+            else:  # each thread takes its own copy's parts, in order
+                results += chain(*self._run(lambda own: list(map(work, own)), mine))
+            if self.replicas:
+                self.merge_bytes.append(self.replicas.merge(None if turn + 1 == turns else turn + 1))
+        losses, predictions = zip(*results, strict=True)
         return sum(losses), sum(predictions)
 
-    def descend(self, windows: Windows, decisions: np.ndarray, lr: float) -> float:
+    def descend(self, windows: Windows, decisions: np.ndarray, lr: float, copy: int = 0) -> float:
+        if self.replicas:
+            self.replicas.touch(copy, windows.words, decisions)
         spare = self._spares.pop()
         try:
             return kernel.descend(
-                *self.tables, *windows, decisions, self.inputs, float(lr), self.tile, self.hot, spare
+                *self.tables[copy], *windows, decisions, self.inputs, float(lr), self.tile, self.hot, spare
             )
         finally:
             self._spares.append(spare)
 
 
-def _pad(table: nn.Parameter, width: int, spare_rows: int = 0) -> np.ndarray:
-    """The padding is zero, and stays zero, because it only ever receives multiples of other padding."""
-    rows, dim = table.shape
+def _move(tables: list[nn.Parameter], copies: int, width: int, spare_rows: int) -> np.ndarray:
+    """Copies of the tables, end to end, of which the parameters become the first.
+
+    The padding is zero, and stays zero, because it only ever receives multiples of other padding.
+    """
     # NumPy asks the system for huge pages, which spare the random reads of rows most of their TLB misses.
-    size = (rows + spare_rows) * width
-    padded = kernel.aligned.py_func(size)[:size].reshape(-1, width)
-    padded[:rows, :dim] = table.detach().numpy()
-    table.data = torch.from_numpy(padded)[:rows, :dim]
-    return padded
+    size = copies * (sum(map(len, tables)) + spare_rows) * width
+    memory = kernel.aligned.py_func(size)[:size].reshape(copies, -1, width)
+    first = 0
+    for table in tables:
+        rows, dim = table.shape
+        memory[:, first : first + rows, :dim] = table.detach().numpy()
+        table.data = torch.from_numpy(memory[0, first : first + rows])[:, :dim]
+        first += rows
+    return memory

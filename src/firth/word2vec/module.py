@@ -46,8 +46,10 @@ class Word2Vec(Learner):
         engine: str = "auto",
         optimizer: str | None = None,
         lr: float | None = None,
+        merge_every: int | None = None,
         similarity: SetNames = None,
         analogies: SetNames = None,
+        deterministic: bool = False,
         seed: int = 0,
     ) -> None:
         super().__init__(seed)
@@ -61,6 +63,8 @@ class Word2Vec(Learner):
             None if optimizer is None else checks.choice("model.optimizer", optimizer, ("sgd", "adam"))
         )
         self.lr = None if lr is None else checks.number("model.lr", lr, positive=True)
+        self.merge_every = None if merge_every is None else checks.integer("model.merge_every", merge_every)
+        self.deterministic = checks.flag("deterministic", deterministic)
         self.similarity, self.analogies = _plain(similarity), _plain(analogies)
         self._fused: FusedEngine | None = None
         self._check_engine("cpu")
@@ -122,8 +126,8 @@ class Word2Vec(Learner):
         super().check_trainer(trainer)
         if self.engine == "fused" and trainer.precision != "32-true":
             raise FirthError("The fused kernel works in float32. Leave trainer.precision out.")
-        if self.engine == "fused" and trainer.world_size > 1:
-            raise FirthError("The fused kernel trains in one process. Use one device.")
+        if self.merge_every and self.engine != "fused":
+            raise FirthError("model.merge_every applies to the fused engine. Leave it out.")
 
     def outline(self) -> str:
         words = self.embedding.num_embeddings
@@ -161,8 +165,16 @@ class Word2Vec(Learner):
         super().on_train_start()
         if self.engine == "fused":
             weight: Any = self.embedding.weight
-            threads = torch.get_num_threads()
-            self._fused = FusedEngine(weight, self.approximation, self.sampler, self.kernel_inputs(), threads)
+            self._fused = FusedEngine(
+                weight,
+                self.approximation,
+                self.sampler,
+                self.kernel_inputs(),
+                torch.get_num_threads(),
+                self.deterministic,
+                self.ranks,
+                self.merge_every,
+            )
             self._fused.compile(self.data.corpus.store.train)
         else:
             self.sampler(self.data.corpus.store.train, np.zeros((1, 2), np.int64), 0)  # compiles
@@ -173,20 +185,24 @@ class Word2Vec(Learner):
         loss: Tensor | float
         if self._fused:
             loss, predictions = self._fused.step(batch, lr, self._lr_at(self.global_step + 1))
+            predictions = int(self.ranks.sum(torch.tensor(predictions)))
         else:
             windows = self.sampler(batch.stream, batch.spans, batch.key)
-            key = random.key(self.seed, "noise", self.global_step)
-            loss = self.loss(PaddedWindows.on(self.device, windows, self.window, key))
+            key, own = random.key(self.seed, "noise", self.global_step), self.ranks.share(len(windows.bounds))
+            loss = self.loss(PaddedWindows.on(self.device, windows, self.window, key, own))
             predictions = self.predictions(windows)
             # SGD's rate is for one prediction, as in the fused kernel.
-            self.manual_backward(loss if self.optimizer == "sgd" else loss / max(predictions, 1))
+            self.add_gradient(loss if self.optimizer == "sgd" else loss / max(predictions, 1))
             loss = loss.detach()
         optimizer.step()  # after the fused kernel there is no gradient, and this only counts the step
         optimizer.zero_grad()
         return Step(loss, predictions, batch.tokens)
 
     def step_metrics(self) -> dict[str, float]:
-        return {"lr": self._lr_at(self.global_step - 1)}
+        metrics = {"lr": self._lr_at(self.global_step - 1)}
+        if self._fused and (sizes := self._fused.merge_bytes):
+            metrics |= {"merges": len(sizes), "bytes_per_merge": sum(sizes) / len(sizes)}
+        return metrics
 
     def teardown(self, stage: str) -> None:
         if self._fused:

@@ -46,13 +46,16 @@ class PaddedWindows(NamedTuple):
     key_B: Tensor
 
     @classmethod
-    def on(cls, device: torch.device, windows: Windows, reach: int, key: int) -> "PaddedWindows":
-        words, bounds = (torch.from_numpy(array).to(device, non_blocking=True).long() for array in windows)
+    def on(
+        cls, device: torch.device, windows: Windows, reach: int, key: int, share: slice = slice(0, None)
+    ) -> "PaddedWindows":
+        arrays = windows.words, windows.bounds[share]
+        words, bounds = (torch.from_numpy(array).to(device, non_blocking=True).long() for array in arrays)
         start_B1, centre_B1, stop_B1 = bounds.split(1, 1)
         offset_W = torch.arange(-reach, reach, device=device)
         place_BW = centre_B1 + offset_W + (offset_W >= 0)
         present_BW = (start_B1 <= place_BW) & (place_BW < stop_B1)
-        key_B = (key >> 1) + torch.arange(len(bounds), device=device)
+        key_B = (key >> 1) + share.start + torch.arange(len(bounds), device=device)
         return cls(words[centre_B1[:, 0]], words[place_BW.where(present_BW, centre_B1)], present_BW, key_B)
 
 

@@ -1,0 +1,6 @@
+# @package _global_
+# Train on one batch again and again. If train/loss does not fall, the model cannot learn.
+trainer:
+  overfit_batches: 1
+  max_steps: 100
+  val_check_interval: 100

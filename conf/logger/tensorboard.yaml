@@ -1,0 +1,2 @@
+# TensorBoard's event files, in the run folder.
+_target_: firth.tracking.TensorBoard

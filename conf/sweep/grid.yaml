@@ -1,0 +1,8 @@
+# @package _global_
+# Every combination of these values. A key on the command line takes the place of its line here.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      model.dim: 64,128
+      approximation: negative_sampling,hierarchical_softmax

@@ -1,0 +1,53 @@
+"""Hydra's grammar and messages, put in a user's terms."""
+
+import os
+import re
+
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import MissingConfigException
+
+from firth.core.extras import how_to_install
+
+_PATH_KEYS = (
+    "run_dir",
+    "data.path",
+    "tokenizer.name",
+    "approximation.vectors",
+    "model.similarity",
+    "model.analogies",
+)
+
+
+def quoted(argument: str, sweeping: bool) -> str:
+    """A path means itself. Hydra's grammar would refuse `café.txt`, and read `007` as a number."""
+    key, equals, value = argument.partition("=")
+    if not equals or key.startswith("-") or value in ("", "null") or value[0] in "'\"" or "${" in value:
+        return argument
+
+    def quote(text: str) -> str:
+        return QuotedString(text, Quote.single).with_quotes()
+
+    if key.lstrip("+") not in _PATH_KEYS:
+        return argument if value.isascii() else f"{key}={quote(value)}"
+    if os.path.lexists(value):
+        return f"{key}={quote(value)}"
+    if listed := re.fullmatch(r"\[([^'\"\[\]]+)\]", value):
+        return f"{key}=[{','.join(quote(item.strip()) for item in listed[1].split(','))}]"
+    if value[0] == "[":
+        return argument
+    return f"{key}={','.join(map(quote, value.split(',') if sweeping else [value]))}"
+
+
+def explain(error: BaseException) -> str:
+    message = str(error).strip() or str(error.__cause__)
+    if isinstance(error, MissingConfigException) and "submitit" in str(error.missing_cfg_file):
+        return f"hardware=slurm needs Hydra's submitit launcher. {how_to_install('slurm')}"
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, option = str(error.missing_cfg_file).rpartition("/")
+        return f"{group}={option} is not an option. Choose from: {', '.join(error.options)}."
+    if unknown := re.match(r"Could not override '([^']+)'", message):
+        return (
+            f"{unknown[1]} is not a setting of the model, data and other options chosen. "
+            "Add --help to the same options to list theirs."
+        )
+    return " ".join(re.split(r"\n\s*(?:full_key|See http|Config search path)", message)[0].split())

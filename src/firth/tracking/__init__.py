@@ -1,0 +1,7 @@
+"""Where a run's curves and findings go, besides metrics.csv."""
+
+from firth.tracking.base import Findings, Tracker
+from firth.tracking.tensorboard import TensorBoard
+from firth.tracking.weights_and_biases import WeightsAndBiases
+
+__all__ = ["Findings", "TensorBoard", "Tracker", "WeightsAndBiases"]

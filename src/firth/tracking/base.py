@@ -1,0 +1,33 @@
+"""What a run tells a tracker."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from firth.core.settings import Configurable
+
+
+class Findings(NamedTuple):
+    result: dict[str, Any]  # as in result.json
+    examples: list[dict[str, str]]  # as in examples.json
+    tokens: list[str]  # the most frequent ones
+    vectors: np.ndarray  # a row for each of them
+    model: Path
+
+
+class Tracker(Configurable):
+    """This one does nothing. Only rank 0 calls a tracker."""
+
+    def open(self, folder: Path, run_id: str, config: dict[str, Any], step: int) -> None:
+        """Start a record, or with a `run_id` that it has seen, go on after `step`."""
+
+    def log(self, metrics: Mapping[str, float], step: int) -> None:
+        """One step may log several times."""
+
+    def conclude(self, findings: Findings) -> None:
+        """The run has finished, and its folder is complete."""
+
+    def close(self, finished: bool) -> None:
+        """However the run has ended."""

@@ -1,0 +1,102 @@
+"""One W&B run for each of Firth's, across resumes."""
+
+import logging
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from firth.core import checks
+from firth.core.errors import FirthError
+from firth.tracking.base import Findings, Tracker
+
+log = logging.getLogger(__name__)
+
+
+class WeightsAndBiases(Tracker):
+    """The settings are explained in `conf/logger/wandb.yaml`."""
+
+    def __init__(
+        self,
+        project: str = "firth",
+        entity: str | None = None,
+        group: str | None = None,
+        name: str | None = None,
+        tags: list[str] | None = None,
+        mode: str | None = None,
+        log_model: bool = False,
+    ) -> None:
+        self.project, self.entity, self.group, self.name = (
+            None if text is None else str(text) for text in (project, entity, group, name)
+        )
+        self.tags = [str(tag) for tag in (tags if isinstance(tags, list) else filter(None, [tags]))]
+        self.mode = (
+            None if mode is None else checks.choice("logger.mode", mode, ("online", "offline", "disabled"))
+        )
+        self.log_model = checks.flag("logger.log_model", log_model)
+        import wandb
+
+        try:
+            wandb.Settings(project=self.project, run_tags=tuple(self.tags))
+        except (wandb.Error, ValueError) as error:
+            raise FirthError(f"W&B refuses the logger settings: {' '.join(str(error).split())}") from error
+
+    def open(self, folder: Path, run_id: str, config: dict[str, Any], step: int) -> None:
+        import wandb
+
+        def start(mode: Any) -> Any:
+            return wandb.init(
+                project=self.project,
+                entity=self.entity,
+                group=self.group,
+                name=self.name or folder.resolve().name,
+                tags=self.tags,
+                id=run_id,
+                resume="allow" if mode == "online" else None,
+                mode=mode,
+                dir=folder,
+                config=config,
+                allow_val_change=True,  # a resume may change the hardware
+                settings=wandb.Settings(console="off", silent=mode != "online"),
+            )
+
+        self.folder = folder
+        mode = self.mode or wandb.setup().settings.mode
+        if mode in ("online", "shared", "run"):
+            try:
+                if wandb.login(prompt=False, verify=False):
+                    self.run = start("online")
+                    return
+                log.warning("W&B has no key, so it records offline. To get one, run: wandb login")
+            except wandb.Error as error:  # the training matters more than watching it
+                log.warning("W&B cannot go online, so it records offline: %s", error)
+                wandb.teardown()
+        self.run = start("disabled" if mode == "disabled" else "offline")
+
+    def log(self, metrics: Mapping[str, float], step: int) -> None:
+        if step >= self.run.step:  # the server may already have steps that are being taken again
+            self.run.log(dict(metrics), step=step)
+
+    def conclude(self, findings: Findings) -> None:
+        import wandb
+
+        rows = [
+            [token, vector] for token, vector in zip(findings.tokens, findings.vectors.tolist(), strict=True)
+        ]
+        tables = {"embeddings": wandb.Table(["token", "vector"], rows)}
+        if examples := findings.examples:
+            tables["examples"] = wandb.Table(list(examples[0]), [list(row.values()) for row in examples])
+        self.run.log(tables)
+        self.run.summary.update(findings.result)
+        if self.log_model:
+            self.run.log_artifact(findings.model, name=f"model-{self.run.id}", type="model")
+
+    def close(self, finished: bool) -> None:
+        import wandb
+
+        offline = self.run.offline and not self.run.disabled
+        self.run.finish(exit_code=int(not finished))
+        wandb.teardown()  # ends its service process
+        if offline:
+            records = shlex.quote(str(self.folder / "wandb"))
+            log.info("To view the W&B run: wandb leet %s\nTo upload it: wandb sync %s", records, records)

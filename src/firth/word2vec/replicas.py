@@ -1,0 +1,124 @@
+"""Copies of the two tables that train apart and then merge: one on each rank, or one for each thread.
+
+When replica r has changed a row by d_r, all replicas move on to
+
+    row + s * sum of d_r,    s = min(1, c * (sum of |d_r|^2) / |sum of d_r|^2)
+
+Unrelated changes add up, as they would have in one process. Where the replicas all made the same change, their
+sum would overshoot and their mean would waste all but one, so the row moves by c times that change.
+
+The more often a row is trained, the sooner its copies drift apart. The frequent rows come first in both tables,
+so a merge covers only the first rows: twice as many every second time, four times as many every fourth time, and
+so on. Of those, it exchanges the ones that some replica has touched.
+
+Shapes: C local copies of R rows, of which N are merged; vectors of width D, padded to W.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit
+
+from firth.training.ranks import Ranks
+
+OVERSHOOT = 1.75  # c; well above 2, the frequent rows would swing ever wider
+_ROWS_PER_TASK = 2048
+
+
+class Replicas:
+    """The input table is the first `input_rows` of each copy, and the output table follows.
+
+    `run` is `map`, or that of a pool of threads. Every merge covers the `first_rows` of both tables.
+    """
+
+    def __init__(
+        self, copies_CRW: np.ndarray, input_rows: int, dim: int, ranks: Ranks, run: Any, first_rows: int
+    ) -> None:
+        self.copies_CRW, self.agreed_RW = copies_CRW, copies_CRW[0].copy()
+        self.touched_CR = np.zeros(copies_CRW.shape[:2], np.uint8)
+        self.input_rows, self.dim, self.ranks, self.run = input_rows, dim, ranks, run
+        self.first_rows = first_rows
+        self._change = np.empty((len(self.agreed_RW), dim + 1), np.float32)
+
+    def touch(self, copy: int, words: np.ndarray, decisions: np.ndarray) -> None:
+        _touch(self.touched_CR[copy], words, decisions, self.input_rows)
+
+    def merge(self, turn: int | None = None) -> int:
+        """The rows that are due at this turn, counted from 1, or all of them. Returns the bytes exchanged."""
+        first = self.first_rows * (turn & -turn) if turn else len(self.agreed_RW)
+        inputs = min(first, self.input_rows)
+        due = np.r_[:inputs, self.input_rows : min(self.input_rows + first, len(self.agreed_RW))]
+        touched = self.ranks.max(torch.from_numpy(self.touched_CR[:, due].max(0))).numpy()
+        row_N = due[touched > 0]
+        change = self._change[: len(row_N)]  # the sum of the changes, and then the sum of their squares
+        self._in_parts(_gather, row_N, change)
+        if len(row_N):
+            self.ranks.sum(torch.from_numpy(change))
+        self._in_parts(_apply, row_N, change, OVERSHOOT)
+        return touched.nbytes + change.nbytes
+
+    def _in_parts(self, work: Callable[..., None], row_N: np.ndarray, change: np.ndarray, *rest: Any) -> None:
+        def part(first: int) -> None:
+            rows = slice(first, first + _ROWS_PER_TASK)
+            work(self.copies_CRW, self.agreed_RW, self.touched_CR, row_N[rows], change[rows], *rest)
+
+        list(self.run(part, range(0, max(len(row_N), 1), _ROWS_PER_TASK)))
+
+
+@njit(nogil=True, cache=True)
+def _touch(touched_R: np.ndarray, words: np.ndarray, decisions: np.ndarray, input_rows: int) -> None:
+    for word in words:
+        touched_R[word] = 1
+    for decision in decisions.ravel():
+        if decision >= 0:
+            touched_R[input_rows + (decision >> 1)] = 1
+
+
+@njit(nogil=True, cache=True, fastmath=True)
+def _gather(
+    copies_CRW: np.ndarray,
+    agreed_RW: np.ndarray,
+    touched_CR: np.ndarray,
+    row_N: np.ndarray,
+    change: np.ndarray,
+) -> None:
+    dim = change.shape[1] - 1
+    for n, row in enumerate(row_N):
+        summed, agreed, apart = change[n], agreed_RW[row], np.float32(0)
+        for d in range(dim):
+            summed[d] = 0
+        for copy in range(len(copies_CRW)):
+            if touched_CR[copy, row]:
+                trained = copies_CRW[copy, row]
+                for d in range(dim):
+                    step = trained[d] - agreed[d]
+                    summed[d] += step
+                    apart += step * step
+        summed[dim] = apart
+
+
+@njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc"})
+def _apply(
+    copies_CRW: np.ndarray,
+    agreed_RW: np.ndarray,
+    touched_CR: np.ndarray,
+    row_N: np.ndarray,
+    change: np.ndarray,
+    overshoot: float,
+) -> None:
+    dim = change.shape[1] - 1
+    for n, row in enumerate(row_N):
+        summed, agreed, together = change[n], agreed_RW[row], np.float32(0)
+        for d in range(dim):
+            together += summed[d] * summed[d]
+        limit = overshoot * summed[dim]
+        scale = np.float32(limit / together if together > limit else 1)
+        for d in range(dim):
+            agreed[d] += scale * summed[d]
+        for copy in range(len(copies_CRW)):
+            trained = copies_CRW[copy, row]
+            for d in range(dim):
+                trained[d] = agreed[d]
+            touched_CR[copy, row] = 0

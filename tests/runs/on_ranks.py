@@ -1,0 +1,42 @@
+"""Trains several models in one group of ranks, which spares each its own imports.
+
+Each rank saves what the tests compare: the first gradient, the final weights and the scores.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from lightning import Callback
+
+from firth.cli.train import compose
+from firth.runs.run import Run
+
+
+class Probe(Callback):
+    gradient = None
+
+    def on_before_optimizer_step(self, trainer, model, optimizer):
+        if self.gradient is None:
+            self.gradient = {
+                name: p.grad.clone() for name, p in model.named_parameters() if p.grad is not None
+            }
+
+
+def observe(arguments):
+    ((config, _),), *_ = compose(arguments)
+    run, probe = Run({k: v for k, v in config.items() if k not in ("rank_by", "jobs_at_once")}, True), Probe()
+    run.prepare()
+    run.trainer.callbacks = [probe]
+    run.trainer.validate(run.model, datamodule=run.data, verbose=False)
+    before = dict(run.model.scores)
+    run.trainer.fit(run.model, datamodule=run.data)
+    weights = {name: value.clone() for name, value in run.model.state_dict().items()}
+    return {"gradient": probe.gradient, "weights": weights, "before": before, "after": run.model.scores}
+
+
+if __name__ == "__main__":
+    folder, cases = Path(sys.argv[1]), json.loads(sys.argv[2])
+    seen = {name: observe(arguments) for name, arguments in cases.items()}
+    torch.save(seen, folder / f"{torch.distributed.get_rank()}.pt")
