@@ -33,7 +33,7 @@ def observe(arguments):
     before = dict(run.model.scores)
     run.trainer.fit(run.model, datamodule=run.data)
     weights = {name: value.clone() for name, value in run.model.state_dict().items()}
-    return {"gradient": probe.gradient, "weights": weights, "before": before, "after": run.model.scores}
+    return {"threads": torch.get_num_threads(), "gradient": probe.gradient, "weights": weights, "before": before, "after": run.model.scores}
 
 
 if __name__ == "__main__":

@@ -53,6 +53,10 @@ def test_ranks_end_with_equal_weights_and_scores(two_ranks, name):
     assert first["after"]["val/nll"] == second["after"]["val/nll"] != first["before"]["val/nll"]
 
 
+def test_ranks_keep_their_number_of_threads(two_ranks):
+    assert [two_ranks[1][name]["threads"] for name in ("dropout", "shared tables")] == [1, 2]
+
+
 @pytest.mark.parametrize("name", BY_GRADIENT)
 def test_two_ranks_have_the_gradient_and_the_scores_of_one_process(two_ranks, clusters, name):
     alone, together = on_ranks.observe(arguments(clusters, BY_GRADIENT[name])), two_ranks[1][name]

@@ -32,7 +32,8 @@ def make_trainer(
     # Naming the environment keeps Lightning from starting processes, and from acting on SLURM's variables.
     environment: Any = LightningEnvironment()
     if placement and placement.devices * placement.nodes > 1:
-        os.environ.update(placement.variables())
+        # Without the last, Lightning would choose the number of threads anew.
+        os.environ.update(placement.variables(), OMP_NUM_THREADS=str(hardware.threads))
         environment = TorchElasticEnvironment()
         # Otherwise DDP regroups the gradients after one step, and a resumed run would add them in another order.
         settings["strategy"] = DDPStrategy(
