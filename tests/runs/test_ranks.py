@@ -24,8 +24,8 @@ BY_GRADIENT = {
     "cbow": f"model=cbow {WORD2VEC} approximation=softmax loader.batch_size=4001",
 }
 FUSED = {
-    "fused skipgram": f"model=skipgram {WORD2VEC} model.merge_every=500",
-    "fused cbow": f"model=cbow {WORD2VEC} model.merge_every=500 approximation=hierarchical_softmax",
+    "fused skipgram": f"model=skipgram {WORD2VEC} model.merge_every=500 loader.batch_size=4096",
+    "fused cbow": f"model=cbow {WORD2VEC} model.merge_every=500 loader.batch_size=4096 approximation=hierarchical_softmax",
 }
 OTHERS = {
     "dropout": f"model=xlnet {TRANSFORMER} model.dropout=0.1 model.activation_checkpointing=true",

@@ -82,6 +82,7 @@ class Experiment:
 
     def prepare(self) -> None:
         """Tokenise the corpus, build the model, and choose the settings that were left open."""
+        self.data.ranks = (self.hardware.devices or 1) * self.hardware.nodes
         self.model.prepare(self.data, self.hardware.device)
         limits, per_epoch = self.trainer, self.data.steps_per_epoch
         if limits["max_epochs"] is None and limits["max_steps"] is None:

@@ -20,6 +20,7 @@ class CorpusData(Configurable, LightningDataModule, ABC):
         self.corpus = corpus
         self.val_tokens = checks.integer("loader.val_tokens", val_tokens)
         self.seed = checks.integer("seed", seed, low=0)
+        self.ranks = 1  # that will share the batches
         self.repeat: int | None = None  # if set, train on only so many batches, again and again
 
     @property

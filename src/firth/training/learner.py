@@ -92,6 +92,10 @@ class Learner(Configurable, LightningModule, ABC):
         """A few words on the built model, for the start of a run."""
         return f"{sum(parameter.numel() for parameter in self.parameters()):,} parameters"
 
+    def provenance(self) -> dict[str, Any]:
+        """What its model folder must record about the training data."""
+        return {}
+
     def check_trainer(self, trainer: Trainer) -> None:
         """Refuse settings of the Trainer that the model would ignore."""
         checks.choice("trainer.precision", trainer.precision, PRECISIONS)
@@ -122,6 +126,7 @@ class Learner(Configurable, LightningModule, ABC):
         return Ranks.of(self._trainer)
 
     def setup(self, stage: str) -> None:
+        self.data.ranks = self.ranks.size
         self.prepare(self.data, self.trainer.strategy.root_device.type)
         self.check_trainer(self.trainer)
 

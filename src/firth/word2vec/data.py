@@ -48,9 +48,10 @@ def epoch_batch(stream: Stream, steps: int, step: int, seed: int) -> Stretches:
     return Stretches(stream, np.array(spans, np.int64), random.key(seed, "windows", epoch))
 
 
-def default_batch_size(tokens: int, engine: str, optimizer: str) -> int:
-    if engine == "fused":  # it updates word by word, so a step is only the unit of logs and checkpoints
-        return min(max(math.ceil(tokens / 16), 1 << 12), 1 << 20)
+def default_batch_size(tokens: int, engine: str, optimizer: str, replicas: int = 1) -> int:
+    if engine == "fused":  # it updates word by word, so a step is only the unit of logs, checkpoints and full merges
+        alone = min(max(math.ceil(tokens / 16), 1 << 12), 1 << 20)
+        return min(alone * replicas, max(alone, math.ceil(tokens / 4)), 1 << 28)
     if optimizer == "sgd":  # a frequent word's updates add up within a batch, and many at once overshoot
         return 128
     return min(max(math.ceil(tokens / 256), 1 << 8), 1 << 15)
@@ -78,11 +79,15 @@ class Word2VecData(CorpusData):
         return epoch_batch(self.corpus.store.train, self.steps_per_epoch, step, self.seed)
 
     def held_out_batches(self, stream: Stream) -> list[Stretches]:
-        # The first part of each of many equal rows, so that the sample is spread over the split.
-        size = min(self.val_tokens, len(stream))
-        batches = max(1, math.ceil(size / 2048))  # even an empty one leads to the scores of the vectors
-        edges = np.arange(batches * ROWS + 1)
-        lengths = np.diff(edges * size // edges[-1])
-        starts = (edges * size // edges[-1] + edges * (len(stream) - size) // edges[-1])[:-1]
-        spans = np.stack([starts, starts + lengths], 1)
-        return [Stretches(stream, part, random.key(0, "held out")) for part in np.split(spans, batches)]
+        return held_out_stretches(stream, self.val_tokens)
+
+
+def held_out_stretches(stream: Stream, tokens: int) -> list[Stretches]:
+    # The first part of each of many equal rows, so that the sample is spread over the split.
+    size = min(tokens, len(stream))
+    batches = max(1, math.ceil(size / 2048))  # even an empty one leads to the scores of the vectors
+    edges = np.arange(batches * ROWS + 1)
+    lengths = np.diff(edges * size // edges[-1])
+    starts = (edges * size // edges[-1] + edges * (len(stream) - size) // edges[-1])[:-1]
+    spans = np.stack([starts, starts + lengths], 1)
+    return [Stretches(stream, part, random.key(0, "held out")) for part in np.split(spans, batches)]

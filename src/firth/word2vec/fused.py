@@ -20,15 +20,13 @@ from firth.training.ranks import Ranks
 from firth.word2vec import kernel
 from firth.word2vec.data import Stretches
 from firth.word2vec.decisions import planner
-from firth.word2vec.replicas import Replicas
+from firth.word2vec.replicas import Replicas, default_interval, first_rows
 from firth.word2vec.simd import LANES, ruler
 from firth.word2vec.windows import Windows, WindowSampler
 
-_MERGE_EVERY, _SHORTEST_TURN = 32_768, 4096  # tokens: of all the replicas together, and of each
 _LONGEST_TILE = 13 * LANES  # AVX2 has 16 registers of 8 floats
 _HOT_NODES = 511  # each thread has its own copy of these: in any of the trees, the top ones come first
 _TOKENS_PER_TASK = 8192  # enough to hide the Python between two calls of compiled code
-_TOKENS_PER_FIRST_ROW = 16  # a longer interval lets more rows drift
 _ALONE = Ranks()
 
 
@@ -48,7 +46,7 @@ class FusedEngine:
     ) -> None:
         self.plan, self.sampler, self.inputs = planner(approximation), sampler, inputs
         self.threads, self.ranks, copies = threads, ranks, threads if deterministic else 1
-        self.merge_every = merge_every or max(_MERGE_EVERY // (copies * ranks.size), _SHORTEST_TURN)
+        self.merge_every = merge_every or default_interval(copies * ranks.size)
         self._pool = ThreadPoolExecutor(threads, "firth") if threads > 1 else None
         self._run: Any = self._pool.map if self._pool else map
 
@@ -64,8 +62,7 @@ class FusedEngine:
         self.merge_bytes: list[int] = []  # of each merge in the latest step
         self.replicas = None
         if copies * ranks.size > 1:
-            first_rows = math.ceil(self.merge_every / _TOKENS_PER_FIRST_ROW)
-            self.replicas = Replicas(memory, words, dim, ranks, self._run, first_rows)
+            self.replicas = Replicas(memory, words, dim, ranks, self._run, first_rows(self.merge_every))
 
     def compile(self, stream: Stream) -> None:
         self.step(Stretches(stream, np.zeros((1, 2), np.int64), 0), 0, 0)

@@ -101,7 +101,8 @@ class Word2Vec(Learner):
         self.optimizer = self.optimizer or ("sgd" if self.engine == "fused" else "adam")
         self.lr = self.lr or self.default_lr[self.optimizer]
         tokens = len(data.corpus.store.train)
-        data.batch_size = data.batch_size or default_batch_size(tokens, self.engine, self.optimizer)
+        replicas = data.ranks * (torch.get_num_threads() if self.deterministic else 1)
+        data.batch_size = data.batch_size or default_batch_size(tokens, self.engine, self.optimizer, replicas)
         self.word_scores = WordScores(similarity_sets(self.similarity), analogy_sets(self.analogies))
 
     def build(self, counts_V: np.ndarray, empty: bool) -> None:

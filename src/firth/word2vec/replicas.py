@@ -14,6 +14,7 @@ so on. Of those, it exchanges the ones that some replica has touched.
 Shapes: C local copies of R rows, of which N are merged; vectors of width D, padded to W.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,16 @@ from firth.training.ranks import Ranks
 
 OVERSHOOT = 1.75  # c; well above 2, the frequent rows would swing ever wider
 _ROWS_PER_TASK = 2048
+
+
+def default_interval(replicas: int) -> int:
+    """The corpus tokens that each trains on between two merges. Many replicas disagree far sooner than a few."""
+    return max(262_144 // replicas**2, 4096)
+
+
+def first_rows(interval: int) -> int:
+    """A longer interval lets more rows drift."""
+    return math.ceil(4 * math.sqrt(interval))
 
 
 class Replicas:
