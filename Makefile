@@ -24,7 +24,9 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.word2vec $(if $(CORPUS),--corpus "$(CORPUS)")
 	$(BIN)/python -m benchmarks.replicas $(if $(CORPUS),--corpus "$(CORPUS)")
+	$(BIN)/python -m benchmarks.preparation $(if $(CORPUS),--corpus "$(CORPUS)")
 	$(BIN)/python -m benchmarks.xlnet
+	$(BIN)/python -m benchmarks.decoding
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

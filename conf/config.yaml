@@ -11,6 +11,7 @@ defaults:
 
 run_dir: null # must be new or empty; by default runs/DATE_TIME_MODEL
 seed: 0
+init_from: null # a trained model to go on from, or for a classifier to build on
 deterministic: false # the same bytes from run to run, with several threads or a GPU too; slower
 rank_by: null # the metric in the table of a sweep; by default val/gap_nll, or val/nll for word2vec
 jobs_at_once: null # jobs of a sweep that run side by side; by default one, or with SLURM all

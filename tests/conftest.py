@@ -1,3 +1,4 @@
+import logging
 import os
 from unittest import mock
 
@@ -43,3 +44,21 @@ def vectors_run(clusters, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "skipgram"
     firth_command("train", "data=text", f"data.path={clusters}", "model.dim=16", f"run_dir={folder}").ok()
     return folder
+
+
+@pytest.fixture(scope="session")
+def xlnet_run(clusters, tmp_path_factory):
+    """A finished XLNet run that has learned the topics. Tests only read it."""
+    folder = tmp_path_factory.mktemp("runs") / "xlnet"
+    settings = "model=xlnet tokenizer=word model.dim=32 model.lr=0.01 loader.seq_len=16 trainer.max_steps=150"
+    firth_command("train", "data=text", f"data.path={clusters}", *settings.split(), f"run_dir={folder}").ok()
+    return folder
+
+
+@pytest.fixture
+def caplog(caplog, monkeypatch):
+    """A command in this process leaves Firth's log with a handler of its own."""
+    monkeypatch.setattr(logging.getLogger("firth"), "handlers", [caplog.handler])
+    monkeypatch.setattr(logging.getLogger("firth"), "propagate", False)
+    caplog.set_level(logging.INFO, "firth")
+    return caplog

@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import time
+import zipfile
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,24 @@ def write_clusters(path, lines=2000):
     rows = [[f"{topic}{n}" for n in random.integers(10, size=12)] for topic in random.choice(TOPICS, lines)]
     path.write_text("".join(" ".join(row) + "\n" for row in rows))
     return path
+
+
+def write_labelled(path, rows=200):
+    """Three words of a topic, with its name."""
+    random = np.random.default_rng(1)
+    lines = [
+        f"{' '.join(f'{t}{n}' for n in random.integers(10, size=3))},{t}\n"
+        for t in random.choice(TOPICS, rows)
+    ]
+    path.write_text("text,label\n" + "".join(lines))
+    return path
+
+
+def zipped(members):
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return data.getvalue()
 
 
 def corpus_of(path, val_fraction=0.05, **tokenizer):

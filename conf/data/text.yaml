@@ -1,6 +1,11 @@
-# Your own text, with one document on each line.
+# Your own text: plain, or in JSON Lines, CSV, TSV or Parquet. Compression and archives are unpacked.
 _target_: firth.corpus.TextFiles
-path: null # a file, a folder, or a list of them; gzip, bzip2 and xz are unpacked
+path: null # a file, a folder, a glob, a URL, - for standard input, or a list of them
 encoding: utf-8
+format: auto # text, jsonl, csv, tsv or parquet; auto goes by the name and the content
+column: null # of a table: a name, or with no header a number from 1; by default an evident one such as "text"
+document: line # a line or row, a paragraph between blank lines, or a file
 val_fraction: 0.01 # the share of the text that is held out for validation
 test_fraction: 0.0 # and for one final test
+val_path: null # separate files, which take the place of the share
+test_path: null

@@ -1,8 +1,4 @@
-import bz2
-import gzip
 import io
-import lzma
-import unicodedata
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +8,7 @@ from hypothesis import strategies as st
 
 from firth import FirthError
 from firth.corpus import Corpus, TextFiles, WhitespaceTokenizer, WordTokenizer
-from firth.corpus.corpus import cache_folder
+from firth.corpus.cache import cache_folder
 from firth.corpus.passages import read_passages
 from tests.support import corpus_of
 
@@ -26,33 +22,15 @@ def documents(corpus, split="train"):
     return [[words[i] for i in stream.ids[start:stop]] for start, stop in pairwise(stream.offsets)]
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        TEXT.encode(),
-        TEXT.encode("utf-8-sig"),
-        TEXT.encode("utf-16"),
-        TEXT.replace("\n", "\r\n").encode(),
-        TEXT.replace("\n", "\r").encode(),
-        TEXT.replace("'", "’").replace(" ", "\xa0").rstrip().encode(),
-        unicodedata.normalize("NFD", TEXT).encode(),
-        gzip.compress(TEXT.encode(), mtime=0),
-        bz2.compress(TEXT.encode()),
-        lzma.compress(TEXT.encode()),
-    ],
-    ids=["plain", "bom", "utf16", "crlf", "cr", "typeset", "nfd", "gzip", "bzip2", "xz"],
-)
-def test_every_form_of_a_text_gives_the_same_tokens(tmp_path, content):
-    (tmp_path / "text").write_bytes(content)
+@pytest.mark.parametrize("text", [TEXT, TEXT.replace("'", "’").rstrip()])
+def test_lines_become_documents_of_words(tmp_path, text):
+    (tmp_path / "text").write_text(text)
     assert documents(corpus_of(tmp_path / "text", 0, min_count=1)) == DOCUMENTS
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"fine\n" + "café".encode("cp1252"), r"line 2.*data\.encoding"),
-        (b"a\0b\0", "NUL"),
-        (gzip.compress(TEXT.encode() * 50, mtime=0)[:-20], "Cannot read"),
         (b" \n\n", "empty"),
         (b"one two three", r"min_count=5.*min_count=1"),
     ],

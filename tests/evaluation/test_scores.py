@@ -1,8 +1,12 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import torch
 from gensim.models import KeyedVectors
 from gensim.test.utils import datapath
+from hypothesis import given
+from hypothesis import strategies as st
 
 from firth import FirthError, WordVectors
 from firth.evaluation.metrics import Ratio
@@ -81,11 +85,33 @@ def test_uncovered_set_has_no_score():
         "a b 1.5\nc d 2",
         "# note\r\nw1,w2,score\r\na,b,1.5\r\nc,d,2\r\n",
         "w1\tw2\tPOS\ts\na\tb\tN\t1.5\nc\td\tV\t2\n",
+        "Word 1;Word 2;Human (mean)\n;;\na;b;1,5\nc;d;2\n",
+        ',word1,word2,similarity\n0,"a",b,1.5\n1,c,d,2\n',
+        "a b 1,5\nc d 2",
+        "word1\tword2\tPOS\tSimLex999\tconc(w1)\na\tb\tA\t1.5\t2.7\nc\td\tN\t2\t4\n",
     ],
 )
 def test_similarity_set_reads_in_any_common_layout(tmp_path, text):
     (tmp_path / "set").write_text(text)
     assert similarity_sets(tmp_path / "set")[0].pairs == [("a", "b", 1.5), ("c", "d", 2)]
+
+
+@pytest.mark.parametrize(
+    "text", [": x\r\na b c 中\r\n", "# note\n: x\na\tb\tc\t中", "word1,word2,word3,word4\n: x,,,\na, b,c,中"]
+)
+def test_analogy_set_reads_in_any_common_layout(tmp_path, text):
+    (tmp_path / "set").write_text(text)
+    assert analogy_sets(tmp_path / "set")[0].sections == {"x": [("a", "b", "c", "中")]}
+
+
+@given(
+    st.sampled_from([similarity_sets, analogy_sets]),
+    st.binary(max_size=30) | st.text('a1,;"\t \n:').map(str.encode),
+)
+def test_any_bytes_give_a_set_or_our_own_error(tmp_path_factory, read, content):
+    (path := tmp_path_factory.mktemp("sets") / "set").write_bytes(content)
+    with suppress(FirthError):
+        assert read(path)[0].name == "set"
 
 
 @pytest.mark.parametrize(
@@ -97,7 +123,7 @@ def test_bad_line_of_a_set_is_named(tmp_path, read, text):
         read(tmp_path / "set")
 
 
-@pytest.mark.parametrize("score", ["NaN", "inf", "n/a", "#DIV/0!"])
+@pytest.mark.parametrize("score", ["NaN", "inf", "n/a", "#DIV/0!", "about 7", "high", ""])
 def test_first_pair_without_a_score_is_not_taken_for_a_header(tmp_path, score):
     (tmp_path / "set").write_text(f"a,b,{score}\nc,d,2\n")
     with pytest.raises(FirthError, match="line 1"):

@@ -1,9 +1,11 @@
+import gzip
 import json
 import shutil
 from contextlib import suppress
 
 import numpy as np
 import pytest
+from backports import zstd
 from gensim.models import KeyedVectors
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +13,7 @@ from hypothesis.extra.numpy import arrays
 
 import firth
 from firth import FirthError, WordVectors
+from tests.support import zipped
 
 VECTORS = WordVectors(
     ["the", "café", "中文", "no\xa0break", "12"], np.random.default_rng(0).normal(size=(5, 7))
@@ -57,12 +60,41 @@ def test_any_bytes_give_vectors_or_our_own_error(tmp_path_factory, start, rest):
         (b"1 2\na 1 nan\n", "not finite"),
         (b"2 1\na \0\0\0\0b \0", "row 2"),
         (b"", "no vectors"),
+        (gzip.compress(b"999999999999 300\na \0\0\0\0", mtime=0), "row 1"),
     ],
 )
 def test_damaged_vector_file_is_refused(tmp_path, content, message):
     (tmp_path / "vectors").write_bytes(content)
     with pytest.raises(FirthError, match=message):
         firth.load(tmp_path / "vectors")
+
+
+ROW = np.array([1.5, -2], "<f4").tobytes()
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd.compress, lambda data: zipped({"v.vec": data})])
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"2 2\na " + ROW + b"b " + ROW, ["a", "b"]),
+        (b"2 2\na\xe4\xb8 " + ROW + b"\nb " + ROW + b"\n", ["a\ufffd", "b"]),
+        (b"2 2\r\na\xe4\xb8 1.5 -2 \r\nb 1.5 -2e0 \r\n", ["a\ufffd", "b"]),
+        ("\ufeffa\t1.5\t-2\n\xa0 1.5 -2\n. . . 1.5  -2".encode(), ["a", "\xa0", ". . ."]),
+        (b"3 2\na 1.5 -2\n# 1.5 -2\na 7 7\n", ["a", "#"]),
+    ],
+    ids=["no newlines", "cut binary word", "cut word and trailing spaces", "glove", "duplicate"],
+)
+def test_vector_file_as_other_tools_write_it(tmp_path, content, words, pack):
+    (tmp_path / "vectors").write_bytes(pack(content))
+    model = firth.load(tmp_path / "vectors")
+    assert (model.words, model.vectors.tolist()) == (words, [[1.5, -2]] * len(words))
+
+
+@pytest.mark.parametrize(("words", "value"), [(["a", "a"], 1), (["a"], np.nan), ([], 1), (["\0"], 1)])
+def test_file_that_could_not_be_read_back_is_not_written(tmp_path, words, value):
+    with pytest.raises(FirthError):
+        WordVectors(words, np.full((len(words), 2), value)).export(tmp_path / "vectors")
+    assert not list(tmp_path.iterdir())
 
 
 def test_word_that_the_format_cannot_hold_is_refused(tmp_path):

@@ -27,13 +27,20 @@ class Probe(Callback):
 def observe(arguments):
     ((config, _),), *_ = compose(arguments)
     run, probe = Run({k: v for k, v in config.items() if k not in ("rank_by", "jobs_at_once")}, True), Probe()
+    run.experiment.start_from_model()
     run.prepare()
     run.trainer.callbacks = [probe]
     run.trainer.validate(run.model, datamodule=run.data, verbose=False)
     before = dict(run.model.scores)
     run.trainer.fit(run.model, datamodule=run.data)
     weights = {name: value.clone() for name, value in run.model.state_dict().items()}
-    return {"threads": torch.get_num_threads(), "gradient": probe.gradient, "weights": weights, "before": before, "after": run.model.scores}
+    return {
+        "threads": torch.get_num_threads(),
+        "gradient": probe.gradient,
+        "weights": weights,
+        "before": before,
+        "after": run.model.scores,
+    }
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import torch
 from firth.runs.placement import Placement
 from firth.training.ranks import Ranks
 from tests.runs import on_ranks
-from tests.support import firth_command, python_process
+from tests.support import firth_command, python_process, write_labelled
 
 # Odd numbers of rows and of held-out batches, so that no share is half.
 TRANSFORMER = (
@@ -25,7 +25,8 @@ BY_GRADIENT = {
 }
 FUSED = {
     "fused skipgram": f"model=skipgram {WORD2VEC} model.merge_every=500 loader.batch_size=4096",
-    "fused cbow": f"model=cbow {WORD2VEC} model.merge_every=500 loader.batch_size=4096 approximation=hierarchical_softmax",
+    "fused cbow": f"model=cbow {WORD2VEC} model.merge_every=500 loader.batch_size=4096 "
+    "approximation=hierarchical_softmax",
 }
 OTHERS = {
     "dropout": f"model=xlnet {TRANSFORMER} model.dropout=0.1 model.activation_checkpointing=true",
@@ -38,11 +39,20 @@ def arguments(corpus, settings):
 
 
 @pytest.fixture(scope="module")
-def two_ranks(clusters, tmp_path_factory):
+def classifier(xlnet_run, tmp_path_factory):
+    table = write_labelled(tmp_path_factory.mktemp("labelled") / "t.csv")
+    settings = (
+        "model=classifier data=labelled model.dropout=0 loader.batch_size=7 trainer.max_steps=3 hardware=cpu"
+    )
+    return [*settings.split(), f"init_from={xlnet_run}", f"data.path={table}"]
+
+
+@pytest.fixture(scope="module")
+def two_ranks(clusters, classifier, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     cases = {name: arguments(clusters, settings) for name, settings in (BY_GRADIENT | FUSED | OTHERS).items()}
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    python_process(*torchrun, on_ranks.__file__, folder, json.dumps(cases)).ok()
+    python_process(*torchrun, on_ranks.__file__, folder, json.dumps(cases | {"classifier": classifier})).ok()
     return [torch.load(folder / f"{rank}.pt", weights_only=True) for rank in range(2)]
 
 
@@ -64,6 +74,13 @@ def test_two_ranks_have_the_gradient_and_the_scores_of_one_process(two_ranks, cl
     torch.testing.assert_close(together["gradient"], alone["gradient"], rtol=1e-4, atol=1e-6)
     assert together["before"] == pytest.approx(alone["before"], rel=1e-9)
     for metric in ("val/nll", "train/loss"):  # later steps read the memory too
+        assert together["after"][metric] == pytest.approx(alone["after"][metric], rel=1e-3)
+
+
+def test_classifier_on_two_ranks_is_that_of_one_process(two_ranks, classifier):
+    alone, together = on_ranks.observe(classifier), two_ranks[1]["classifier"]
+    torch.testing.assert_close(together["gradient"], alone["gradient"], rtol=1e-4, atol=1e-6)
+    for metric in ("val/nll", "val/accuracy", "val/f1"):
         assert together["after"][metric] == pytest.approx(alone["after"][metric], rel=1e-3)
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from firth import __version__
-from firth.cli import dashboard, queries, resume
+from firth.cli import dashboard, queries, resume, texts
 from firth.core.errors import Failed, Stopped, mistake_in
 from firth.core.process import set_up_process
 
@@ -51,5 +51,6 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("train", help="train a model; `firth train --help` lists the settings")
     resume.add_command(commands)
     queries.add_commands(commands)
+    texts.add_commands(commands)
     dashboard.add_command(commands)
     return parser

@@ -10,7 +10,11 @@ from firth.core.extras import how_to_install
 
 _PATH_KEYS = (
     "run_dir",
+    "init_from",
     "data.path",
+    "data.val_path",
+    "data.test_path",
+    "data.url",
     "tokenizer.name",
     "approximation.vectors",
     "model.similarity",

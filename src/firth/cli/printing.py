@@ -6,7 +6,11 @@ from collections.abc import Sequence
 
 
 def print_json(content: object) -> None:
-    print(json.dumps(content, ensure_ascii=False, allow_nan=False))
+    print(json_line(content))
+
+
+def json_line(content: object) -> str:
+    return json.dumps(content, ensure_ascii=False, allow_nan=False)
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

@@ -3,28 +3,38 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from firth.cli.printing import print_json, print_table
+from firth.core.errors import FirthError
 from firth.evaluation.words import TOP_WORDS
-from firth.inference.loading import load_vectors
-from firth.inference.vector_files import FORMATS
+from firth.inference.loading import load_for, load_vectors
+from firth.inference.vector_files import FORMATS, PACKERS
 from firth.inference.word_vectors import Neighbour, WordVectors
 
 
-def add_commands(commands: Any) -> None:
-    def command(
-        name: str, run: Callable[[Namespace], None], help: str, prints: bool = True
-    ) -> ArgumentParser:
-        parser: ArgumentParser = commands.add_parser(name, help=help, description=help)
-        parser.set_defaults(run=run)
-        parser.add_argument("model", metavar="MODEL", help="a run folder, a model folder or a vector file")
-        parser.add_argument("--trust-code", action="store_true", help="import classes from outside Firth")
-        if prints:
-            parser.add_argument("--json", action="store_true", help="print JSON")
-        return parser
+def add_model_command(
+    commands: Any, name: str, run: Callable[[Namespace], None], help: str, prints: bool = True
+) -> ArgumentParser:
+    parser: ArgumentParser = commands.add_parser(name, help=help, description=help)
+    parser.set_defaults(run=run)
+    kinds = "a run folder, a model folder, a vector file, or a Hugging Face XLNet folder or name"
+    parser.add_argument("model", metavar="MODEL", help=kinds)
+    parser.add_argument("--trust-code", action="store_true", help="import classes from outside Firth")
+    if prints:
+        parser.add_argument("--json", action="store_true", help="print JSON")
+    return parser
 
-    parser = command("eval", _evaluate, "score a model; by default on all the named sets")
+
+def add_commands(commands: Any) -> None:
+    command = partial(add_model_command, commands)
+    parser = command(
+        "eval", _evaluate, "score a model on a text, or word vectors on sets (by default the named ones)"
+    )
+    parser.add_argument("--text", metavar="FILE", help="held-out text, or for a classifier a labelled table")
+    parser.add_argument("--max-tokens", type=int, metavar="N", help="read only so many, from all over FILE")
+    parser.add_argument("--encoding", default="utf-8", help="of FILE")
     many: dict[str, Any] = {"metavar": "SET", "action": "append"}
     parser.add_argument("--similarity", **many, help="wordsim353, simlex999 or a file; may be repeated")
     parser.add_argument("--analogies", **many, help="google or a file; may be repeated")
@@ -39,8 +49,10 @@ def add_commands(commands: Any) -> None:
         parser.add_argument("-n", "--top", type=int, default=10, metavar="N", help="how many words (10)")
 
     parser = command("export", _export, "write a model in another tool's format", prints=False)
-    parser.add_argument("out", metavar="OUT", help="a name that ends in .gz, .bz2 or .xz is compressed")
-    parser.add_argument("--format", choices=FORMATS, help="by default binary for OUT.bin, and otherwise text")
+    parser.add_argument("out", metavar="OUT", help="a name that ends in .gz, .bz2, .xz or .zst is compressed")
+    parser.add_argument(
+        "--format", choices=(*FORMATS, "huggingface"), help="by default one that suits MODEL and OUT"
+    )
     parser.add_argument("--table", choices=("input", "output"), default="input", help="which vectors (input)")
     parser.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
 
@@ -50,11 +62,25 @@ def _vectors(options: Namespace) -> WordVectors:
 
 
 def _evaluate(options: Namespace) -> None:
-    scores = _vectors(options).evaluate(options.similarity, options.analogies, options.top_words)
+    sets = options.similarity or options.analogies
+    kinds = ["WordVectors", *(["LanguageModel", "TextClassifier"] if options.text and not sets else [])]
+    use = "a similarity or analogy set" if sets else "firth eval without --text"
+    model = load_for(use, options.model, options.trust_code, *kinds)
+    scores = {}
+    if sets or not options.text:
+        scores = model.evaluate(options.similarity, options.analogies, options.top_words)
+    if options.text:
+        scores["text"] = model.evaluate_text(options.text, options.max_tokens, options.encoding)
     if options.json:
         print_json(scores)
         return
+    if options.text:
+        print_table(list(scores["text"].items()))
+    if "similarity" in scores:
+        _print_sets(scores)
 
+
+def _print_sets(scores: dict[str, Any]) -> None:
     def row(name: str, result: dict[str, Any], *keys: str) -> list[object]:
         return [name, *(result[key] for key in keys), f"{result['covered']:,} of {result['total']:,}"]
 
@@ -86,7 +112,13 @@ def _print_neighbours(neighbours: list[Neighbour], as_json: bool) -> None:
 
 
 def _export(options: Namespace) -> None:
-    binary = options.out.removesuffix(".gz").removesuffix(".bz2").removesuffix(".xz").endswith(".bin")
-    model = _vectors(options)
+    binary = any(options.out.endswith(f".bin{packed}") for packed in ("", *PACKERS))
+    model = load_for("firth export", options.model, options.trust_code, "WordVectors", "LanguageModel")
+    if not isinstance(model, WordVectors):
+        if options.overwrite or options.table != "input":
+            raise FirthError("--overwrite and --table apply to word vectors. Leave them out.")
+        model.export(options.out, options.format or "huggingface")
+        print(f"Wrote {options.out}, for AutoModel and AutoTokenizer", file=sys.stderr)
+        return
     model.export(options.out, options.format or FORMATS[binary], options.table, options.overwrite)
     print(f"Wrote {len(model):,} vectors to {options.out}", file=sys.stderr)

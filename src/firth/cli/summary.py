@@ -12,18 +12,21 @@ from firth.evaluation.sets import INSTALL_HINT, named_sets_installed
 from firth.inference.folder import ModelFolder
 from firth.runs.folder import RunFolder
 
+_UNITS = {"word-vectors": "words", "classifier": "examples"}
 _NOTES = {
-    "accuracy": "of the targets were the likeliest token",
+    "f1": "the mean over the labels",
+    "accuracy": "of the first guesses were right",
     "gap_nll": "nats; compare Transformers by this",
 }
 
 
 def print_summary(folder: RunFolder) -> None:
     result, examples = read_json(folder.result), read_json(folder.examples)
-    words = ModelFolder(folder.model).kind == "word-vectors"
+    kind = ModelFolder(folder.model).kind
+    words = kind == "word-vectors"
     print(
         f"\nTrained for {result['steps']:,} steps in {result['train_seconds']:.1f} s, "
-        f"at {result['tokens_per_second']:,.0f} {'words' if words else 'tokens'}/s.\n"
+        f"at {result['tokens_per_second']:,.0f} {_UNITS.get(kind, 'tokens')}/s.\n"
     )
     print_table(_scores(result))
     if words and not named_sets_installed():
@@ -34,11 +37,12 @@ def print_summary(folder: RunFolder) -> None:
             [[name.capitalize() for name in examples[0]], *(list(row.values()) for row in examples[:4])]
         )
     print(f"\nThe model is in {folder.model}.")
+    run = str(folder.path)
     if words:
-        print(
-            "Next, try: "
-            + visible(shlex.join([_command(), "similar", str(folder.path), examples[0]["word"]]))
-        )
+        step = ["similar", run, examples[0]["word"]]
+    else:
+        step = ["predict", run] if kind == "classifier" else ["score", run]
+    print(f"Next, try: {visible(shlex.join([_command(), *step]))}")
 
 
 def _scores(result: dict[str, Any]) -> list[list[object]]:

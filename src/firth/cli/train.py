@@ -1,5 +1,6 @@
 """`firth train`: with `overrides.py`, the only place that knows Hydra. What leaves it is a plain dict."""
 
+import functools
 import os
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from firth.cli.overrides import explain, quoted
 from firth.cli.resume import refuse_sweep_in_a_rank, run_sweep
 from firth.cli.summary import print_summary
 from firth.core.errors import FirthError
+from firth.corpus.locations import keep_if_piped
 from firth.runs import launch
 from firth.runs.placement import leads
 from firth.runs.sweep import Sweep
@@ -37,6 +39,7 @@ def train(arguments: list[str]) -> None:
     jobs, sweeping, sweep_dir = compose(arguments)
     if not jobs:  # as with --help
         return
+    jobs = _completed(jobs)
     settings, *_ = [{key: config.pop(key, None) for key in _SWEEP_KEYS} for config, _ in jobs]
     if sweeping or settings["search"]:
         refuse_sweep_in_a_rank()
@@ -50,6 +53,21 @@ def train(arguments: list[str]) -> None:
         folder = launch.train(jobs[0][0])
         if leads():
             print_summary(folder)
+
+
+def _completed(jobs: list[tuple[dict[str, Any], list[str]]]) -> list[tuple[dict[str, Any], list[str]]]:
+    """With what only this process can know: piped input, and which settings are the user's own."""
+    keep = functools.cache(keep_if_piped)
+    for config, overrides in jobs:
+        data = config["data"] if isinstance(config.get("data"), dict) else {}
+        for key in ("path", "val_path", "test_path"):
+            if isinstance(paths := data.get(key), str | list):
+                data[key] = [keep(str(path)) for path in paths] if isinstance(paths, list) else keep(paths)
+        if config.get("init_from") is not None:
+            from firth.runs.inheritance import inherit
+
+            config.update(inherit(config, overrides))
+    return jobs
 
 
 def compose(arguments: list[str]) -> tuple[list[tuple[dict[str, Any], list[str]]], bool, Path | None]:

@@ -1,62 +1,131 @@
-"""The one place where a user's file becomes bytes or text."""
+"""The one place where a user's bytes become text."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
+import logging
 import re
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
 
 from firth.core.errors import FirthError
+from firth.core.unpacking import Part, parts
 
-_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9]1AY&SY": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
+log = logging.getLogger(__name__)
+
+LONGEST_LINE = 1 << 28  # characters, where a line must be held whole
+_BLOCK = 1 << 18
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
 }
+_DOCUMENTS = (b"%PDF-", b"{\\rtf")
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    """The content of a file, unpacked if it is gzip, bzip2 or xz. Failures name the file."""
+def open_part(path: Path) -> Iterator[Part]:
+    """The content of a file, or of an archive that holds one."""
+    with closing(parts(path)) as found:  # type: ignore[type-var]
+        if (part := next(found, None)) is None:
+            raise FirthError(f"{path} is an archive with no file in it.")
+        yield part
+        if other := next(found, None):
+            raise FirthError(f"{path} holds several files, such as {other.name}. Unpack it, and choose one.")
+
+
+def check_encoding(encoding: str) -> str:
     try:
-        with path.open("rb") as raw:
-            start = raw.peek(10)
-            unpack = next((opener for magic, opener in _COMPRESSIONS.items() if re.match(magic, start)), None)
-            yield unpack(raw) if unpack else raw
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        raise FirthError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+        "a".encode(encoding)
+    except (LookupError, TypeError, ValueError) as error:
+        raise FirthError(f"data.encoding={encoding} is not a known text encoding.") from error
+    return encoding
+
+
+def text_blocks(
+    part: Part, encoding: str = "utf-8", setting: str | None = None, errors: str = "strict"
+) -> Iterator[str]:
+    """The text, in pieces of no meaning, with "\\n" for any line end. A byte-order mark overrules `encoding`.
+
+    `setting` is the one by which the user can name another encoding, if there is any.
+    """
+    head, line = part.head, 1
+    if head.startswith(_DOCUMENTS):
+        raise FirthError(f"{part.name} is a formatted document. Save it as plain text, or remove it.")
+    encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), encoding)
+    if not codecs.lookup(encoding).name.startswith("utf") and _likely_encoding(head) == "utf-8":
+        log.warning("Warning: %s looks like UTF-8, and is being read as %s.", part.name, encoding)
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), translate=True)
+    data = b"."
+    while data:
+        data = part.stream.read(_BLOCK)
+        try:
+            text = decoder.decode(data, final=not data)
+            fault = text.find("\0")
+        except UnicodeError as error:
+            data = data and getattr(error, "object", data)  # empty if the file ends inside a character
+            text = (
+                data[: getattr(error, "start", 0)].decode(encoding, "ignore") if "-16" not in encoding else ""
+            )
+            text = re.sub("\r\n?", "\n", text)
+            fault = len(text)
+        if fault >= 0:
+            line += text.count("\n", 0, fault)
+            raise FirthError(
+                f"{part.name}, line {line}, is not {encoding} text. {_remedy(data, encoding, setting)}"
+            )
+        line += text.count("\n")
+        yield text
+
+
+def lines_of(blocks: Iterable[str], name: str) -> Iterator[str]:
+    """Each with its line end, but perhaps the last."""
+    pending: list[str] = []
+    size = 0
+    for block in blocks:
+        *whole, rest = block.split("\n")
+        if whole:
+            whole[0], pending, size = "".join(pending) + whole[0], [], 0
+            yield from (line + "\n" for line in whole)
+        pending.append(rest)
+        if (size := size + len(rest)) > LONGEST_LINE:
+            raise FirthError(
+                f"{name} has a line of over {LONGEST_LINE:,} characters. Put each row on its own line."
+            )
+    if size:
+        yield "".join(pending)
 
 
 @contextmanager
-def open_text(path: Path, encoding: str = "utf-8", remedy: str = "Save it as UTF-8.") -> Iterator[TextIO]:
-    """The text of a file, with any kind of line end. A byte-order mark overrules `encoding`."""
-    with open_bytes(path) as file:
-        start = file.peek(3)  # type: ignore[attr-defined]
-        if start.startswith(codecs.BOM_UTF8):
-            encoding = "utf-8-sig"
-        elif start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and "32" not in encoding:
-            encoding = "utf-16"
-        try:
-            with io.TextIOWrapper(file, encoding) as text:
-                yield text
-        except UnicodeError as error:
-            line = _first_bad_line(path, encoding)
-            raise FirthError(f"{path}, line {line}, is not {encoding} text. {remedy}") from error
+def open_lines(path: Path) -> Iterator[Iterator[str]]:
+    with open_part(path) as part:
+        yield lines_of(text_blocks(part), part.name)
 
 
-def _first_bad_line(path: Path, encoding: str) -> int:
-    """Decoding runs ahead of reading, so the place of a fault takes a second pass to find."""
-    line = 1
-    with open_bytes(path) as file, io.TextIOWrapper(file, encoding, errors="replace") as text:
-        try:
-            while (piece := text.readline(1 << 16)) and "\N{REPLACEMENT CHARACTER}" not in piece:
-                line += piece.endswith("\n")
-        except UnicodeError:  # UTF-16 with no byte-order mark fails whatever the error handler
-            return 1
-    return line
+def _remedy(data: bytes, tried: str, setting: str | None) -> str:
+    likely = _likely_encoding(data)
+    if likely is None:
+        return "It holds NUL bytes, so it is a binary file. Remove it, or give the text that it holds."
+    if codecs.lookup(likely).name == codecs.lookup(tried.removesuffix("-sig")).name or likely == "ascii":
+        return "It is damaged or cut short there. Mend that line."
+    if setting:
+        return f"It looks like {likely}. If so, set {setting}={likely}."
+    return f"It looks like {likely}. Save it as UTF-8."
+
+
+def _likely_encoding(data: bytes) -> str | None:
+    """A guess for a message. Firth never acts on one."""
+    if b"\0" in data:
+        even, odd = data[::2].count(0), data[1::2].count(0)
+        wide = max(even, odd) > 20 * min(even, odd) and max(even, odd) > len(data) / 50
+        return ("utf-16-be" if even > odd else "utf-16-le") if wide else None
+    if data.isascii():
+        return "ascii"
+    text = data.decode("utf-8", "replace")
+    if sum(character > "\x7f" for character in text) > 4 * text[:-1].count("\ufffd") + (text[-1] == "\ufffd"):
+        return "utf-8"
+    # In GBK the high bytes come in pairs. In the encodings of Western Europe they mostly stand alone.
+    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", data)]
+    return "gbk" if sum(run for run in runs if run > 1) > 0.8 * sum(runs) else "cp1252"

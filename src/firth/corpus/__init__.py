@@ -1,15 +1,19 @@
 """Files to text, text to tokens, and the memory-mapped token store."""
 
 from firth.corpus.corpus import Corpus
-from firth.corpus.sources import StateOfTheUnion, TextFiles
+from firth.corpus.sources import HuggingFaceDataset, Source, StateOfTheUnion, Text8, TextFiles
 from firth.corpus.subwords import CharTokenizer, PretrainedTokenizer, UnigramTokenizer
-from firth.corpus.words import WhitespaceTokenizer, WordTokenizer
+from firth.corpus.words import ChineseTokenizer, WhitespaceTokenizer, WordTokenizer
 
 __all__ = [
     "CharTokenizer",
+    "ChineseTokenizer",
     "Corpus",
+    "HuggingFaceDataset",
     "PretrainedTokenizer",
+    "Source",
     "StateOfTheUnion",
+    "Text8",
     "TextFiles",
     "UnigramTokenizer",
     "WhitespaceTokenizer",

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import logging
-import os
 import shutil
+import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,26 +17,22 @@ from firth.core import checks
 from firth.core.atomic import atomic_folder
 from firth.core.errors import FirthError
 from firth.core.formats import stamp
+from firth.corpus.cache import cache_folder, file_digest
 from firth.corpus.passages import Passage
-from firth.corpus.sources import TextFiles
+from firth.corpus.sources import Source
 from firth.corpus.splits import assign
-from firth.corpus.store import TokenStore, open_store, write_store
+from firth.corpus.store import TokenStore, complete_store, open_store, write_tokens
 from firth.corpus.tokenizer import Tokenizer
+from firth.corpus.words import WordLevelTokenizer
 
 log = logging.getLogger(__name__)
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("FIRTH_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "firth"
 
 
 class Corpus:
     """Constructing one only checks the settings. The work happens when `store` is first read."""
 
     def __init__(
-        self, source: TextFiles, tokenizer: Tokenizer, val_fraction: float = 0.01, test_fraction: float = 0.0
+        self, source: Source, tokenizer: Tokenizer, val_fraction: float = 0.01, test_fraction: float = 0.0
     ) -> None:
         self.source = source
         self.tokenizer = tokenizer
@@ -42,7 +40,8 @@ class Corpus:
             "val": checks.number("data.val_fraction", val_fraction, below=1),
             "test": checks.number("data.test_fraction", test_fraction, below=1),
         }
-        if val_fraction + test_fraction >= 1:
+        self.fractions |= dict.fromkeys(source.splits[1:], 0.0)  # their own files take the place of a share
+        if sum(self.fractions.values()) >= 1:
             raise FirthError(
                 "data.val_fraction and data.test_fraction leave nothing to train on. Lower them."
             )
@@ -50,6 +49,12 @@ class Corpus:
     @cached_property
     def store(self) -> TokenStore:
         """The tokens. From here on the tokenizer is fitted too."""
+        with closing(self.source.passages()) as passages:  # type: ignore[type-var]
+            if not (sample := [passage.text for passage in islice(passages, 100)]):
+                raise FirthError(
+                    f"The corpus is empty: there is no text in {self.source.name}. Check data.path."
+                )
+        self.tokenizer.check_suits(sample)
         folder = cache_folder() / "corpora" / self.fingerprint()
         try:
             return self._open(folder)
@@ -74,23 +79,37 @@ class Corpus:
         return store
 
     def _prepare(self, folder: Path) -> None:
-        if next(self.source.passages(), None) is None:
-            raise FirthError(f"The corpus is empty: there is no text in {self.source.name}. Check data.path.")
         log.info("Tokenising %s (once: the result is cached)", self.source.name)
         for leftover in (folder, *folder.parent.glob(f".{folder.name}.*")):
             shutil.rmtree(leftover, ignore_errors=True)
-        self.tokenizer.fit(passage.text for split, passage in self._passages() if split == "train")
         with atomic_folder(folder) as stage:
-            write_store(stage, self._passages(), self.tokenizer)
+            if isinstance(tokenizer := self.tokenizer, WordLevelTokenizer) and not tokenizer.frozen:
+                from firth.corpus.counting import write_words  # imports Numba
+
+                write_words(stage, self._passages(), tokenizer)
+            else:
+                if not tokenizer.frozen:
+                    tokenizer.fit(passage.text for split, passage in self._passages() if split == "train")
+                write_tokens(stage, self._passages(), tokenizer)
+            complete_store(stage, tokenizer)
             if self.fingerprint() != folder.name:
                 raise FirthError(
                     f"{self.source.name} changed while being read. Run again once it is complete."
                 )
 
     def _passages(self) -> Iterator[tuple[str, Passage]]:
-        return assign(self.source.passages(), self.fractions)
+        yield from assign(self.source.passages(), self.fractions)
+        for split in self.source.splits[1:]:
+            yield from ((split, passage) for passage in self.source.passages(split))
 
     def fingerprint(self) -> str:
-        tokenizer = self.tokenizer.fingerprint()
+        tokenizer = _content(self.tokenizer) if self.tokenizer.frozen else self.tokenizer.fingerprint()
         identity = [stamp("firth-token-store"), self.source.fingerprint(), tokenizer, self.fractions]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _content(tokenizer: Tokenizer) -> object:
+    with tempfile.TemporaryDirectory() as scratch:
+        tokenizer.save(Path(scratch))
+        files = [file_digest(file).hex() for file in sorted(Path(scratch).iterdir())]
+    return [{key: value for key, value in tokenizer.describe().items() if key != "name"}, files]

@@ -2,57 +2,114 @@
 
 import hashlib
 import importlib.util
-import os
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from firth.core import checks
 from firth.core.errors import FirthError
-from firth.core.reading import open_text
+from firth.core.extras import require
+from firth.core.reading import check_encoding
 from firth.core.settings import Configurable
-from firth.corpus.passages import Passage, read_passages
+from firth.corpus.locations import Location, Paths
+from firth.corpus.passages import DOCUMENTS, Passage, read_passages, unwrap
+from firth.corpus.tables import FORMATS, TEXT_NAMES, Column, Content, Row, records
 
 
-class TextFiles(Configurable):
-    """Plain text with one document on each line: a file, a folder of files, or a list of either."""
+class Source(Configurable, ABC):
+    name: str
+    """For messages."""
 
-    def __init__(self, path: str | Path | Sequence[str | Path], encoding: str = "utf-8") -> None:
-        if path is None:
-            raise FirthError("data=text needs a corpus. Add data.path=FILE, or a folder of text files.")
-        try:
-            "a".encode(encoding)
-        except (LookupError, TypeError) as error:
-            raise FirthError(f"data.encoding={encoding} is not a known text encoding.") from error
-        self.encoding = encoding
-        names = path if isinstance(path, Sequence) and not isinstance(path, str) else [path]
-        if not names or "" in names:
-            raise FirthError("data.path is empty. Give a text file, or a folder of text files.")
-        paths = [Path(os.path.expanduser(str(name))) for name in names]  # noqa: PTH111 (never raises)
-        self.name = ", ".join(map(str, paths))
-        self.path = [str(path.absolute()) for path in paths]
-        self.files = [file for path in paths for file in _files(path)]
+    @property
+    def splits(self) -> list[str]:
+        """Those that it has its own text for. The others are held out from "train"."""
+        return ["train"]
 
-    def passages(self) -> Iterator[Passage]:
-        for file in self.files:
-            remedy = "Set data.encoding to its encoding, such as cp1252 or gbk."
-            with open_text(file, self.encoding, remedy) as text:
-                for passage in read_passages(text):
-                    if "\0" in passage.text:
-                        raise FirthError(
-                            f"{file} holds NUL bytes, so it is not {self.encoding} text. Unpack or remove "
-                            "it, or set data.encoding (utf-16-le, for UTF-16 with no byte-order mark)."
-                        )
-                    yield passage
+    @abstractmethod
+    def passages(self, split: str = "train") -> Iterator[Passage]:
+        """The same each time."""
 
+    @abstractmethod
     def fingerprint(self) -> str:
         """Changes with the content, and not with the names or the times of the files."""
+
+
+class Files(Configurable):
+    """The files of each split, and how to read them. The settings are explained in `conf/data/text.yaml`."""
+
+    def __init__(
+        self,
+        path: Paths,
+        encoding: str = "utf-8",
+        *,
+        format: str = "auto",
+        column: str | int | None = None,
+        val_path: Paths | None = None,
+        test_path: Paths | None = None,
+    ) -> None:
+        if path is None:
+            raise FirthError(
+                "This data option needs its files. Add data.path=FILE, or a folder, a glob or a URL."
+            )
+        self.encoding, self.column = check_encoding(encoding), column
+        self.format = checks.choice("data.format", format, FORMATS)
+        given = {"train": ("path", path), "val": ("val_path", val_path), "test": ("test_path", test_path)}
+        self.locations = {
+            split: Location(f"data.{key}", paths)
+            for split, (key, paths) in given.items()
+            if paths is not None
+        }
+        self.name = self.locations["train"].name
+        self.path, self.val_path, self.test_path = (
+            self.locations[split].paths if split in self.locations else None for split in given
+        )
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self.locations)
+
+    @property
+    def files(self) -> list[Path]:
+        return self.locations["train"].files
+
+    def contents(self, split: str, columns: list[Column]) -> Iterator[Content]:
+        if split != "train" and (both := set(self.files) & set(self.locations[split].files)):
+            raise FirthError(
+                f"{min(both)} is in data.{split}_path and in data.path. Held-out text must be apart."
+            )
+        return (Content(part, self.encoding, self.format, columns) for part in self.locations[split].parts())
+
+    def fingerprint(self) -> str:
         digest = hashlib.sha256(self.encoding.encode())
-        for file in self.files:
-            try:
-                with file.open("rb") as content:
-                    digest.update(hashlib.file_digest(content, "sha256").digest())
-            except OSError as error:
-                raise FirthError(f"Cannot read {file}: {error.strerror}.") from error
+        for split, location in self.locations.items():
+            digest.update(split.encode() * (split != "train") + location.digests())
+        # A file's name can decide its format.
+        tables = [
+            file.suffixes for file in self.files if {".csv", ".tsv", ".json", ".jsonl"} & set(file.suffixes)
+        ]
+        reading = {k: v for k, v in vars(self).items() if k.endswith(("column", "format", "document"))}
+        if changed := [*tables, *(item for item in reading.items() if item[1] not in (None, "auto", "line"))]:
+            digest.update(ascii(changed).encode())
         return digest.hexdigest()
+
+
+class TextFiles(Files, Source):
+    """Plain text, or the text column of tables. A row counts as a line."""
+
+    def __init__(
+        self, path: Paths, encoding: str = "utf-8", *, document: str = "line", **settings: Any
+    ) -> None:
+        super().__init__(path, encoding, **settings)
+        self.document = checks.choice("data.document", document, DOCUMENTS)
+        if self.format == "text" and self.column is not None:
+            raise FirthError("Plain text has no columns. Leave data.column out.")
+
+    def passages(self, split: str = "train") -> Iterator[Passage]:
+        for content in self.contents(split, [Column("data.column", self.column, TEXT_NAMES)]):
+            blocks = content.blocks if content.format == "text" else _as_lines(content.rows())
+            yield from read_passages(blocks, name=content.name, document=self.document)
 
 
 class StateOfTheUnion(TextFiles):
@@ -69,12 +126,89 @@ class StateOfTheUnion(TextFiles):
         self.name = "the State of the Union addresses"
 
 
-def _files(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path]
-    if not path.exists():
-        raise FirthError(f"data.path: {path} does not exist. Give a text file, or a folder of text files.")
-    if not path.is_dir():
-        raise FirthError(f"data.path: {path} is a pipe or a device, which cannot be read twice. Use a file.")
-    visible = [child for child in sorted(path.iterdir()) if not child.name.startswith((".", "__MACOSX"))]
-    return [file for child in visible for file in _files(child)]
+class Text8(TextFiles):
+    """Matt Mahoney's first 100 MB of cleaned English Wikipedia: 17 million words on one line."""
+
+    def __init__(
+        self, url: str = "https://mattmahoney.net/dc/text8.zip", md5: str = "f26f94c5209bc6159618bad4a559ff81"
+    ) -> None:
+        super().__init__(url)
+        self.url, self.md5, self.name = url, md5, "text8"
+        self.locations["train"].md5 = md5
+
+
+class HuggingFaceDataset(Source):
+    """The settings are explained in `conf/data/huggingface.yaml`."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        subset: str | None = None,
+        *,
+        split: str = "train",
+        val_split: str | None = None,
+        test_split: str | None = None,
+        column: str | None = None,
+        document: str = "line",
+    ) -> None:
+        if not path:
+            raise FirthError("data=huggingface needs data.path: the name of a data set, or its folder.")
+        self._datasets = require("datasets", "huggingface", "data=huggingface")
+        local = Path(str(path)).expanduser()
+        self.name, self.path = str(path), str(local.absolute() if local.exists() else path)
+        self.subset, self.split, self.val_split, self.test_split = subset, split, val_split, test_split
+        self.column, self.document = column, checks.choice("data.document", document, DOCUMENTS)
+        self._names = {k: v for k, v in {"train": split, "val": val_split, "test": test_split}.items() if v}
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self._names)
+
+    def passages(self, split: str = "train") -> Iterator[Passage]:
+        return read_passages(self._lines(split), name=self.name, document=self.document)
+
+    def fingerprint(self) -> str:
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
+        digest = hashlib.sha256(self.document.encode())
+        for split in self.splits:
+            digest.update(f"\0{split}\0".encode())
+            for block in self._lines(split):
+                digest.update(block.encode())
+        return digest.hexdigest()
+
+    @cached_property
+    def _tables(self) -> dict[str, Any]:
+        saved = any(Path(self.path, name).exists() for name in ("state.json", "dataset_dict.json"))
+        try:
+            if not saved:
+                return {
+                    k: self._datasets.load_dataset(self.path, self.subset, split=v)
+                    for k, v in self._names.items()
+                }
+            found = self._datasets.load_from_disk(self.path)
+        except Exception as error:  # the library and its clients have many kinds
+            raise FirthError(
+                f"Cannot load the data set {self.name}: {' '.join(str(error).split())}"
+            ) from error
+        found = found if isinstance(found, dict) else {"train": found}
+        if missing := [name for name in self._names.values() if name not in found]:
+            raise FirthError(
+                f"{self.name} has no split {missing[0]!r}, only {', '.join(found)}. Choose among those."
+            )
+        return {split: found[name] for split, name in self._names.items()}
+
+    def _lines(self, split: str) -> Iterator[str]:
+        rows = ((f"row {number}", row) for number, row in enumerate(self._tables[split], 1))
+        return _as_lines(records(rows, self.name, [Column("data.column", self.column, TEXT_NAMES)]))
+
+
+def one_line(text: str) -> str:
+    """A cell is one document, whatever line breaks it holds."""
+    return "".join(unwrap([text.replace("\r", "\n")], "file")) if "\n" in text or "\r" in text else text
+
+
+def _as_lines(rows: Iterable[Row]) -> Iterator[str]:
+    return (one_line(text or "") + "\n" for _, (text,) in rows)

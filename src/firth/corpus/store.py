@@ -1,10 +1,14 @@
 """The token store: for each split, one flat array of ids and the offsets at which documents start."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from io import BytesIO
+from itertools import chain
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +19,11 @@ from firth.corpus.passages import Passage
 from firth.corpus.splits import SPLITS
 from firth.corpus.tokenizer import Tokenizer
 
-_PASSAGES_AT_ONCE = 2048
+log = logging.getLogger(__name__)
+
+_CHARACTERS_AT_ONCE, _IDS_AT_ONCE = 1 << 21, 1 << 22
+_PASSAGE_OVERHEAD = 16  # so that a batch of tiny lines stays small too
+_SECONDS_BETWEEN_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -38,24 +46,93 @@ class TokenStore:
     fingerprint: str
 
 
-def write_store(folder: Path, passages: Iterable[tuple[str, Passage]], tokenizer: Tokenizer) -> None:
-    """Encode the passages, a few at a time, into the files of their splits."""
-    remaining = iter(passages)
-    counts = np.zeros(tokenizer.size, np.int64)
+class StreamWriter:
+    def __init__(self, ids: BinaryIO, offsets: BinaryIO) -> None:
+        self.ids, self.offsets = ids, offsets
+        self.length, self._last_offset = 0, -1
+
+    def encode(self, passages: list[Passage], tokenizer: Tokenizer) -> None:
+        for start in range(0, len(passages), 512):  # a tokenizer's own results take much memory
+            encoded = tokenizer.encode([passage.text for passage in passages[start : start + 512]])
+            ids = np.fromiter(chain.from_iterable(encoded), np.int32)
+            self.add(passages[start : start + 512], ids, np.array(list(map(len, encoded))))
+
+    def add(self, passages: list[Passage], ids: NDArray[np.int32], lengths: np.ndarray) -> None:
+        starts = self.length + lengths.cumsum() - lengths
+        self._mark(starts[np.array([passage.starts_document for passage in passages])])
+        self.ids.write(ids.tobytes())
+        self.length += len(ids)
+
+    def finish(self) -> None:
+        self._mark(np.array([self.length]))
+
+    def _mark(self, offsets: np.ndarray) -> None:
+        if len(new := offsets[np.diff(offsets, prepend=self._last_offset) > 0]):
+            self.offsets.write(new.astype(np.int64).tobytes())
+            self._last_offset = new[-1]
+
+
+@contextmanager
+def stream_writers(folder: Path) -> Iterator[dict[str, StreamWriter]]:
     with ExitStack() as files:
-        writers = {split: _StreamWriter(folder, split, files) for split in SPLITS}
-        while batch := list(islice(remaining, _PASSAGES_AT_ONCE)):
-            for split, writer in writers.items():
-                own = [passage for name, passage in batch if name == split]
-                ids = writer.add(own, tokenizer.encode([passage.text for passage in own]))
-                if split == "train":
-                    np.add.at(counts, ids, 1)
+        writers = {
+            split: StreamWriter(
+                *(files.enter_context((folder / f"{split}.{part}").open("wb")) for part in ("ids", "offsets"))
+            )
+            for split in SPLITS
+        }
+        yield writers
         for writer in writers.values():
             writer.finish()
-    (folder / "counts").write_bytes(counts.tobytes())
+
+
+def batches(passages: Iterable[tuple[str, Passage]]) -> Iterator[tuple[str, list[Passage]]]:
+    """Each split's passages in order, a few megabytes at a time. A long reading reports its progress."""
+    waiting: dict[str, list[Passage]] = {split: [] for split in SPLITS}
+    sizes, read, next_line = dict.fromkeys(SPLITS, 0), 0, time.monotonic() + _SECONDS_BETWEEN_LINES
+    for split, passage in passages:
+        waiting[split].append(passage)
+        sizes[split] += len(passage.text) + _PASSAGE_OVERHEAD
+        if sizes[split] >= _CHARACTERS_AT_ONCE:
+            yield split, waiting[split]
+            read += sizes[split] - _PASSAGE_OVERHEAD * len(waiting[split])
+            waiting[split], sizes[split] = [], 0
+            if time.monotonic() >= next_line:
+                log.info("%s million characters read", f"{read // 1_000_000:,}")
+                next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+    yield from ((split, batch) for split, batch in waiting.items() if batch)
+
+
+def write_tokens(folder: Path, passages: Iterable[tuple[str, Passage]], tokenizer: Tokenizer) -> None:
+    """Each split's ids and offsets, from a tokenizer that is already fitted."""
+    with stream_writers(folder) as writers:
+        for split, batch in batches(passages):
+            writers[split].encode(batch, tokenizer)
+
+
+def complete_store(folder: Path, tokenizer: Tokenizer) -> None:
+    """Add the counts, the tokenizer, and the list of files by which damage shows."""
+    (folder / "counts").write_bytes(count_ids(folder, tokenizer.size).tobytes())
     tokenizer.save(folder)
     sizes = {file.name: file.stat().st_size for file in sorted(folder.iterdir())}
     write_json(folder / "store.json", stamp("firth-token-store") | {"bytes": sizes})
+
+
+def count_ids(folder: Path, size: int) -> np.ndarray:
+    """In the training split."""
+    counts = np.zeros(size, np.int64)
+    for block in blocks_of(open_stream(folder, "train").ids):
+        np.add.at(counts, block, 1)
+    return counts
+
+
+def stream_of(passages: Iterable[Passage], tokenizer: Tokenizer) -> Stream:
+    """In memory, for a text that is read once."""
+    writer = StreamWriter(ids := BytesIO(), offsets := BytesIO())
+    for _, batch in batches(("train", passage) for passage in passages):
+        writer.encode(batch, tokenizer)
+    writer.finish()
+    return Stream(np.frombuffer(ids.getvalue(), np.int32), np.frombuffer(offsets.getvalue(), np.int64))
 
 
 def open_store(folder: Path) -> TokenStore:
@@ -64,41 +141,19 @@ def open_store(folder: Path) -> TokenStore:
     for name, size in manifest["bytes"].items():
         if not (folder / name).is_file() or (folder / name).stat().st_size != size:
             raise FirthError(f"{folder / name} is missing or cut short.")
-    streams = {
-        split: Stream(
-            _mapped(folder / f"{split}.ids", np.int32), _mapped(folder / f"{split}.offsets", np.int64)
-        )
-        for split in SPLITS
-    }
+    streams = {split: open_stream(folder, split) for split in SPLITS}
     return TokenStore(**streams, counts=np.fromfile(folder / "counts", np.int64), fingerprint=folder.name)
 
 
-def _mapped(path: Path, dtype: type) -> np.ndarray:
+def open_stream(folder: Path, split: str) -> Stream:
+    return Stream(mapped(folder / f"{split}.ids", np.int32), mapped(folder / f"{split}.offsets", np.int64))
+
+
+def mapped(path: Path, dtype: type, mode: Any = "r") -> np.ndarray:
     if not path.stat().st_size:  # an empty file cannot be mapped
         return np.frombuffer(b"", dtype)
-    return np.asarray(np.memmap(path, dtype, mode="r"))
+    return np.asarray(np.memmap(path, dtype, mode))
 
 
-class _StreamWriter:
-    def __init__(self, folder: Path, split: str, files: ExitStack) -> None:
-        self.ids = files.enter_context((folder / f"{split}.ids").open("wb"))
-        self.offsets = files.enter_context((folder / f"{split}.offsets").open("wb"))
-        self.length = 0
-        self.last_offset = -1
-
-    def add(self, passages: list[Passage], encoded: list[list[int]]) -> NDArray[np.int32]:
-        for passage, ids in zip(passages, encoded, strict=True):
-            if passage.starts_document:
-                self._mark_boundary()
-            self.length += len(ids)
-        flat = np.fromiter(chain.from_iterable(encoded), np.int32)
-        self.ids.write(flat.tobytes())
-        return flat
-
-    def finish(self) -> None:
-        self._mark_boundary()
-
-    def _mark_boundary(self) -> None:
-        if self.length > self.last_offset:
-            self.offsets.write(np.int64(self.length).tobytes())
-            self.last_offset = self.length
+def blocks_of(ids: np.ndarray) -> Iterator[np.ndarray]:
+    return (ids[start : start + _IDS_AT_ONCE] for start in range(0, len(ids), _IDS_AT_ONCE))

@@ -7,8 +7,9 @@ character outside the vocabulary is spelled in bytes. They hold no special token
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, trainers
@@ -30,6 +31,7 @@ _SAMPLE_CHARACTERS = 1 << 25
 
 class SubwordTokenizer(Tokenizer):
     backend: tokenizers.Tokenizer
+    _special_ids: Mapping[str, int] = MappingProxyType({})
 
     @property
     def size(self) -> int:
@@ -41,9 +43,12 @@ class SubwordTokenizer(Tokenizer):
     def decode(self, ids: Sequence[int]) -> str:
         return self.backend.decode(ids, skip_special_tokens=False)
 
+    @property
+    def unknown_id(self) -> int | None:
+        return self.backend.token_to_id(getattr(self.backend.model, "unk_token", None) or "<unk>")
+
     def special_id(self, token: str) -> int | None:
-        added = self.backend.get_added_tokens_decoder()
-        return next((index for index, own in added.items() if own.special and own.content == token), None)
+        return self._special_ids.get(token)
 
     def save(self, folder: Path) -> None:
         write_text(folder / TOKENIZER_FILE, self.backend.to_str())
@@ -60,6 +65,8 @@ class SubwordTokenizer(Tokenizer):
         self.backend.no_truncation()
         self.backend.no_padding()
         self.backend.encode_special_tokens = True  # that is, as the text that they are
+        added = self.backend.get_added_tokens_decoder().items()
+        self._special_ids = {own.content: index for index, own in added if own.special}
 
 
 class UnigramTokenizer(SubwordTokenizer):

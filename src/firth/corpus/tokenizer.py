@@ -10,6 +10,9 @@ from firth.core.settings import Configurable
 class Tokenizer(Configurable, ABC):
     """Constructed from its settings, and then either fitted or loaded."""
 
+    frozen = False
+    """Whether it came with a trained model, and so must not be fitted again."""
+
     @property
     @abstractmethod
     def size(self) -> int:
@@ -27,9 +30,17 @@ class Tokenizer(Configurable, ABC):
     def decode(self, ids: Sequence[int]) -> str:
         """The text of the ids."""
 
+    @property
+    def unknown_id(self) -> int | None:
+        """What text outside the vocabulary becomes."""
+        return None
+
     def special_id(self, token: str) -> int | None:
         """The id of a special token such as "<mask>", if the tokenizer has its own."""
         return None
+
+    def check_suits(self, sample: Sequence[str]) -> None:
+        """Warn if it is a poor choice for such text."""
 
     def fingerprint(self) -> object:
         """Plain values that, with the text, decide the tokens."""

@@ -1,29 +1,43 @@
 """Tokenizers whose tokens are whole words."""
 
+import logging
+import re
+import tempfile
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from pathlib import Path
 
+import numpy as np
 import regex
 
 from firth.core import checks
 from firth.core.errors import FirthError
+from firth.core.extras import require
 from firth.core.formats import read_json, write_json
+from firth.corpus.cache import short_hash
+from firth.corpus.passages import HAN, Passage
 from firth.corpus.tokenizer import Tokenizer
 
-VOCABULARY_FILE = "vocabulary.json"
+log = logging.getLogger(__name__)
+
+VOCABULARY_FILE, PHRASES_FILE = "vocabulary.json", "phrases.json"
 
 
 class WordLevelTokenizer(Tokenizer):
     """Words are numbered by falling count, then by string. All rarer words share the id after the last."""
 
-    def __init__(self, min_count: int, max_words: int | None, lowercase: bool) -> None:
+    def __init__(
+        self, min_count: int, max_words: int | None, lowercase: bool, phrases: float | None = None
+    ) -> None:
         self.min_count = checks.integer("tokenizer.min_count", min_count)
         self.max_words = None if max_words is None else checks.integer("tokenizer.max_words", max_words, 2)
         self.lowercase = checks.flag("tokenizer.lowercase", lowercase)
-        self._set_words([])
+        self.phrases = None if phrases is None else checks.number("tokenizer.phrases", phrases, positive=True)
+        self.pairs: set[tuple[str, str]] = set()  # that are phrases
+        self._kept: list[str] = []
+        self._inherited = ""
+        self.set_words([])
 
     @abstractmethod
     def split(self, text: str) -> list[str]:
@@ -37,41 +51,105 @@ class WordLevelTokenizer(Tokenizer):
     def size(self) -> int:
         return len(self.words) + 1
 
+    @property
+    def splits_at_spaces(self) -> bool:
+        """Whether the words of a text are those of its parts between spaces. Firth knows that of its own."""
+        return type(self).split.__module__ == __name__
+
+    def keep(self, words: Sequence[str], pairs: Iterable[tuple[str, str]] = ()) -> None:
+        """Have `fit` add to an earlier vocabulary, whose words stay however rare they now are."""
+        self._kept, self.pairs = list(words), set(pairs)
+        self._inherited = short_hash(self._kept, sorted(self.pairs))
+
+    def fingerprint(self) -> object:
+        settings = {key: value for key, value in self.describe().items() if key != "phrases" or value}
+        return [settings, self._inherited] if self._inherited else settings
+
     def fit(self, texts: Iterable[str]) -> None:
-        counts: Counter[str] = Counter()
-        for text in texts:
-            counts.update(self.split(text))
-        words = [word for word, count in counts.items() if count >= self.min_count]
-        if len(counts) < 2:
+        from firth.corpus.counting import write_words  # imports Numba
+
+        with tempfile.TemporaryDirectory() as scratch:
+            write_words(Path(scratch), (("train", Passage(text, True)) for text in texts), self)
+
+    def choose_words(self, words: Sequence[str], counts: np.ndarray) -> None:
+        """The vocabulary, from the training count of every word."""
+        if (distinct := np.count_nonzero(counts)) < 2:
             raise FirthError(
-                f"The training text has {len(counts)} distinct word(s), and training needs at least 2. "
+                f"The training text has {distinct} distinct word(s), and training needs at least 2. "
                 "Check data.path, and that the tokenizer suits the text."
             )
-        if len(words) < 2:
+        kept = dict.fromkeys(self._kept, 0)
+        kept |= (
+            {word: int(count) for word, count in zip(words, counts, strict=True) if word in kept}
+            if kept
+            else {}
+        )
+        new = [
+            (-int(counts[at]), words[at])
+            for at in np.flatnonzero(counts >= self.min_count).tolist()
+            if words[at] not in kept
+        ]
+        room = None if self.max_words is None else max(self.max_words - len(kept), 0)
+        chosen = sorted([(-count, word) for word, count in kept.items()] + sorted(new)[:room])
+        if len(chosen) < 2:
             raise FirthError(
-                f"The corpus is too small for tokenizer.min_count={self.min_count}: {len(words)} of its "
-                f"{len(counts):,} distinct words occur that often, and training needs at least 2. "
-                f"Use more text, or set tokenizer.min_count={counts.most_common(2)[1][1]} or lower."
+                f"The corpus is too small for tokenizer.min_count={self.min_count}: {len(chosen)} of its "
+                f"{distinct:,} distinct words occur that often, and training needs at least 2. "
+                f"Use more text, or set tokenizer.min_count={np.sort(counts)[-2]} or lower."
             )
-        self._set_words(sorted(words, key=lambda word: (-counts[word], word))[: self.max_words])
+        self.set_words([word for _, word in chosen])
+
+    def check_suits(self, sample: Sequence[str]) -> None:
+        text = " ".join(sample)
+        lengths = [n for word in self.split(text) if (n := len(re.findall(f"[{HAN}]", word)))]
+        if sum(lengths) > len(text) / 5 and sum(lengths) > 3 * len(lengths):
+            log.warning(
+                "Warning: the text looks like Chinese without spaces, and this tokenizer takes whole clauses for "
+                "words. Use tokenizer=chinese."
+            )
+
+    def tokens(self, text: str) -> list[str]:
+        """The words of a text, with its phrases joined."""
+        words, free = self.split(text), False
+        if not self.pairs:
+            return words
+        joined: list[str] = []
+        for word in words:
+            if free and (joined[-1], word) in self.pairs:
+                joined[-1], free = f"{joined[-1]}_{word}", False
+            else:
+                joined.append(word)
+                free = True
+        return joined
+
+    def ids_of(self, words: Iterable[str]) -> list[int]:
+        return list(map(self._ids.get, words, repeat(self.unknown_id)))
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        unknown = repeat(self.unknown_id)
-        return [list(map(self._ids.get, self.split(text), unknown)) for text in texts]
+        return [self.ids_of(self.tokens(text)) for text in texts]
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join("<unk>" if index == self.unknown_id else self.words[index] for index in ids)
 
     def save(self, folder: Path) -> None:
         write_json(folder / VOCABULARY_FILE, self.words)
+        if self.pairs:
+            write_json(folder / PHRASES_FILE, sorted(self.pairs))
 
     def load(self, folder: Path) -> None:
         words = read_json(folder / VOCABULARY_FILE)
         if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
             raise FirthError(f"{folder / VOCABULARY_FILE} is not a list of words. Restore it from a copy.")
-        self._set_words(words)
+        self.set_words(words)
+        pairs = read_json(folder / PHRASES_FILE) if (folder / PHRASES_FILE).exists() else []
+        try:
+            self.pairs = {(first, second) for first, second in pairs}
+        except (TypeError, ValueError) as error:
+            raise FirthError(
+                f"{folder / PHRASES_FILE} is not a list of pairs. Restore it from a copy."
+            ) from error
 
-    def _set_words(self, words: list[str]) -> None:
+    def set_words(self, words: list[str]) -> None:
         self.words = words
         self._ids = {word: index for index, word in enumerate(words)}
 
@@ -83,8 +161,14 @@ class WordTokenizer(WordLevelTokenizer):
     _RUN = r"[\p{L}\p{N}][\p{L}\p{N}\p{M}\u200c\u200d]*"
     _WORD = regex.compile(rf"{_RUN}(?:'{_RUN})*")
 
-    def __init__(self, min_count: int = 5, max_words: int | None = None, lowercase: bool = True) -> None:
-        super().__init__(min_count, max_words, lowercase)
+    def __init__(
+        self,
+        min_count: int = 5,
+        max_words: int | None = None,
+        lowercase: bool = True,
+        phrases: float | None = None,
+    ) -> None:
+        super().__init__(min_count, max_words, lowercase, phrases)
 
     def split(self, text: str) -> list[str]:
         text = text.lower() if self.lowercase else text
@@ -96,8 +180,27 @@ class WordTokenizer(WordLevelTokenizer):
 class WhitespaceTokenizer(WordLevelTokenizer):
     """Whatever stands between white space, for text that is already tokenised."""
 
-    def __init__(self, min_count: int = 5, max_words: int | None = None, lowercase: bool = False) -> None:
-        super().__init__(min_count, max_words, lowercase)
+    def __init__(
+        self,
+        min_count: int = 5,
+        max_words: int | None = None,
+        lowercase: bool = False,
+        phrases: float | None = None,
+    ) -> None:
+        super().__init__(min_count, max_words, lowercase, phrases)
 
     def split(self, text: str) -> list[str]:
         return (text.lower() if self.lowercase else text).split()
+
+
+class ChineseTokenizer(WordTokenizer):
+    """As `WordTokenizer`, with each run of Chinese characters cut into words by jieba."""
+
+    _HAN_RUN = regex.compile(r"(\p{Han}[\p{Han}\p{M}]*)")
+
+    def split(self, text: str) -> list[str]:
+        cut = require("rjieba", "chinese", "tokenizer=chinese").cut
+        words: list[str] = []
+        for at, run in enumerate(self._HAN_RUN.split(text)):
+            words += cut(run) if at % 2 else super().split(run)
+        return words

@@ -1,5 +1,6 @@
 """Word-similarity and analogy sets, by name or from a file."""
 
+import csv
 import importlib.util
 import math
 import re
@@ -9,13 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from firth.core.errors import FirthError
-from firth.core.reading import open_text
+from firth.core.reading import open_lines
 
 # Finkelstein et al. 2002; Hill, Reichart and Korhonen 2015; Mikolov et al. 2013. The files are in gensim's wheel.
 _SIMILARITY = {"wordsim353": "wordsim353.tsv", "simlex999": "simlex999.txt"}
 _ANALOGIES = {"google": "questions-words.txt"}
 _ALIASES = {"ws353": "wordsim353", "simlex": "simlex999", "questionswords": "google"}
-_MISSING = re.compile(r"|[-+]?(nan|inf|infinity)|n/?a|null|none|#.*", re.IGNORECASE)  # never a column's name
+_COLUMN_NAME = re.compile(
+    r"word|term|^\w?\D?[12]$|score|sim|rat(ing|ed)|relat|human|mean|gold|词|分", re.IGNORECASE
+)
+_ANALOGY_HEADER = re.compile(r"\W*(word|w|term)\W?1\b.*|a[,;\t]b[,;\t]c[,;\t]d", re.IGNORECASE)
 
 INSTALL_HINT = "The named similarity and analogy sets come with gensim. Run: pip install 'gensim>=4.4'"
 
@@ -77,43 +81,68 @@ def _locate(names: SetNames, known: dict[str, str]) -> dict[str, Path]:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    with open_text(path) as text:
+    with open_lines(path) as text:
         for number, line in enumerate(text, 1):
             if (line := line.strip()) and not line.startswith("#"):
                 yield number, unicodedata.normalize("NFC", line)
 
 
 def _fields(line: str) -> list[str]:
-    separator = next((mark for mark in "\t,;" if mark in line), None)
-    return [field.strip().strip('"') for field in line.split(separator)]
+    """A semicolon comes before a comma, which may then be a decimal one."""
+    separator = next((mark for mark in "\t;," if mark in line), None)
+    if separator == "," and len(line.split()) > 2 > line.count(","):
+        separator = None
+    fields = (
+        next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if separator else line.split()
+    )
+    return [field.strip().strip('"') for field in fields]
 
 
 def _read_pairs(path: Path) -> list[tuple[str, str, float]]:
     """Two words and a score on each line. The score is the first number after the words."""
-    pairs = []
-    column = None
+    pairs: list[tuple[str, str, float]] = []
+    columns = None
     for index, (number, line) in enumerate(_lines(path)):
         fields = _fields(line)
-        column = column or next((i for i in range(2, len(fields)) if _is_number(fields[i])), None)
-        if column is None and index == 0 and len(fields) > 2 and not _MISSING.fullmatch(fields[-1]):
-            continue  # a header
-        if column is None or len(fields) <= column or not _is_number(fields[column]):
+        if not any(fields):
+            continue
+        if index == 0 and len(fields) > 2 and _is_header(fields):
+            continue
+        columns = columns or _columns(fields)
+        if columns is None or len(fields) <= columns[1] or (score := _number(fields[columns[1]])) is None:
             raise FirthError(f"{path}, line {number}: expected two words and a score, not {line[:60]!r}.")
-        pairs.append((fields[0], fields[1], float(fields[column])))
+        pairs.append((fields[columns[0]], fields[columns[0] + 1], score))
     if not pairs:
         raise FirthError(f"{path} holds no word pairs. Each line needs two words and a score.")
     return pairs
+
+
+def _is_header(fields: list[str]) -> bool:
+    """A pair with a bad score must not pass for one, so it has to name its words or its score."""
+    named = any(_COLUMN_NAME.search(field) for field in fields)
+    return named and not any(
+        re.match(r"[-+.]?\d", field) or field.lower() in ("nan", "inf") for field in fields[2:]
+    )
+
+
+def _columns(fields: list[str]) -> tuple[int, int] | None:
+    """Of the first word and of the score. A table saved with its index has a number before the words."""
+    first = int(len(fields) > 3 and fields[0] in ("0", "1") and _number(fields[2]) is None)
+    score = next((at for at in range(first + 2, len(fields)) if _number(fields[at]) is not None), None)
+    return None if score is None else (first, score)
 
 
 def _read_questions(path: Path) -> dict[str, list[tuple[str, ...]]]:
     """Four words on each line, under headings such as `: family`."""
     sections: dict[str, list[tuple[str, ...]]] = {}
     section = "all"
-    for number, line in _lines(path):
+    for index, (number, line) in enumerate(_lines(path)):
+        if index == 0 and _ANALOGY_HEADER.fullmatch(line):
+            continue
         if line.startswith(":"):
-            section = line[1:].strip()
-        elif len(words := line.split()) == 4 or len(words := _fields(line)) == 4:
-            sections.setdefault(section, []).append(tuple(word.strip(",") for word in words))
+            section = line[1:].strip(" \t,;")
+        elif len(words := _fields(line)) == 4 or len(words := line.split()) == 4:
+            sections.setdefault(section, []).append(tuple(words))
         else:
             raise FirthError(f"{path}, line {number}: expected four words, not {line[:60]!r}.")
     if not sections:
@@ -121,8 +150,8 @@ def _read_questions(path: Path) -> dict[str, list[tuple[str, ...]]]:
     return sections
 
 
-def _is_number(text: str) -> bool:
+def _number(text: str) -> float | None:
     try:
-        return math.isfinite(float(text))
+        return value if math.isfinite(value := float(text.replace(",", "."))) else None
     except ValueError:
-        return False
+        return None

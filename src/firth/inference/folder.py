@@ -31,7 +31,7 @@ def save(model: "Learner", path: str | Path) -> None:
     with atomic_folder(Path(path)) as stage:
         (stage / WEIGHTS_FILE).write_bytes(serialise(state))  # its own save_file ignores the umask
         model.tokenizer.save(stage)
-        write_json(stage / DESCRIPTION_FILE, stamp("firth-model") | description)
+        write_json(stage / DESCRIPTION_FILE, stamp("firth-model") | description | model.provenance())
 
 
 class ModelFolder:
@@ -48,6 +48,16 @@ class ModelFolder:
             raise self.damaged("it names no tokenizer")
         tokenizer.load(self.path)
         return tokenizer
+
+    def module(self, kind: type) -> Any:
+        """The LightningModule, with its weights."""
+        module = construct("model", self.description.get("model"), self.trust_code)
+        if not isinstance(module, kind):
+            raise self.damaged(f"it names no {kind.__name__}")
+        try:
+            return module.restore(self.weights("pt")).eval()  # type: ignore[attr-defined]
+        except (KeyError, RuntimeError) as error:
+            raise self.damaged("its weights do not match its description") from error
 
     def weights(self, framework: str, names: Iterable[str] | None = None) -> dict[str, Any]:
         """All the arrays or the named ones, for the framework "numpy" or "pt"."""

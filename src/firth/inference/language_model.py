@@ -1,23 +1,337 @@
-"""A trained Transformer."""
+"""A trained Transformer: scoring, filling, generating and embedding.
 
-from firth.core.settings import construct
+Every text is read as a document, so the end-of-document token comes before it and gives its first token a context.
+"""
+
+import logging
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+
+from firth.core import checks, random
+from firth.core.errors import FirthError
 from firth.inference.folder import ModelFolder
+from firth.inference.gaps import Filling, GappedText
+from firth.inference.held_out import score_text
+from firth.inference.huggingface import export_folder
+from firth.inference.texts import ORDERS, POOLINGS, as_texts
 from firth.transformer import Transformer
+from firth.transformer.decoding import Sampler
+from firth.transformer.predictors import LeftToRight, Predictor, Question, Unmasking, predictor_for
 from firth.transformer.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_TOKENS_AT_ONCE = 2048
+
+
+class Score(NamedTuple):
+    log_prob: float
+    ids: list[int]  # all that the model was fed
+    token_log_probs: list[float | None]  # None where nothing was predicted
+    tokens: list[str]
+    pseudo: bool  # each token was predicted from all the others, so this is not a probability of the text
+
+
+class Generation(NamedTuple):
+    prompt: str
+    text: str  # what follows it
+    log_prob: float
+    ids: list[int]
 
 
 class LanguageModel:
-    """`module` is the LightningModule, in evaluation mode, and `tokenizer` is the one that it trained with."""
+    """`module` is the LightningModule, in evaluation mode, and `tokenizer` is the one that it trained with.
 
-    def __init__(self, folder: ModelFolder) -> None:
-        self.tokenizer = folder.tokenizer()
-        module = construct("model", folder.description.get("model"), folder.trust_code)
-        if not isinstance(module, Transformer):
-            raise folder.damaged("it names no Transformer")
-        try:
-            self.module = module.restore(folder.weights("pt")).eval()
-        except (KeyError, RuntimeError) as error:
-            raise folder.damaged("its weights do not match its description") from error
-        module.tokenizer, module.vocabulary = self.tokenizer, Vocabulary(self.tokenizer)
-        if module.vocabulary.size != len(module.counts_V):
-            raise folder.damaged("its tokenizer does not match its weights")
+    A method that takes texts also takes a single one, and always returns a result for each.
+    """
+
+    def __init__(self, source: ModelFolder | Transformer) -> None:
+        self.module = (_restore(source) if isinstance(source, ModelFolder) else source).eval()
+        self.vocabulary = self.module.vocabulary
+        self.tokenizer = self.vocabulary.tokenizer
+        self._warned: set[str] = set()
+
+    def to(self, device: str) -> "LanguageModel":
+        move(self.module, device)
+        vars(self).pop("_predictor", None)
+        return self
+
+    @torch.inference_mode()
+    def score(
+        self,
+        texts: str | Iterable[str],
+        order: str = "left_to_right",
+        *,
+        samples: int = 1,
+        seed: int = 0,
+        end: bool = False,
+    ) -> list[Score]:
+        """Log-probabilities by the chain rule. With `end`, the end of the document is predicted too.
+
+        For the order "random", they are means over so many `samples` of an order.
+        """
+        checks.choice("order", order, ORDERS)
+        predictor, score = self._predictor, self._predictor.score
+        if checks.integer("samples", samples) > 1 and order != "random":
+            raise FirthError('Several samples need the order "random".')
+        if order != "left_to_right" and not self.module.reads_queries:
+            raise FirthError(f"Only XLNet can score in the order {order}, and this model is {self._kind}.")
+        if isinstance(predictor, Unmasking):
+            score = predictor.pseudo_score
+            self._warn(
+                "A masked model gives a pseudo-likelihood: each token is predicted from all the others."
+            )
+        else:
+            self._warn(self.module.untrained_for(order, 1))
+
+        rows = [np.append(ids, [self.vocabulary.eod] * end).astype(np.int64) for ids in self._encode(texts)]
+        totals = [np.zeros(len(ids)) for ids in rows]
+        for sample in range(samples):
+            questions = [Question(ids, self._order(ids, order, seed, sample)) for ids in rows]
+            scores = self._in_batches(score, questions, [len(ids) for ids in rows])
+            for total, question, log_probs in zip(totals, questions, scores, strict=True):
+                total[question.order] += log_probs / samples
+        pseudo, spell = isinstance(predictor, Unmasking), self.vocabulary.spellings
+        return [
+            Score(float(own.sum()), ids.tolist(), [None, *own[1:].tolist()], [spell[i] for i in ids], pseudo)
+            for ids, own in zip(rows, totals, strict=True)
+        ]
+
+    @torch.inference_mode()
+    def fill(
+        self,
+        text: str,
+        top: int | None = None,
+        *,
+        tokens: int | str = 1,
+        method: str = "beam",
+        beam: int = 16,
+        candidates: Sequence[Sequence[str]] | Sequence[str] | None = None,
+        length_penalty: float = 0.0,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        seed: int | None = None,
+    ) -> list[Filling]:
+        """Fill all the `[BLANK]`s together, from left to right: the `top` best (by default 5), or so many samples.
+
+        `candidates` is a list for each gap, and by default all their combinations are returned.
+        The ranking is by log-probability, divided by the number of tokens to the power `length_penalty`.
+        """
+        predictor, sampler = self._predictor, Sampler(temperature, top_k, top_p)
+        if isinstance(predictor, LeftToRight):
+            raise FirthError(
+                "A causal model cannot see the text after a gap. Use generate, or train model=xlnet."
+            )
+        checks.choice("method", method, ("greedy", "beam", "sample"))
+        if method != "sample" and (sampler != Sampler() or seed is not None):
+            raise FirthError('temperature, top_k, top_p and seed need the method "sample".')
+        if method != "beam" and candidates is not None:
+            raise FirthError("Candidates are ranked, not searched for. Leave the method out.")
+        count, power = (
+            checks.integer("top", 5 if top is None else top),
+            checks.number("length_penalty", length_penalty),
+        )
+        gapped = GappedText(as_texts([text])[0], str(tokens), self.vocabulary)
+        missing, given = sum(map(min, gapped.lengths)), sum(map(len, gapped.given))
+        self._note_unknown(gapped.given)
+        self._warn(self.module.untrained_for("gaps", (missing - 1) / (missing + given)))
+
+        if method == "sample":
+            return gapped.sample(predictor, sampler, count, _seed(seed))
+        if candidates is not None:
+            lists: Any = [candidates] if all(isinstance(own, str) for own in candidates) else candidates
+            found, count = gapped.rank(predictor, [as_texts(own) for own in lists]), top or 1 << 30
+        else:
+            found = gapped.search(
+                predictor, 1 if method == "greedy" else max(checks.integer("beam", beam), count)
+            )
+        return sorted(found, key=lambda filling: -filling.log_prob / sum(map(len, filling.ids)) ** power)[
+            :count
+        ]
+
+    def generate(
+        self, prompts: str | Iterable[str], max_tokens: int = 64, *, samples: int = 1, **settings: Any
+    ) -> list[Generation]:
+        """So many `samples` for each prompt in turn. The `settings` are those of `stream`."""
+        settings["seed"] = _seed(settings.get("seed"))
+        rows = [
+            (prompt, n) for prompt in as_texts(prompts) for n in range(checks.integer("samples", samples))
+        ]
+
+        def write(batch: list[tuple[str, int]]) -> list[Generation]:
+            chosen: list[list[tuple[int, float]]] = [[] for _ in batch]
+            for row, token, log_prob in self._write(batch, max_tokens, **settings):
+                chosen[row].append((token, log_prob))
+            return [
+                Generation(prompt, self._text(prompt, ids), sum(log_prob for _, log_prob in own), ids)
+                for (prompt, _), own in zip(batch, chosen, strict=True)
+                for ids in [[token for token, _ in own]]
+            ]
+
+        return self._in_batches(write, rows, [max(len(prompt) // 4, 32) for prompt, _ in rows])
+
+    def stream(self, prompt: str, max_tokens: int = 64, **settings: Any) -> Iterator[str]:
+        """The text after a prompt, piece by piece. It ends with the document, unless `past_end` is set.
+
+        The other settings are `temperature`, `top_k`, `top_p` and `seed`.
+        """
+        ids, shown = [], 0
+        for _, token, _ in self._write([(as_texts([prompt])[0], 0)], max_tokens, **settings):
+            ids.append(token)
+            if not (text := self._text(prompt, ids)).endswith(
+                "\N{REPLACEMENT CHARACTER}"
+            ):  # half a character
+                yield text[shown:]
+                shown = len(text)
+        yield self._text(prompt, ids)[shown:]
+
+    @torch.inference_mode()
+    def embed(self, texts: str | Iterable[str], pooling: str = "mean") -> Any:
+        """The last layer's content stream: an array with a row for each text, which is zero if it has no tokens.
+
+        With the pooling "none", a list with an array for each text, which has a row for each token.
+        """
+        checks.choice("pooling", pooling, POOLINGS)
+
+        def read(batch: list[np.ndarray]) -> list[np.ndarray]:
+            windows = self._predictor.content(batch, ordered=isinstance(self._predictor, LeftToRight))
+            hidden_BTD = torch.cat(list(windows), 1).cpu().numpy()
+            own = [hidden_TD[1 : len(ids)] for hidden_TD, ids in zip(hidden_BTD, batch, strict=True)]
+            if pooling == "none":
+                return [hidden_TD.copy() for hidden_TD in own]
+            return [(h[-1:] if pooling == "last" else h / max(len(h), 1)).sum(0) for h in own]
+
+        rows = self._encode(texts)
+        vectors = self._in_batches(read, rows, list(map(len, rows)))
+        return vectors if pooling == "none" else np.array(vectors, np.float32).reshape(-1, self.module.dim)
+
+    def tokens(self, text: str) -> list[str]:
+        """As the model reads them: one for each row that `embed` gives without pooling."""
+        return [self.vocabulary.spellings[token] for token in self.vocabulary.encode(as_texts([text]))[0]]
+
+    def evaluate_text(
+        self, text: str | Path, max_tokens: int | None = None, encoding: str = "utf-8"
+    ) -> dict[str, float]:
+        """The scores of a validation, on a file."""
+        return score_text(self.module, text, max_tokens, encoding)
+
+    def export(self, path: str | Path, format: str = "huggingface") -> None:
+        """Write a new folder that `transformers` loads."""
+        if format != "huggingface":
+            raise FirthError(f"A Transformer has no {format} form. Use the format huggingface.")
+        export_folder(self.module, Path(path).expanduser())
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return predictor_for(self.module)
+
+    @property
+    def _kind(self) -> str:
+        return type(self.module).__name__.lower()
+
+    def _encode(self, texts: str | Iterable[str]) -> list[np.ndarray]:
+        rows = self.vocabulary.encode(as_texts(texts))
+        self._note_unknown(rows)
+        return [np.array([self.vocabulary.eod, *ids]) for ids in rows]
+
+    def _order(self, ids: np.ndarray, order: str, seed: int, sample: int) -> np.ndarray:
+        places = np.arange(1, len(ids))
+        if order != "random":
+            return places if order == "left_to_right" else places[::-1].copy()
+        # A text's order is the same in any batch. On a long one, windows still come from left to right.
+        noise = random.generator(seed, "order", sample, ids.tobytes().hex()).random(len(places))
+        return places[np.argsort(places // self.module.seq_len + noise)]
+
+    @torch.inference_mode()
+    def _write(
+        self,
+        rows: Sequence[tuple[str, int]],
+        max_tokens: int,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        seed: int | None = None,
+        past_end: bool = False,
+    ) -> Iterator[tuple[int, int, float]]:
+        """For rows of (prompt, number of the sample): a row, its next token, and that token's log-probability."""
+        if isinstance(self._predictor, Unmasking):
+            raise FirthError(
+                "A masked model cannot continue a text. Use fill, or train model=xlnet or causal."
+            )
+        sampler, seed, eod = Sampler(temperature, top_k, top_p), _seed(seed), self.vocabulary.eod
+        checks.integer("max_tokens", max_tokens, high=1 << 24)
+        self._warn(self.module.untrained_for("left_to_right", 1))
+        prompts = self._encode([self._without_last_space(prompt) for prompt, _ in rows])
+        questions = [
+            Question(np.pad(ids, (0, max_tokens)), len(ids) + np.arange(max_tokens)) for ids in prompts
+        ]
+        ban_V = (
+            torch.from_numpy(np.where(self.vocabulary.writable_V, 0, -np.inf)).float().to(self.module.device)
+        )
+        ban_V[eod] = 0
+        generators = [random.generator(seed, "generate", *row) for row in rows]
+        ended: set[int] = set()
+        for ids_B, log_prob_B in sampler(self._predictor.draft(questions), [ban_V] * max_tokens, generators):
+            for row, (token, log_prob) in enumerate(zip(ids_B.tolist(), log_prob_B.tolist(), strict=True)):
+                if token == eod and not past_end:
+                    ended.add(row)
+                elif row not in ended:
+                    yield row, token, log_prob
+            if len(ended) == len(rows):
+                return
+
+    def _without_last_space(self, prompt: str) -> str:
+        return prompt.removesuffix(" ") if self.vocabulary.carries_spaces else prompt
+
+    def _text(self, prompt: str, ids: list[int]) -> str:
+        text = self.vocabulary.decode_after(ids)
+        return text.removeprefix(" ") if not prompt or self._without_last_space(prompt) != prompt else text
+
+    def _in_batches(
+        self, work: Callable[[list[Any]], list[T]], items: Sequence[Any], lengths: list[int]
+    ) -> list[T]:
+        """Items of like length go together, so that there is little padding."""
+        results: dict[int, T] = {}
+        waiting = sorted(range(len(items)), key=lengths.__getitem__)
+        while waiting:
+            rows = max(1, _TOKENS_AT_ONCE // min(lengths[waiting[-1]], 4 * self.module.seq_len))
+            batch, waiting = waiting[-rows:], waiting[:-rows]
+            results.update(zip(batch, work([items[row] for row in batch]), strict=True))
+        return [results[row] for row in range(len(items))]
+
+    def _note_unknown(self, rows: Sequence[Sequence[int]]) -> None:
+        if any(self.vocabulary.unknown in ids for ids in rows):
+            self._warn("Some of the text is outside the model's vocabulary, and is read as <unk>.")
+
+    def _warn(self, message: str | None) -> None:
+        if message and message not in self._warned:
+            self._warned.add(message)
+            log.warning("Warning: %s", message)
+
+
+def move(module: torch.nn.Module, device: str) -> None:
+    try:
+        module.to(device)
+    except (RuntimeError, AssertionError) as error:  # torch raises either
+        raise FirthError(f"Cannot use the device {device}: {str(error).splitlines()[0]}") from error
+
+
+def _seed(seed: int | None) -> int:
+    return secrets.randbits(63) if seed is None else checks.integer("seed", seed, low=0)
+
+
+def _restore(folder: ModelFolder) -> Transformer:
+    tokenizer, module = folder.tokenizer(), folder.module(Transformer)
+    module.tokenizer, module.vocabulary = tokenizer, Vocabulary(tokenizer)
+    module.seq_len = checks.integer("seq_len", folder.description.get("seq_len", module.seq_len))
+    if module.vocabulary.size != len(module.counts_V):
+        raise folder.damaged("its tokenizer does not match its weights")
+    return module

@@ -1,53 +1,98 @@
 """From whatever a user calls MODEL to an object that answers queries."""
 
+import importlib
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from firth.core.errors import FirthError
 from firth.inference.folder import DESCRIPTION_FILE, ModelFolder
 from firth.inference.vector_files import read_vectors
 from firth.inference.word_vectors import WordVectors
 
-if TYPE_CHECKING:
-    from firth.inference.language_model import LanguageModel
+# A kind of model folder, and what opens it. Each is imported only when needed, since most import torch.
+_OPENERS = {
+    "language-model": ("firth.inference.language_model", "LanguageModel"),
+    "classifier": ("firth.finetune.trained", "TextClassifier"),
+}
+_NAMES = {"WordVectors": "word vectors", "LanguageModel": "a Transformer", "TextClassifier": "a classifier"}
+_HUB_NAME = re.compile(r"([\w.-]+/)?[\w.-]*xlnet[\w.-]*", re.IGNORECASE)
+_ADVICE = "Give a run folder, a model folder, a vector file, or a Hugging Face XLNet folder or name."
 
 
-def load(model: str | Path, *, trust_code: bool = False) -> "WordVectors | LanguageModel":
-    """Open a run folder, a model folder or a vector file.
+def load(model: str | Path, *, trust_code: bool = False) -> Any:
+    """Open a model as `WordVectors`, a `LanguageModel` or a `TextClassifier`.
 
     A folder may name classes from outside Firth. They are imported only with `trust_code`.
     """
-    path = Path(model).expanduser()
-    if not path.exists():
-        raise FirthError(f"{path} does not exist. Give a run folder, a model folder or a vector file.")
+    path = locate(model)
     if not path.is_dir():
         return WordVectors(*read_vectors(path))
-    folder = ModelFolder(_model_folder(path), trust_code)
+    if not (path / DESCRIPTION_FILE).exists():
+        from firth.inference.huggingface import import_folder
+        from firth.inference.language_model import LanguageModel
+
+        return LanguageModel(import_folder(path, trust_code))
+    folder = ModelFolder(path, trust_code)
     if folder.kind == "word-vectors":
         return WordVectors._from_folder(folder)
-    if folder.kind == "language-model":
-        from firth.inference.language_model import LanguageModel  # imports torch
+    if not isinstance(folder.kind, str) or folder.kind not in _OPENERS:
+        raise FirthError(f"{folder.path} holds a model of an unknown kind, {folder.kind!r}. Upgrade Firth.")
+    module, name = _OPENERS[folder.kind]
+    return getattr(importlib.import_module(module), name)(folder)
 
-        return LanguageModel(folder)
-    raise FirthError(f"{folder.path} holds a model of an unknown kind, {folder.kind!r}. Upgrade Firth.")
+
+def load_for(use: str, model: str | Path, trust_code: bool, *kinds: str) -> Any:
+    """Refuses a model whose class is not among the `kinds`."""
+    loaded = load(model, trust_code=trust_code)
+    if (kind := type(loaded).__name__) not in kinds:
+        raise FirthError(
+            f"{model} holds {_NAMES[kind]}, and {use} needs {' or '.join(_NAMES[k] for k in kinds)}."
+        )
+    return loaded
 
 
 def load_vectors(model: str | Path, trust_code: bool) -> WordVectors:
-    if not isinstance(vectors := load(model, trust_code=trust_code), WordVectors):
-        raise FirthError(
-            f"{model} is a Transformer, and this needs word vectors. Train model=skipgram or model=cbow."
-        )
-    return vectors
+    return load_for("this", model, trust_code, "WordVectors")
 
 
-def _model_folder(path: Path) -> Path:
-    for candidate in (path, path / "model"):
-        if (candidate / DESCRIPTION_FILE).exists():
-            return candidate
+def locate(model: str | Path) -> Path:
+    """A vector file, or the folder that holds model.json or config.json."""
+    path = Path(model).expanduser()
+    if not path.exists():
+        return _download(str(model))
+    if not path.is_dir():
+        return path
+    for folder, name in ((path, DESCRIPTION_FILE), (path / "model", DESCRIPTION_FILE), (path, "config.json")):
+        if (folder / name).exists():
+            return folder
     if (path / "run.json").exists():
         raise FirthError(
             f"The run in {path} has not finished, so it has no model. If it was stopped, firth resume continues it."
         )
-    raise FirthError(
-        f"{path} holds no {DESCRIPTION_FILE}. Give a run folder, a model folder or a vector file."
-    )
+    raise FirthError(f"{path} holds no {DESCRIPTION_FILE}. {_ADVICE}")
+
+
+def _download(name: str) -> Path:
+    """A mistyped path must not become a download, so a name without "xlnet" in it needs the prefix hf://."""
+    mistyped = not _HUB_NAME.fullmatch(name) or ("/" in name and Path(name).parent.exists())
+    if mistyped and not name.startswith("hf://"):
+        raise FirthError(f"{name} does not exist. {_ADVICE}")
+    from huggingface_hub import snapshot_download
+
+    def fetch(*patterns: str) -> Path:
+        return Path(snapshot_download(name.removeprefix("hf://"), allow_patterns=list(patterns)))
+
+    try:
+        path = fetch("config.json", "tokenizer*.json", "spiece.model")
+        usable = '"xlnet"' in (path / "config.json").read_text(
+            encoding="utf-8"
+        )  # another is refused by its type
+        if usable and not any(fetch("model*.safetensors").glob("*.safetensors")):
+            fetch("pytorch_model*.bin")
+    except Exception as error:  # each version of the client has its own kinds
+        cause = str(error).strip().partition("\n")[0]
+        raise FirthError(
+            f"{name} does not exist here, and the Hugging Face hub did not give it: {cause}"
+        ) from error
+    return path

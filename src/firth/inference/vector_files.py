@@ -5,26 +5,38 @@ ending the line, or as little-endian float32. GloVe's files are the decimal kind
 """
 
 import bz2
-import codecs
 import gzip
+import logging
 import lzma
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from backports import zstd
 
 from firth.core.atomic import atomic_file
 from firth.core.errors import FirthError
-from firth.core.reading import open_bytes, open_text
+from firth.core.reading import lines_of, open_part, text_blocks
+from firth.core.unpacking import Part
+
+log = logging.getLogger(__name__)
 
 FORMATS = ("word2vec-text", "word2vec-binary")
-_BLOCK = 1 << 20
-_PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_NOT_VECTORS = "Firth reads word2vec's text and binary formats, and GloVe's."
+PACKERS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": zstd.open,
+}
+_BLOCK, _LONGEST_WORD = 1 << 20, 1 << 22  # bytes
+_NUMBERS_AT_ONCE = 1 << 18
+_NOT_VECTORS = "Firth reads word2vec's text and binary formats, fastText's .vec, and GloVe's."
+_FASTTEXT = (793712314).to_bytes(4, "little")
 
 
 def write_vectors(
@@ -36,10 +48,14 @@ def write_vectors(
         raise FirthError(f"{path} is a pipe or a device. Give the name of a file.")
     if path.exists() and path.stat().st_size and not overwrite:
         raise FirthError(f"{path} exists. Choose another name, or add --overwrite.")
-    if bad := [word for word in words if not re.fullmatch(r"[^ \t\r\n]+", word)]:
+    if bad := [word for word in words if not re.fullmatch("[^ \t\r\n\0\ud800-\udfff]+", word)]:
         raise FirthError(f"The word2vec formats cannot hold the word {bad[0]!r}: a space ends a word there.")
+    if len(set(words)) < len(words):
+        raise FirthError(f"The word {Counter(words).most_common(1)[0][0]!r} has several vectors. Keep one.")
+    if not vectors.size or not np.isfinite(vectors).all():
+        raise FirthError("There are no vectors, or some are not finite, so no tool could read the file.")
     decimal = b" ".join([b"%.9g"] * vectors.shape[1])  # nine digits bring any float32 back exactly
-    pack = _PACKERS.get(path.suffix)  # other tools go by the name
+    pack = PACKERS.get(path.suffix)  # other tools go by the name
     with atomic_file(path) as raw, pack(raw, "wb") if pack else nullcontext(raw) as file:
         file.write(b"%d %d\n" % vectors.shape)
         for word, vector in zip(words, vectors.astype("<f4", copy=False), strict=True):
@@ -49,75 +65,105 @@ def write_vectors(
 
 def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
     """The kind of file is known by its content. Memory grows with the rows found, not with those promised."""
-    if not path.is_file():
-        raise FirthError(f"{path} is a pipe or a device, which cannot be read twice. Use a file.")
-    with open_bytes(path) as file:
-        head = file.read(_BLOCK)
-    header = re.match(rb" *(\d{1,12}) +(\d{1,9}) *\r?\n", head)
-    if header and not _is_text(head[header.end() :], int(header[2])):
-        promised, dim = int(header[1]), int(header[2])
-        words, data = _read_binary(path, header.end(), dim)
-    else:
-        promised, dim, words, data = _read_text(path)
+    with open_part(path) as part:
+        if (head := part.head).startswith(_FASTTEXT):
+            raise FirthError(f"{path} is a whole fastText model. Give its .vec file.")
+        header = re.match(rb" *(\d{1,18}) +(\d{1,18}) *\r?\n", head)
+        if header and part.stream.seekable() and 2 * int(header[1]) * int(header[2]) > path.stat().st_size:
+            raise FirthError(
+                f"{path} promises {int(header[1]):,} words of {int(header[2]):,} numbers, "
+                "and is too small to hold them. Is it complete?"
+            )
+        if header and not _is_text(head[header.end() :], int(header[2])):
+            part.stream.read(header.end())
+            promised, dim = int(header[1]), int(header[2])
+            words, data = _read_binary(part, dim)
+        else:
+            promised, dim, words, data = _read_text(part)
     if not words or not dim:
         raise FirthError(f"{path} holds no vectors. {_NOT_VECTORS}")
     if promised not in (-1, len(words)):
         raise FirthError(f"{path} promises {promised:,} words and holds {len(words):,}. Is it complete?")
     vectors = np.frombuffer(data, "<f4").reshape(len(words), dim)
-    if not (finite := np.isfinite(vectors).all(1)).all():
-        raise FirthError(f"{path}: the vector of {words[finite.argmin()]!r} is not finite.")
+    if not np.isfinite([vectors.min(), vectors.max()]).all():
+        raise FirthError(
+            f"{path}: the vector of {words[np.isfinite(vectors).all(1).argmin()]!r} is not finite."
+        )
+    if repeats := len(words) - len(set(words)):
+        log.warning("Warning: %s repeats %d word(s). Each keeps its first vector.", path, repeats)
+        first = sorted(dict(zip(reversed(words), reversed(range(len(words))), strict=True)).values())
+        return [words[row] for row in first], vectors[first]
     return words, vectors
 
 
 def _is_text(rows: bytes, dim: int) -> bool:
-    first = rows.partition(b"\n")[0].split()[1:]
-    if len(first) == dim and all(re.fullmatch(rb"[-+.\deE]+", field) for field in first):
+    *whole, rest = rows.split(b"\n", 8)
+    fields = [line.split()[1:] for line in whole if line.strip()] or [rest.split()[1:]]
+    if all(
+        len(own) == dim and all(re.fullmatch(rb"[-+]?\.?\d[-+.\deE]*", field) for field in own)
+        for own in fields
+    ):
         return True
-    try:  # a text file with a bad first row must not pass for binary
-        return not re.search(r"[\0-\x08\x0e-\x1f]", codecs.getincrementaldecoder("utf-8")().decode(rows))
-    except UnicodeDecodeError:
-        return False
+    text = rows.decode(errors="replace")  # a text file with a bad first row must not pass for binary
+    return not re.search(r"[\0-\x08\x0e-\x1f]", text) and text.count("\ufffd") <= text.count("\n") / 2
 
 
-def _read_binary(path: Path, start: int, dim: int) -> tuple[list[str], bytearray]:
-    words, data, size = [], bytearray(), 4 * dim
-    with open_bytes(path) as file:
-        file.read(start)
-        pending = b""
-        while block := file.read(_BLOCK):
-            pending += block
-            at = 0
-            while 0 <= (space := pending.find(b" ", at)) < len(pending) - size:
-                # word2vec.c cuts long words, even inside a character.
-                words.append(pending[at:space].lstrip(b"\n").decode(errors="replace"))
-                at = space + 1 + size
-                data += pending[space + 1 : at]
-            pending = pending[at:]
+def _read_binary(part: Part, dim: int) -> tuple[list[str], bytearray]:
+    words, data, size, pending = [], bytearray(), 4 * dim, b""
+    while block := part.stream.read(max(_BLOCK, len(pending))):
+        pending += block
+        at, view = 0, memoryview(pending)
+        while 0 <= (space := pending.find(b" ", at)) < len(pending) - size:
+            # word2vec.c cuts long words, even inside a character.
+            words.append(pending[at:space].lstrip(b"\n").decode(errors="replace"))
+            at = space + 1 + size
+            data += view[space + 1 : at]
+        pending = pending[at:]
+        if space < 0 and len(pending) > _LONGEST_WORD:
+            break
     if pending.strip():
-        raise FirthError(f"{path} ends in the middle of row {len(words) + 1:,}. Is it complete?")
+        raise FirthError(f"{part.name} breaks off in the middle of row {len(words) + 1:,}. Is it complete?")
     return words, data
 
 
-def _read_text(path: Path) -> tuple[int, int, list[str], bytearray]:
-    words, data = [], bytearray()
-    with open_text(path, remedy=_NOT_VECTORS) as text:
-        # Only spaces and tabs divide a row: a word may hold a no-break space.
-        lines = (
-            (number, line.rstrip().lstrip(" ").replace("\t", " ")) for number, line in enumerate(text, 1)
-        )
-        rows = ((number, line.partition(" ")) for number, line in lines if line)
-        if (first := next(rows, None)) is None:
-            return -1, 0, [], data
-        word, _, rest = first[1]
-        has_header = re.fullmatch(r"[0-9]{1,12} +[0-9]{1,9}", f"{word} {rest}")
-        promised, dim = (int(word), int(rest)) if has_header else (-1, len(rest.split()))
-        for number, (word, _, rest) in rows if has_header else chain([first], rows):
-            try:
-                with np.errstate(over="ignore"):
-                    data += np.array(rest.split(), "<f4").reshape(dim).tobytes()
-            except ValueError as error:
-                raise FirthError(
-                    f"{path}, line {number}: expected a word and {dim} numbers. {_NOT_VECTORS}"
-                ) from error
-            words.append(word)
+def _read_text(part: Part) -> tuple[int, int, list[str], bytearray]:
+    # Only spaces and tabs divide a row: a word may hold a no-break space.
+    lines = enumerate(lines_of(text_blocks(part, errors="replace"), part.name), 1)
+    rows: Iterator[tuple[int, str]] = (
+        (n, line.rstrip().replace("\t", " ")) for n, line in lines if line.strip(" \t\n")
+    )
+    words: list[str] = []
+    data = bytearray()
+    if (first := next(rows, None)) is None:
+        return -1, 0, [], data
+    if header := re.fullmatch(r" *([0-9]{1,18}) +([0-9]{1,18})", first[1]):
+        promised, dim = int(header[1]), int(header[2])
+    else:
+        promised, dim, rows = -1, len(first[1].lstrip(" ").partition(" ")[2].split()), chain([first], rows)
+    while dim and (batch := list(islice(rows, 1 + _NUMBERS_AT_ONCE // dim))):
+        own, _, numbers = zip(*(line.lstrip(" ").partition(" ") for _, line in batch), strict=True)
+        try:
+            if not all(numbers):
+                raise ValueError
+            table = np.loadtxt(numbers, "<f4", comments=None, ndmin=2).reshape(len(batch), dim)
+        except ValueError:
+            own, vectors = zip(
+                *(_odd_row(line, dim, f"{part.name}, line {n}") for n, line in batch), strict=True
+            )
+            table = np.array(vectors)
+        words += own
+        data += table.tobytes()
     return promised, dim, words, data
+
+
+def _odd_row(line: str, dim: int, place: str) -> tuple[str, np.ndarray]:
+    """GloVe's largest file has words such as ". . .". A number at the end of one means a row that is too long."""
+    fields = [field for field in line.split(" ") if field]
+    word, numbers = fields[:-dim], fields[-dim:]
+    try:
+        if not word or (len(word) > 1 and re.match(r"[-+]?\.?\d", word[-1])):
+            raise ValueError
+        with np.errstate(over="ignore"):
+            return " ".join(word), np.array(numbers, "<f4")
+    except ValueError as error:
+        raise FirthError(f"{place}: expected a word and {dim} numbers. {_NOT_VECTORS}") from error

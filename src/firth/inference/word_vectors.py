@@ -1,7 +1,7 @@
 """Queries on word vectors."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,10 +10,11 @@ import numpy as np
 
 from firth.core import checks
 from firth.core.errors import FirthError, close_spellings
-from firth.corpus.words import WordLevelTokenizer
+from firth.corpus.words import WordLevelTokenizer, WordTokenizer
 from firth.evaluation import sets
 from firth.evaluation.words import TOP_WORDS, Scorer, unit_rows
 from firth.inference.folder import ModelFolder
+from firth.inference.texts import as_texts
 from firth.inference.vector_files import FORMATS, write_vectors
 
 
@@ -72,6 +73,45 @@ class WordVectors:
         a_D, b_D, c_D = self._unit_VD[rows]
         return self._nearest(unit_rows((b_D - a_D + c_D)[None])[0], rows, top)
 
+    def embed(self, texts: str | Iterable[str], pooling: str = "mean") -> Any:
+        """A row for each text: the mean of its known words' vectors, or zero if it has none.
+
+        With the pooling "none", a list with an array for each text, which has a row for each of those words.
+        """
+        checks.choice("For word vectors, the pooling", pooling, ("mean", "none"))
+        each = [self.vectors[[self._rows[word] for word in self.tokens(text)]] for text in as_texts(texts)]
+        if pooling == "none":
+            return each
+        return np.array([own.sum(0) / max(len(own), 1) for own in each], np.float32).reshape(
+            -1, self.vectors.shape[1]
+        )
+
+    def tokens(self, text: str) -> list[str]:
+        """The words of a text that have vectors."""
+        return [word for word in self.tokenizer.tokens(as_texts([text])[0]) if word in self._rows]
+
+    @cached_property
+    def tokenizer(self) -> WordLevelTokenizer:
+        """The one that it trained with, or for a vector file, one that suits its words."""
+        if self._tokenizer:
+            return self._tokenizer
+        guess = WordTokenizer(lowercase=all(word == word.lower() for word in self.words))
+        guess.set_words(self.words)
+        return guess
+
+    def evaluate_text(
+        self, text: str | Path, max_tokens: int | None = None, encoding: str = "utf-8"
+    ) -> dict[str, float]:
+        """The likelihood of a file, as in a validation."""
+        if self._folder is None:
+            raise FirthError("A vector file cannot predict text. Give the run folder or the model folder.")
+        from firth.inference.held_out import score_text  # imports torch
+        from firth.word2vec import Word2Vec
+
+        module = self._folder.module(Word2Vec)
+        module.tokenizer = self.tokenizer
+        return score_text(module, text, max_tokens, encoding)
+
     def evaluate(
         self, similarity: sets.SetNames = None, analogies: sets.SetNames = None, top_words: int = TOP_WORDS
     ) -> dict[str, Any]:
@@ -98,10 +138,17 @@ class WordVectors:
                 raise FirthError(
                     "A vector file has no output table. Give the run folder or the model folder."
                 )
-            (vectors,) = self._folder.weights("numpy", ["approximation.weight"]).values()
-            if len(vectors) != len(self):
+            if (outputs := self.output_vectors()) is None:
                 raise FirthError("This model's output vectors belong to tree nodes. Export the input table.")
+            vectors = outputs
         write_vectors(Path(path).expanduser(), self.words, vectors, format, overwrite)
+
+    def output_vectors(self) -> np.ndarray | None:
+        """Those by which the words are predicted. A vector file has none, and a tree's belong to its nodes."""
+        if self._folder is None:
+            return None
+        (vectors,) = self._folder.weights("numpy", ["approximation.weight"]).values()
+        return vectors if len(vectors) == len(self) else None
 
     @cached_property
     def _unit_VD(self) -> np.ndarray:
@@ -109,10 +156,12 @@ class WordVectors:
 
     def _find(self, word: str) -> int | None:
         """A word as given, or else as training would have spelled it."""
+        if word in self._rows:
+            return self._rows[word]
         spelling = unicodedata.normalize("NFC", word)
-        if self._tokenizer and len(parts := self._tokenizer.split(spelling)) == 1:
+        if self._tokenizer and len(parts := self._tokenizer.tokens(spelling)) == 1:
             spelling = parts[0] if len(parts[0]) >= len(spelling) else spelling  # "c++" is not "c"
-        return self._rows.get(word, self._rows.get(spelling))
+        return self._rows.get(spelling)
 
     def _row(self, word: str) -> int:
         if (row := self._find(word)) is None:

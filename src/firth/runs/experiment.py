@@ -12,7 +12,8 @@ from firth.core.errors import FirthError, close_spellings
 from firth.core.settings import construct, find_class, parameters, section
 from firth.corpus import Corpus
 from firth.corpus.words import WordLevelTokenizer
-from firth.inference.loading import load_vectors
+from firth.finetune import Classifier, Labelled
+from firth.inference.loading import load_for, load_vectors
 from firth.runs.hardware import Hardware
 from firth.training.data import CorpusData
 from firth.training.learner import PRECISIONS, Learner
@@ -26,11 +27,10 @@ _KEYS = (
     "hardware",
     "logger",
     "data",
-    "tokenizer",
     "loader",
     "model",
 )
-_OPTIONAL_KEYS = ("deterministic", "launcher")
+_OPTIONAL_KEYS = ("deterministic", "init_from", "launcher", "tokenizer")
 _FRACTIONS = ("val_fraction", "test_fraction")
 # Firth sets the other arguments of Lightning's Trainer itself, or they would not work with its steps.
 _TRAINER_SCHEDULE = ("max_epochs", "max_steps", "log_every_n_steps", "val_check_interval")
@@ -67,11 +67,7 @@ class Experiment:
         self.deterministic = checks.flag("deterministic", config.get("deterministic", False))
         self.trainer = self._trainer_settings()
 
-        data = section(self.config, "data")
-        fractions = {name: data.pop(name) for name in _FRACTIONS if name in data}
-        tokenizer = construct("tokenizer", config["tokenizer"], trust_code)
-        self.corpus = Corpus(construct("data", data, trust_code), tokenizer, **fractions)
-
+        self.corpus = self._corpus()
         self.parts: dict[str, Any] = {}
         self.model: Learner = self._make("model")
         self.data: CorpusData = self._make("loader", corpus=self.corpus)
@@ -79,6 +75,12 @@ class Experiment:
         if unused := [key for key in config if key not in (*_KEYS, *_OPTIONAL_KEYS, *self.parts)]:
             hint = close_spellings(unused[0], _KEYS) or " Leave it out."
             raise FirthError(f"{unused[0]} does not apply to {type(self.model).__name__}.{hint}")
+
+    def start_from_model(self) -> None:
+        """Read `init_from`. It can decide the tokens, so this comes before any use of the corpus."""
+        if (name := self.config.get("init_from")) is not None:
+            source = load_for("init_from", str(name), self.trust_code, "WordVectors", "LanguageModel")
+            self.model.start_from(source, self.data)
 
     def prepare(self) -> None:
         """Tokenise the corpus, build the model, and choose the settings that were left open."""
@@ -101,16 +103,31 @@ class Experiment:
             "model": self.model,
             "loader": self.data,
             "data": self.corpus.source,
-            "tokenizer": self.corpus.tokenizer,
+            "tokenizer": getattr(self.corpus, "tokenizer", None),
         }
         nodes = ["nodes"] * (self.hardware.nodes > 1)  # under torchrun, any hardware option can have several
         hardware = {key: getattr(self.hardware, key) for key in (*self.config["hardware"], *nodes)}
         config = self.config | {"trainer": self.trainer, "hardware": hardware}
         for name, thing in (made | self.parts).items():
-            if isinstance(config[name], Mapping):
+            if isinstance(config.get(name), Mapping):
                 settings = thing.settings()
                 config[name] = {key: settings.get(key, value) for key, value in config[name].items()}
         return config
+
+    def _corpus(self) -> Any:
+        data = section(self.config, "data")
+        labelled = issubclass(find_class("data", data, self.trust_code), Labelled)
+        if labelled != issubclass(find_class("model", self.config["model"], self.trust_code), Classifier):
+            raise FirthError(
+                "model=classifier and data=labelled go together. For a table's text alone, use data=text."
+            )
+        if labelled and "tokenizer" in self.config:
+            raise FirthError("A classifier has the tokenizer of the model in init_from. Leave tokenizer out.")
+        if labelled:
+            return construct("data", data, self.trust_code)
+        fractions = {name: data.pop(name) for name in _FRACTIONS if name in data}
+        tokenizer = construct("tokenizer", self.config.get("tokenizer"), self.trust_code)
+        return Corpus(construct("data", data, self.trust_code), tokenizer, **fractions)
 
     def _make(self, name: str, **given: Any) -> Any:
         for key in parameters(find_class(name, self.config[name], self.trust_code)):

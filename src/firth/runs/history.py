@@ -11,7 +11,7 @@ from lightning.pytorch.loggers import Logger
 
 from firth.core.atomic import write_text
 from firth.core.errors import FirthError
-from firth.core.reading import open_text
+from firth.core.reading import open_lines
 from firth.tracking import Tracker
 
 _SECONDS_BETWEEN_WRITES = 5
@@ -38,7 +38,7 @@ class History(Logger):
         """Go on from a step. The rows after it belong to steps that will be taken again."""
         self.path, self.tracker = path, tracker
         if step and path.exists():
-            with open_text(path) as text:
+            with open_lines(path) as text:
                 try:
                     rows = {int(row["step"]): row for row in csv.DictReader(text)}
                 except (KeyError, ValueError, csv.Error) as error:

@@ -36,6 +36,7 @@ def begin(config: Mapping[str, Any]) -> Iterator["Run"]:
     run = Run(config, trust_code=True)
     if run.leads and run.experiment.run_dir:
         check_free(run.experiment.run_dir)
+    run.experiment.start_from_model()
     run.prepare()
     if run.leads:
         name = type(run.model).__name__.lower()
@@ -50,6 +51,7 @@ def reopen(folder: RunFolder, trust_code: bool, changes: Mapping[str, Any]) -> I
     with locked(folder.path) if leads() else nullcontext():
         run = Run(folder.read_config(changes), trust_code)
         run.folder = folder
+        run.experiment.start_from_model()
         corpus, expected = run.experiment.corpus, folder.read_marker().get("corpus")
         if expected not in (None, corpus.fingerprint()):
             raise FirthError(

@@ -61,6 +61,8 @@ class Learner(Configurable, LightningModule, ABC):
         self.stopwatch = Stopwatch()
         self.held_out = nn.ModuleDict()
         self._unlogged: list[Step] = []
+        self._source: Any = None
+        self._latest: dict[str, Any] = {}
 
     # What a model provides.
 
@@ -106,6 +108,14 @@ class Learner(Configurable, LightningModule, ABC):
     def settle(self, data: CorpusData, device: str) -> None:
         """Choose the settings that were left open, its own and the loader's."""
 
+    def start_from(self, source: Any, data: CorpusData) -> None:
+        """Go on from what `firth.load` returned. Call it before the corpus is prepared."""
+        self._source = source
+
+    def inherit(self, source: Any, data: CorpusData) -> None:
+        """Take that model's weights, once this one has been built."""
+        raise FirthError(f"{type(self).__name__} cannot start from another model. Leave init_from out.")
+
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
         """The scores of a validation, from the means of `evaluate`."""
         return means
@@ -136,11 +146,14 @@ class Learner(Configurable, LightningModule, ABC):
         if not hasattr(self, "counts_V"):
             self.register_buffer("counts_V", torch.tensor(counts_V))
             self.build(counts_V, empty=False)
+            if self._source is not None:
+                self.inherit(self._source, data)
         elif not np.array_equal(counts_V, self.counts_V.cpu().numpy()):
             raise FirthError(
                 "This model was built for another corpus or tokenizer. Make a new model for this one."
             )
-        self.tokenizer = data.corpus.tokenizer
+        self._source = None
+        self.tokenizer = getattr(data.corpus, "tokenizer", self.tokenizer)  # labelled data has none
 
     def restore(self, state: Mapping[str, Tensor]) -> Self:
         """Take the vocabulary and the weights from a state dict."""
@@ -214,13 +227,22 @@ class Learner(Configurable, LightningModule, ABC):
                 loss if self.ranks.size == 1 else loss * self.ranks.size
             )  # DDP takes the mean
 
+    def descend(self, lr: float, clip: float) -> None:
+        """Step an optimiser from `adamw`, with the gradient's norm cut to `clip` unless that is 0."""
+        optimizer: Any = self.optimizers()
+        for group in optimizer.param_groups:
+            group["lr"] = lr * group.get("scale", 1)
+        self._latest = {"lr": lr, "grad_norm": nn.utils.clip_grad_norm_(self.parameters(), clip or math.inf)}
+        optimizer.step()
+        optimizer.zero_grad()
+
     def on_train_end(self) -> None:
         self.stopwatch.stop()
         self.check_finite()
 
     def step_metrics(self) -> dict[str, float]:
         """Further figures on the latest step, for the log."""
-        return {}
+        return {name: float(value) for name, value in self._latest.items()}
 
     def _read_loss(self, due: bool) -> None:
         losses, counts, _ = zip(*self._unlogged, strict=True)

@@ -7,6 +7,7 @@ Shapes: B rows of T tokens.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +31,10 @@ class HeldOut(NamedTuple):
     text: Text
     gap_BT: np.ndarray
     key: int
+
+    def windows(self, length: int) -> Iterator[tuple[Text, np.ndarray]]:
+        for start in range(0, self.gap_BT.shape[1], length):
+            yield self.text[:, start : start + length], self.gap_BT[:, start : start + length]
 
 
 class Circle:
@@ -103,31 +108,14 @@ class TransformerData(CorpusData):
         position_BT = start_B1 + direction_B1 * (step * self.reuse_len + np.arange(self.seq_len))
         if self.pairs:
             return self._pairs(position_BT, direction_B1, random.generator(self.seed, "pairs", step))
-        return self._text(self.circle, position_BT, direction_B1)
+        return self._text(position_BT, direction_B1)
 
     def held_out_batches(self, stream: Stream) -> list[HeldOut]:
-        circle = Circle(stream, self.vocabulary.eod)
-        size = min(self.val_tokens, len(circle))
-        if not size:
-            return []
-        rows = math.ceil(size / _STRETCH)
-        row_B1, place_T = np.arange(rows)[:, None], np.arange(min(size, _STRETCH))
-        start_B1 = row_B1 * _STRETCH + row_B1 * (len(circle) - size) // rows
-        text = self._text(circle, start_B1 + place_T, np.ones_like(row_B1))
-        present_BT = row_B1 * _STRETCH + place_T < size
-        ids_BT = np.where(present_BT, text.ids_BT, self.vocabulary.pad)
-        text = replace(text, ids_BT=ids_BT, eligible_BT=present_BT, present_BT=present_BT, backwards_BT=None)
-        gap_BT = Span(6).targets(text, random.generator(0, "gaps"))
-        parts = [slice(first, first + _STRETCHES_AT_ONCE) for first in range(0, rows, _STRETCHES_AT_ONCE)]
-        return [HeldOut(text[part], gap_BT[part], part.start) for part in parts]
+        return held_out_text(stream, self.vocabulary, self.val_tokens)
 
-    def _text(self, circle: Circle, position_BT: np.ndarray, direction_B1: np.ndarray) -> Text:
-        ids_BT, previous_BT = circle[position_BT], circle[position_BT - direction_B1]
-        backwards_BT = np.broadcast_to(direction_B1 < 0, ids_BT.shape)
-        as_written = np.where(backwards_BT, [ids_BT, previous_BT], [previous_BT, ids_BT])
-        all_BT = np.ones(ids_BT.shape, bool)
-        text = Text(ids_BT, previous_BT, self.vocabulary.starts_word(*as_written), all_BT, all_BT)
-        return replace(text, backwards_BT=backwards_BT) if self.bidirectional else text
+    def _text(self, position_BT: np.ndarray, direction_B1: np.ndarray) -> Text:
+        text = _read(self.circle, self.vocabulary, position_BT, direction_B1)
+        return text if self.bidirectional else replace(text, backwards_BT=None)
 
     def _pairs(
         self, position_BT: np.ndarray, direction_B1: np.ndarray, generator: np.random.Generator
@@ -137,7 +125,7 @@ class TransformerData(CorpusData):
         sep_B1 = generator.integers(self.reuse_len + 1, last - 2, shape)
         jump_B1 = generator.integers(len(self.circle), size=shape) * generator.integers(2, size=shape)
         second_BT = place_T > sep_B1
-        text = self._text(self.circle, position_BT + second_BT * (jump_B1 - direction_B1), direction_B1)
+        text = self._text(position_BT + second_BT * (jump_B1 - direction_B1), direction_B1)
         separator_BT = (place_T == sep_B1) | (place_T >= last - 1)
         ids_BT = np.where(separator_BT, self.vocabulary.sep, text.ids_BT)
         ids_BT[:, last] = self.vocabulary.cls
@@ -149,3 +137,28 @@ class TransformerData(CorpusData):
             eligible_BT=~separator_BT,
             segment_BT=second_BT.astype(np.int64) + (place_T == last),
         )
+
+
+def held_out_text(stream: Stream, vocabulary: Vocabulary, tokens: int) -> list[HeldOut]:
+    circle = Circle(stream, vocabulary.eod)
+    size = min(tokens, len(circle))
+    if not size:
+        return []
+    rows = math.ceil(size / _STRETCH)
+    row_B1, place_T = np.arange(rows)[:, None], np.arange(min(size, _STRETCH))
+    start_B1 = row_B1 * _STRETCH + row_B1 * (len(circle) - size) // rows
+    text = _read(circle, vocabulary, start_B1 + place_T, np.ones_like(row_B1))
+    present_BT = row_B1 * _STRETCH + place_T < size
+    ids_BT = np.where(present_BT, text.ids_BT, vocabulary.pad)
+    text = replace(text, ids_BT=ids_BT, eligible_BT=present_BT, present_BT=present_BT, backwards_BT=None)
+    gap_BT = Span(6).targets(text, random.generator(0, "gaps"))
+    parts = [slice(first, first + _STRETCHES_AT_ONCE) for first in range(0, rows, _STRETCHES_AT_ONCE)]
+    return [HeldOut(text[part], gap_BT[part], part.start) for part in parts]
+
+
+def _read(circle: Circle, vocabulary: Vocabulary, position_BT: np.ndarray, direction_B1: np.ndarray) -> Text:
+    ids_BT, previous_BT = circle[position_BT], circle[position_BT - direction_B1]
+    backwards_BT = np.broadcast_to(direction_B1 < 0, ids_BT.shape)
+    as_written = np.where(backwards_BT, [ids_BT, previous_BT], [previous_BT, ids_BT])
+    all_BT = np.ones(ids_BT.shape, bool)
+    return Text(ids_BT, previous_BT, vocabulary.starts_word(*as_written), all_BT, all_BT, None, backwards_BT)

@@ -47,3 +47,22 @@ def to_huggingface(weights: Mapping[str, Tensor], heads: int) -> dict[str, Tenso
             weight = (weight if "output" in part else weight.T).unflatten(1, (heads, -1))
         result[f"transformer.layer.{depth}.{_IN_A_LAYER[part]}"] = weight
     return result
+
+
+def from_huggingface(weights: Mapping[str, Tensor], layers: int) -> dict[str, Tensor]:
+    """The inverse, for those that are there. Any other head is left out."""
+    names = _OUTSIDE_LAYERS | {
+        f"backbone.layers.{depth}.{ours}": f"transformer.layer.{depth}.{theirs}"
+        for depth in range(layers)
+        for ours, theirs in _IN_A_LAYER.items()
+    }
+    result = {}
+    for ours, theirs in names.items():
+        weight = weights.get(
+            theirs, weights.get(theirs.removeprefix("transformer."))
+        )  # as XLNetModel names it
+        if weight is not None and weight.ndim == 3 and ours.endswith(".weight"):
+            weight = weight.flatten(1) if "output" in ours else weight.flatten(1).T
+        if weight is not None:
+            result[ours] = weight.flatten() if ours.endswith("query_start") else weight
+    return result

@@ -6,6 +6,7 @@ In training, 80% of the targets become the mask token, 10% a random token, and 1
 Departure from the paper: one token in 6 is a target by default, as for XLNet, and not 15%.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.random import Generator
 
 from firth.approximation import Approximation
 from firth.core import checks
+from firth.transformer.data import HeldOut
 from firth.transformer.module import Transformer
 from firth.transformer.permutations import Span, Uniform
 from firth.transformer.text import Task, Text
@@ -46,3 +48,20 @@ class Masked(Transformer):
     def pose_gaps(self, text: Text, gap_BT: np.ndarray, random: Generator) -> Task:
         """All at once, each without the others."""
         return Task(np.where(gap_BT, self.vocabulary.mask, text.ids_BT), np.zeros_like(text.ids_BT), gap_BT)
+
+    def untrained_for(self, order: str, share: float) -> str | None:
+        reason = self._chooser.untrained_for(order, share)
+        return reason and f"This model was trained to predict {reason}. A lower model.k suits this use."
+
+    def unmask_in_turn(self, batch: HeldOut) -> tuple[float, int]:
+        """The joint NLL of the gaps, summed, and their tokens. Each takes a pass, from left to right."""
+        total, memory, unused = 0.0, None, np.random.default_rng(0)
+        for text, gap_BT in batch.windows(self.seq_len):
+            turn_BT = gap_BT.cumsum(1) * gap_BT
+            for turn in range(1, turn_BT.max() + 1):
+                task = replace(self.pose_gaps(text, turn_BT >= turn, unused), target_BT=turn_BT == turn)
+                label_N = self._send(text.ids_BT[task.target_BT])
+                total -= float(self.approximation.judge(self(text, task, memory)[0], label_N)[0].sum())
+            if self.mem_len:  # the same as when they are predicted all at once
+                _, memory = self(text, self.pose_gaps(text, gap_BT, unused), memory)
+        return total, int(batch.gap_BT.sum())

@@ -5,6 +5,7 @@ An objective only says what the backbone is fed, with which ranks, and where the
 Shapes: B rows of T tokens, with at most P targets in a row and N in all; width D; V ids.
 """
 
+import copy
 import math
 from abc import abstractmethod
 from collections import defaultdict
@@ -14,13 +15,14 @@ import numpy as np
 import torch
 from lightning import Trainer
 from numpy.random import Generator
-from torch import Tensor, nn
+from torch import Tensor
 
 from firth.approximation import Approximation, Softmax
 from firth.core import checks, random
 from firth.core.errors import FirthError
 from firth.training.data import CorpusData
 from firth.training.learner import Learner, Step
+from firth.training.optimiser import adamw, warm_then_fall
 from firth.transformer.backbone import PADDING, Backbone, Memory, Tokens, remember
 from firth.transformer.data import HeldOut, TransformerData
 from firth.transformer.text import Task, Text
@@ -35,6 +37,11 @@ class Transformer(Learner):
     """Whether predictions come from the query stream."""
     true_likelihood = False
     """Whether every token is predicted, by the chain rule."""
+
+    ordered_context = False
+    """Whether the given tokens are ordered among themselves too."""
+    seq_len = 64
+    """Of the rows that it was trained on."""
 
     lr: float
     data: TransformerData
@@ -103,6 +110,13 @@ class Transformer(Learner):
     def pose_held_out(self, text: Text, random: Generator) -> Task:
         return self.pose(text, random)
 
+    def untrained_for(self, order: str, share: float) -> str | None:
+        """Why it may be poor at predicting such a share of a text, in a named order or in "gaps", if it may."""
+        return None
+
+    def provenance(self) -> dict[str, Any]:
+        return {"seq_len": self.seq_len}
+
     # Setting up.
 
     def settle(self, data: CorpusData, device: str) -> None:
@@ -111,7 +125,7 @@ class Transformer(Learner):
                 f"{type(self).__name__} trains on TransformerData, not on {type(data).__name__}."
             )
         data.check_length(self.mem_len)
-        self.vocabulary, self._rows = data.vocabulary, data.batch_size
+        self.vocabulary, self._rows, self.seq_len = data.vocabulary, data.batch_size, data.seq_len
 
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
         self.backbone = Backbone(
@@ -127,6 +141,20 @@ class Transformer(Learner):
         self.register_buffer("unigram_nll_V", -share_V.log().float(), persistent=False)
         self.approximation.tie(self.backbone.embedding.weight, -self.unigram_nll_V)
         self.backbone.tied = self.approximation.weight is self.backbone.embedding.weight
+
+    def start_from(self, source: Any, data: CorpusData) -> None:
+        super().start_from(source, data)
+        data.corpus.tokenizer = copy.copy(source.tokenizer)
+        data.corpus.tokenizer.frozen = True
+
+    def inherit(self, source: Any, data: CorpusData) -> None:
+        """The backbone, and the output layer if it is of the same kind."""
+        try:
+            self.backbone.load_state_dict(source.module.backbone.state_dict())
+        except RuntimeError as error:
+            raise FirthError("The model in init_from has another shape. Use the same one.") from error
+        if self.approximation.describe() == source.module.approximation.describe():
+            self.approximation.load_state_dict(source.module.approximation.state_dict())
 
     def prepare(self, data: Any, device: str) -> None:
         super().prepare(data, device)
@@ -186,15 +214,7 @@ class Transformer(Learner):
     # Training.
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        groups: dict[float, list[nn.Parameter]] = defaultdict(list)
-        for name, parameter in self.named_parameters():
-            groups[0.0 if "bias" in name or "norm" in name else self.weight_decay].append(parameter)
-        return torch.optim.AdamW(
-            [{"params": parameters, "weight_decay": decay} for decay, parameters in groups.items()],
-            self.lr,
-            eps=1e-6,
-            fused=self.device.type != "mps",
-        )
+        return adamw(self, self.lr, self.weight_decay)
 
     def on_train_start(self) -> None:
         super().on_train_start()
@@ -229,12 +249,7 @@ class Transformer(Learner):
             states, present = zip(*memories, strict=True)
             self.memory = Memory(torch.cat(states, 1), torch.cat(present))
 
-        optimizer: Any = self.optimizers()
-        for group in optimizer.param_groups:
-            group["lr"] = self._lr_at(step)
-        self._gradient_norm = nn.utils.clip_grad_norm_(self.parameters(), self.clip or math.inf)
-        optimizer.step()
-        optimizer.zero_grad()
+        self.descend(self.lr * warm_then_fall(step, self.total_steps, self.warmup), self.clip)
         return Step(total, targets, data.batch_size * data.reuse_len)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -251,26 +266,14 @@ class Transformer(Learner):
             own = self.ranks.share(len(present_BM))
             self.memory = Memory(states_LBMD[:, own].to(device), present_BM[own].to(device))
 
-    def step_metrics(self) -> dict[str, float]:
-        return {"lr": self._lr_at(self.global_step - 1), "grad_norm": float(self._gradient_norm)}
-
-    def _lr_at(self, step: int) -> float:
-        rising = round(self.warmup * self.total_steps)
-        return self.lr * min(
-            (step + 1) / (rising + 1), (self.total_steps - step) / max(self.total_steps - rising, 1)
-        )
-
     # Validation.
 
     def evaluate(self, batch: HeldOut) -> dict[str, tuple[Tensor | float, Tensor | float]]:
         """Each row is read from start to end, in windows, once for its own task and once for the gaps."""
-        data = self.data
         generator = random.generator(0, "held out", batch.key)
         values: dict[str, list[Tensor]] = defaultdict(list)
         memory = gap_memory = None
-        for start in range(0, batch.gap_BT.shape[1], data.seq_len):
-            window = np.s_[:, start : start + data.seq_len]
-            text, gap_BT = batch.text[window], batch.gap_BT[window]
+        for text, gap_BT in batch.windows(self.seq_len):
             task = self.pose_held_out(text, generator)
             hidden_ND, memory = self(text, task, memory)
             label_N = self._send(text.ids_BT[task.target_BT])

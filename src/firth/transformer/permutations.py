@@ -28,6 +28,10 @@ class Permutation(Configurable, ABC):
         """A number for each position, as BT. Lower ones come first."""
         return random.random(shape)
 
+    def untrained_for(self, order: str, share: float) -> str | None:
+        """What it teaches instead, if not to predict such a share of a text in a named order, or in "gaps"."""
+        return None
+
 
 class Uniform(Permutation):
     """The last 1 / k of a uniform order."""
@@ -40,6 +44,9 @@ class Uniform(Permutation):
         # Rounding at random keeps the share exact, however short the rows.
         count_B1 = text.eligible_BT.sum(1, keepdims=True) / self.k + random.random((len(place_BT), 1))
         return place_BT < count_B1.astype(int)
+
+    def untrained_for(self, order: str, share: float) -> str | None:
+        return f"one token in {self.k:g}, and is asked for far more" if share > 2 / self.k else None
 
 
 class Span(Uniform):
@@ -91,10 +98,32 @@ class LeftToRight(Full):
     def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:
         return np.broadcast_to(np.arange(shape[1]), shape)
 
+    def untrained_for(self, order: str, share: float) -> str | None:
+        return None if order == "left_to_right" else "from left to right only"
+
 
 class RightToLeft(Full):
     def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:
         return np.broadcast_to(-np.arange(shape[1]), shape)
+
+    def untrained_for(self, order: str, share: float) -> str | None:
+        return None if order == "right_to_left" else "from right to left only"
+
+
+class Mixed(Permutation):
+    """For a model that will score and generate as well as fill. Each row draws its own task.
+
+    Its targets are spans of one token in 6, 3 or 1.5, or else every token. Half of the rows go from left to
+    right, an eighth from right to left, and the rest in a uniform order.
+    """
+
+    def targets(self, text: Text, random: Generator) -> np.ndarray:
+        options = [*(Span(k).targets(text, random) for k in (6, 3, 1.5)), text.eligible_BT]
+        return np.choose(random.choice(4, (len(text.ids_BT), 1), p=(0.25, 0.125, 0.125, 0.5)), options)
+
+    def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:
+        options = [np.arange(shape[1]), -np.arange(shape[1]), random.random(shape)]
+        return np.choose(random.choice(3, (shape[0], 1), p=(0.5, 0.125, 0.375)), options)
 
 
 def places(order_BT: np.ndarray, last_BT: np.ndarray) -> np.ndarray:

@@ -24,7 +24,8 @@ class Vocabulary:
         ids = [
             next(spare) if (own := tokenizer.special_id(token)) is None else own for token in SPECIAL_TOKENS
         ]
-        self.eod, self.sep, self.cls, self.pad, self.mask = ids
+        self.eod, self.sep, self.cls, self.pad, self.mask = self.special_ids = ids
+        self.unknown = tokenizer.unknown_id
         self.size = next(spare)
         self.ordinary_ids = np.setdiff1d(np.arange(self.size), ids)
         self._spellings = dict(zip(ids, SPECIAL_TOKENS, strict=True)) | {self.eod: "\n"}
@@ -36,6 +37,44 @@ class Vocabulary:
             "".join(self._spellings[token] for token in run) if special else self.tokenizer.decode(list(run))
             for special, run in runs
         )
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """The inverse of `decode`, apart from the other special tokens."""
+        lines = iter(self.tokenizer.encode([line for text in texts for line in text.split("\n")]))
+        return [[i for _ in text.split("\n") for i in (self.eod, *next(lines))][1:] for text in texts]
+
+    def encode_after(self, text: str) -> list[int]:
+        """As it goes on from a word. Some tokenizers add a space at the start of a text."""
+        alone, joined = self.encode([text, "a" + text])
+        anchored = joined[: len(self._anchor)] == self._anchor and self.decode_after(alone) != text
+        return joined[len(self._anchor) :] if anchored and self.unknown not in self._anchor else alone
+
+    def decode_after(self, ids: Sequence[int]) -> str:
+        """Tokenizers mark words in different ways, but all decode the tokens after a word as they are written."""
+        return self.decode([*self._anchor, *ids])[len(self.tokenizer.decode(self._anchor)) :]
+
+    @cached_property
+    def spellings(self) -> list[str]:
+        return [self._spellings.get(token) or self.decode_after([token]) for token in range(self.size)]
+
+    @cached_property
+    def starts_with_space_V(self) -> np.ndarray:
+        return np.array([spelling.startswith(" ") for spelling in self.spellings])
+
+    @cached_property
+    def carries_spaces(self) -> bool:
+        """Whether the space before a word is part of its first token."""
+        return any(spelling[:1] == " " and spelling.strip() for spelling in self.spellings)
+
+    @cached_property
+    def writable_V(self) -> np.ndarray:
+        """The tokens that stand for some text."""
+        barred = {*self.special_ids, self.unknown, *map(self.tokenizer.special_id, self.spellings)}
+        return np.array([token not in barred for token in range(self.size)])
+
+    @cached_property
+    def _anchor(self) -> list[int]:
+        return self.tokenizer.encode(["a"])[0]
 
     @cached_property
     def lossless(self) -> bool:
@@ -50,11 +89,8 @@ class Vocabulary:
 
     @cached_property
     def _edges(self) -> np.ndarray:
-        # Tokenizers mark words in different ways, but all of them decode a token after a word as it is written.
-        anchor = self.tokenizer.encode(["a"])[0]
-        skip = len(self.tokenizer.decode(anchor))
         edges = np.zeros((2, self.size), bool)
         for token in self.ordinary_ids.tolist():
-            text = self.tokenizer.decode([*anchor, token])[skip:]
+            text = self.spellings[token]
             edges[:, token] = bool(_JOINS.match(text[:1])), text == " " or bool(_JOINS.match(text[-1:]))
         return edges

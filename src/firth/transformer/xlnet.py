@@ -35,6 +35,7 @@ class XLNet(Transformer):
         self.true_likelihood = self.permutation.predicts_all
         default = "ordered" if self.true_likelihood else "bidirectional"
         self.context = checks.choice("model.context", context or default, ("bidirectional", "ordered"))
+        self.ordered_context = self.context == "ordered"
         if self.true_likelihood and self.context != "ordered":
             raise FirthError(
                 "This permutation predicts every token, and so has no context. Leave model.context out."
@@ -43,9 +44,16 @@ class XLNet(Transformer):
     def pose(self, text: Text, random: Generator) -> Task:
         target_BT = self.permutation.targets(text, random)
         order_BT = self.permutation.order(target_BT.shape, random)
-        return Task(text.ids_BT, ranks(order_BT, target_BT, self.context == "ordered"), target_BT)
+        return Task(text.ids_BT, ranks(order_BT, target_BT, self.ordered_context), target_BT)
 
     def pose_gaps(self, text: Text, gap_BT: np.ndarray, random: Generator) -> Task:
         """Jointly, from left to right."""
         order_BT = np.where(gap_BT, np.arange(gap_BT.shape[1]), self.permutation.order(gap_BT.shape, random))
-        return Task(text.ids_BT, ranks(order_BT, gap_BT, self.context == "ordered"), gap_BT)
+        return Task(text.ids_BT, ranks(order_BT, gap_BT, self.ordered_context), gap_BT)
+
+    def untrained_for(self, order: str, share: float) -> str | None:
+        reason = self.permutation.untrained_for(order, share)
+        return (
+            reason
+            and f"This model was trained to predict {reason}. For this use, train with permutation=mixed."
+        )

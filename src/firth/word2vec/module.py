@@ -119,9 +119,27 @@ class Word2Vec(Learner):
             self.approximation.build_empty(counts_V, self.dim)
         else:
             self.approximation.build(counts_V, self.dim, self.seed)
-        kept_V = counts_V * self.sampler.keep_V
+        kept_V = np.maximum(counts_V, 1) * self.sampler.keep_V
         self.unigram_nll_V: Tensor
         self.register_buffer("unigram_nll_V", torch.tensor(-np.log(kept_V / kept_V.sum())).float(), False)
+
+    def start_from(self, source: Any, data: CorpusData) -> None:
+        super().start_from(source, data)
+        assert isinstance(data.corpus.tokenizer, WordLevelTokenizer)
+        data.corpus.tokenizer.keep(source.words, source.tokenizer.pairs)
+
+    @torch.no_grad()
+    def inherit(self, source: Any, data: CorpusData) -> None:
+        """The old words' vectors. Their output vectors too, if both models have one for each word."""
+        assert isinstance(data.corpus.tokenizer, WordLevelTokenizer)
+        if source.vectors.shape[1] != self.dim:
+            raise FirthError(f"The vectors in init_from need model.dim={source.vectors.shape[1]}.")
+        rows = data.corpus.tokenizer.ids_of(source.words)
+        self.embedding.weight[rows] = torch.tensor(source.vectors)
+        if (outputs := source.output_vectors()) is not None and len(self.approximation.weight) == len(
+            self.embedding.weight
+        ):
+            self.approximation.weight[rows] = torch.tensor(outputs)
 
     def check_trainer(self, trainer: Trainer) -> None:
         super().check_trainer(trainer)

@@ -30,7 +30,7 @@ _ROWS_PER_TASK = 2048
 
 def default_interval(replicas: int) -> int:
     """The corpus tokens that each trains on between two merges. Many replicas disagree far sooner than a few."""
-    return max(262_144 // replicas**2, 4096)
+    return max((128 // replicas) ** 3, 4096)
 
 
 def first_rows(interval: int) -> int:

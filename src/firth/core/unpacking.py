@@ -1,0 +1,187 @@
+"""From a user's file to the streams of bytes inside it. Compression and archives are known by their content."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, NamedTuple
+
+from backports import zstd
+
+from firth.core.errors import FirthError
+
+# Real text shrinks to a tenth or so. A file that grows beyond this is made to fill a disk.
+MOST_EXPANSION, _FREE_BYTES, _DEEPEST = 500, 1 << 26, 6
+
+_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": zstd.open,
+}
+_DAMAGE = (
+    OSError,
+    EOFError,
+    lzma.LZMAError,
+    zlib.error,
+    zstd.ZstdError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+)
+
+
+class Part(NamedTuple):
+    name: str  # for messages: the file, or archive/member
+    stream: io.BufferedReader
+
+    @property
+    def head(self) -> bytes:
+        """The first bytes, while none has been read."""
+        return self.stream.peek(1)
+
+    @property
+    def suffix(self) -> str:
+        """In lower case, without that of a compression."""
+        return PurePosixPath(re.sub(r"(\.(gz|bz2|xz|zstd?))+$", "", self.name.lower())).suffix
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "__MACOSX")) or name.lower() in ("thumbs.db", "desktop.ini")
+
+
+def parts(path: Path, skip: Callable[[str], object] = str) -> Iterator[Part]:
+    """The file itself, or each member of an archive. `skip` hears of the hidden ones. Read each before the next."""
+    with _reading(str(path)), path.open("rb", buffering=1 << 16) as file:
+        assert isinstance(file, io.BufferedReader)
+        yield from _Unpacker(path, file, skip).open(Part(str(path), file), 0)
+
+
+@contextmanager
+def seekable(part: Part) -> Iterator[IO[bytes]]:
+    if part.stream.seekable():
+        yield part.stream
+        return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(part.stream, copy)
+        copy.seek(0)
+        yield copy
+
+
+class _Unpacker:
+    def __init__(self, path: Path, file: IO[bytes], skip: Callable[[str], object]) -> None:
+        self.path, self.file, self.skip, self.unpacked = path, file, skip, 0
+
+    def open(self, part: Part, depth: int) -> Iterator[Part]:
+        if depth > _DEEPEST:
+            raise FirthError(f"{part.name} is packed more than {_DEEPEST} times over. Unpack it first.")
+        with _reading(part.name):
+            head = part.head
+            if unpack := next((own for magic, own in _COMPRESSIONS.items() if re.match(magic, head)), None):
+                yield from self._inner(part.name, unpack(part.stream), depth)
+            elif head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+                yield from self._zip(part, depth)
+            elif head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]:
+                yield from self._tar(part, depth)
+            else:
+                yield part
+
+    def count(self, size: int) -> None:
+        self.unpacked += size
+        if self.unpacked > _FREE_BYTES + MOST_EXPANSION * self.file.tell():
+            raise FirthError(
+                f"{self.path} unpacks to more than {MOST_EXPANSION} times its size, which no real text does. "
+                "If you trust it, unpack it first."
+            )
+
+    def _inner(self, name: str, stream: Any, depth: int) -> Iterator[Part]:
+        with stream:
+            yield from self.open(
+                Part(name, io.BufferedReader(_Metered(name, stream, self), 1 << 16)), depth + 1
+            )
+
+    def _wanted(self, archive: str, member: str, is_file: bool = True) -> bool:
+        wanted = is_file and not any(is_hidden(step) for step in PurePosixPath(member).parts if step != "..")
+        if not wanted:
+            self.skip(f"{archive}/{member}")
+        return wanted
+
+    def _zip(self, part: Part, depth: int) -> Iterator[Part]:
+        try:
+            with seekable(part) as file, zipfile.ZipFile(file) as archive:
+                if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+                    raise FirthError(
+                        f"{part.name} is an office document or an e-book. Save it as text or CSV."
+                    )
+                for member in sorted(archive.infolist(), key=lambda member: member.filename.split("/")):
+                    is_link = member.external_attr >> 28 == 0o12
+                    if not member.filename.endswith("/") and self._wanted(
+                        part.name, member.filename, not is_link
+                    ):
+                        yield from self._inner(f"{part.name}/{member.filename}", archive.open(member), depth)
+        except FirthError:
+            raise
+        except (
+            RuntimeError,
+            ValueError,
+            OverflowError,
+        ) as error:  # a password, an unknown method, a bad name
+            raise FirthError(f"Cannot read {part.name}: {error}. Unpack it first.") from error
+
+    def _tar(self, part: Part, depth: int) -> Iterator[Part]:
+        with tarfile.open(fileobj=part.stream, mode="r|", tarinfo=_StrictHeader) as archive:
+            for member in archive:
+                if not member.isdir() and self._wanted(part.name, member.name, member.isfile()):
+                    yield from self._inner(f"{part.name}/{member.name}", archive.extractfile(member), depth)
+        while part.stream.read(1 << 20):  # a compression's checksum comes last
+            pass
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """`tarfile` takes a missing or damaged header for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":  # the proper end
+                raise
+            raise tarfile.ReadError(str(error)) from error
+
+
+class _Metered(io.RawIOBase):
+    """Counts what is unpacked, and names the member when it is damaged."""
+
+    def __init__(self, name: str, stream: IO[bytes], unpacker: _Unpacker) -> None:
+        self.name, self.stream, self.unpacker = name, stream, unpacker
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _reading(self.name):
+            data = self.stream.read(len(buffer))
+        self.unpacker.count(len(data))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        if cause := getattr(error, "strerror", None):
+            raise FirthError(f"Cannot read {name}: {cause}.") from error
+        raise FirthError(
+            f"Cannot read {name}: it is damaged or cut short ({error}). Fetch it again."
+        ) from error

@@ -1,0 +1,105 @@
+"""CSV and TSV as people have them: any usual separator, a title above the header, empty rows, stray quotes."""
+
+import csv
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+
+from firth.core.errors import FirthError
+from firth.core.reading import LONGEST_LINE
+
+SEPARATORS = ",;\t|"
+HEAD_LINES = 30  # within which the header must come
+_LONGEST_QUOTE = 1000  # lines, in a TSV
+
+Rows = Iterator[tuple[int, list[str]]]
+
+
+def find_header(head: list[str], is_header: Callable[[list[str]], bool]) -> tuple[int, str, list[str]] | None:
+    """The header's line, from 0, with the separator and its cells. A lone word may be a title, and comes last."""
+    found = []
+    for number, line in enumerate(head):
+        for separator in SEPARATORS:
+            with suppress(csv.Error):
+                if is_header(cells := next(csv.reader([line], delimiter=separator), [])):
+                    named = sum(bool(cell.strip()) for cell in cells)
+                    found.append((named < 2, number, -named, SEPARATORS.index(separator), cells))
+    if not found:
+        return None
+    _, number, _, separator_at, cells = min(found)
+    return number, SEPARATORS[separator_at], cells
+
+
+def evident_separator(head: list[str]) -> str:
+    """The one that gives the most lines the same number of cells, above one."""
+
+    def evidence(separator: str) -> int:
+        widths: list[int] = []
+        with suppress(csv.Error):
+            widths.extend(len(row) for row in csv.reader(head, delimiter=separator) if len(row) > 1)
+        return max(map(widths.count, widths), default=0)
+
+    return max("\t,;|", key=evidence) if any(map(evidence, SEPARATORS)) else ","
+
+
+def read_rows(lines: Iterable[str], name: str, first_line: int, separator: str, width: int | None) -> Rows:
+    """The rows that are not empty, each with its line. All have the same `width`: by default the first one's."""
+    csv.field_size_limit(LONGEST_LINE)
+    rows = (
+        _tab_rows(iter(lines), width)
+        if separator == "\t"
+        else _quoted_rows(lines, name, first_line, separator)
+    )
+    for offset, cells in rows:
+        if not any(cell.strip() for cell in cells):
+            continue
+        width = width or len(cells)
+        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+            raise FirthError(
+                f"{name}, line {first_line + offset}, has {len(cells)} cell(s) where the table has {width}. "
+                f"Complete the row, or put quotes around a text that holds {separator!r}."
+            )
+        yield first_line + offset, cells
+
+
+def _quoted_rows(lines: Iterable[str], name: str, first_line: int, separator: str) -> Rows:
+    reader, start = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True), 0
+    try:
+        for cells in reader:
+            yield start, cells
+            start = reader.line_num
+    except csv.Error as error:
+        raise FirthError(
+            f"{name}, line {first_line + start}, has a quote that is not closed properly ({error}). "
+            'Inside quotes, write a quote twice: "".'
+        ) from error
+
+
+def _tab_rows(lines: Iterator[str], width: int | None) -> Rows:
+    """Some programs quote the cells of a TSV, and for others a quote is just text. A row is tried both ways."""
+    ahead: deque[str] = deque()
+    offset = 0
+
+    def continuations(tabs: int) -> Iterator[str]:
+        """A line that could be a row itself does not continue a quote."""
+        for at in range(_LONGEST_QUOTE):
+            ahead.extend(islice(lines, at == len(ahead)))
+            if at == len(ahead) or (tabs and ahead[at].count("\t") == tabs and '"\t' not in ahead[at]):
+                return
+            yield ahead[at]
+
+    while (line := ahead.popleft() if ahead else next(lines, None)) is not None:
+        cells, used = line.removesuffix("\n").split("\t"), 1
+        if any(cell.startswith('"') for cell in cells):
+            reader = csv.reader(
+                chain([line], continuations((width or len(cells)) - 1)), delimiter="\t", strict=True
+            )
+            with suppress(csv.Error):
+                quoted = next(reader)
+                if len(quoted) == (width or len(quoted)):
+                    cells, used = quoted, reader.line_num
+        for _ in range(used - 1):
+            ahead.popleft()
+        yield offset, cells
+        offset += used

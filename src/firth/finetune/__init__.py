@@ -1,0 +1,7 @@
+"""A classifier on top of a trained model, and its data."""
+
+from firth.finetune.classifier import Classifier
+from firth.finetune.data import Labelled, LabelledData
+from firth.finetune.trained import TextClassifier
+
+__all__ = ["Classifier", "Labelled", "LabelledData", "TextClassifier"]

@@ -1,0 +1,170 @@
+"""Labelled texts, or pairs of texts, and their DataModule. They are held in memory."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from firth.core import checks, random
+from firth.core.errors import FirthError, close_spellings
+from firth.corpus.cache import short_hash
+from firth.corpus.locations import Paths
+from firth.corpus.passages import normalise
+from firth.corpus.sources import Files, one_line
+from firth.corpus.tables import TEXT_NAMES, Column
+from firth.training.data import CorpusData
+
+_FIRST_NAMES = (*TEXT_NAMES, "sentence1", "text1", "text_a", "premise", "question1", "question")
+_SECOND_NAMES = ("sentence2", "text2", "text_b", "text_pair", "hypothesis", "question2")
+_LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "target", "gold_label", "标签")
+_FILE_NAMES = {"path": ("train",), "val_path": ("dev", "val", "valid", "validation"), "test_path": ("test",)}
+
+
+class Example(NamedTuple):
+    texts: tuple[str, ...]  # one or two
+    label: str
+
+
+class Examples(NamedTuple):
+    train: list[Example]
+    val: list[Example]
+    test: list[Example]
+    fingerprint: str
+
+
+class Labelled(Files):
+    """The settings are explained in `conf/data/labelled.yaml`. It stands where other models have a `Corpus`."""
+
+    def __init__(
+        self,
+        path: Paths,
+        encoding: str = "utf-8",
+        *,
+        pair_column: str | int | None = None,
+        label_column: str | int | None = None,
+        val_fraction: float = 0.1,
+        test_fraction: float = 0.0,
+        **settings: Any,
+    ) -> None:
+        found = _files_by_name(path)
+        path = found.pop("path", path)
+        super().__init__(path, encoding, **settings | {k: v for k, v in found.items() if not settings.get(k)})
+        self.pair_column, self.label_column = pair_column, label_column
+        self.val_fraction = checks.number("data.val_fraction", val_fraction, below=1)
+        self.test_fraction = checks.number("data.test_fraction", test_fraction, below=1 - val_fraction)
+
+    @property
+    def source(self) -> "Labelled":
+        return self
+
+    def fingerprint(self) -> str:
+        return short_hash(super().fingerprint(), self.val_fraction, self.test_fraction)
+
+    @cached_property
+    def store(self) -> Examples:
+        train = list(self.read("train"))
+        if len(labels := {example.label for example in train}) < 2:
+            raise FirthError(
+                f"{self.name} has {len(labels)} label(s), and a classifier needs 2. Check data.label_column."
+            )
+        if len(labels) == len(train) > 20:
+            raise FirthError(f"Every row of {self.name} has a label of its own. Check data.label_column.")
+        held = {split: list(self.read(split, sorted(labels))) for split in self.splits[1:]}
+        for split, fraction in (("val", self.val_fraction), ("test", self.test_fraction)):
+            if split not in held:
+                train, held[split] = _hold_out(train, fraction, split)
+        if len({len(example.texts) for rows in (train, *held.values()) for example in rows}) > 1:
+            raise FirthError(
+                f"Some tables of {self.name} have pairs of texts and some do not. Set data.pair_column."
+            )
+        return Examples(train, held["val"], held["test"], self.fingerprint())
+
+    def read(
+        self, split: str, labels: Sequence[str] | None = None, labelled: bool = True
+    ) -> Iterator[Example]:
+        """With `labels`, any other is refused."""
+        columns = [
+            Column("data.column", self.column, _FIRST_NAMES),
+            Column("data.pair_column", self.pair_column, _SECOND_NAMES, required=False),
+            *[Column("data.label_column", self.label_column, _LABEL_NAMES)] * labelled,
+        ]
+        known = None if labels is None else set(labels)
+        for content in self.contents(split, columns):
+            for place, (first, second, *rest) in content.rows():
+                label = normalise(rest[0] or "").strip() if labelled else ""
+                if labelled and not label:
+                    raise FirthError(f"{place}, has no label. Add one, or remove the row.")
+                if known is not None and label not in known:
+                    hint = (
+                        close_spellings(label, known) or " Train on some examples of it, or remove the row."
+                    )
+                    raise FirthError(
+                        f"{place}, has the label {label!r}, which the training data lacks.{hint}"
+                    )
+                texts = [first or "", *[second or ""] * (second is not None)]
+                yield Example(tuple(normalise(one_line(text)).strip() for text in texts), label)
+
+
+class LabelledData(CorpusData):
+    """Each epoch goes through the examples in a new order."""
+
+    corpus: Any
+
+    def __init__(self, corpus: Labelled, batch_size: int = 32, seed: int = 0) -> None:
+        if not isinstance(corpus, Labelled):
+            raise FirthError("A classifier needs labels. Use data=labelled.")
+        super().__init__(corpus, 1, seed)  # type: ignore[arg-type]
+        self.batch_size = checks.integer("loader.batch_size", batch_size)
+        self._order: tuple[int, np.ndarray] = (-1, np.empty(0))
+
+    @cached_property
+    def label_counts(self) -> dict[str, int]:
+        return dict(sorted(Counter(example.label for example in self.corpus.store.train).items()))
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.corpus.store.train) / self.batch_size)
+
+    def counts(self) -> np.ndarray:
+        return np.array(list(self.label_counts.values()))
+
+    def train_batch(self, step: int) -> list[Example]:
+        train, steps = self.corpus.store.train, self.steps_per_epoch
+        epoch, index = divmod(step, steps)
+        if self._order[0] != epoch:
+            self._order = epoch, random.generator(self.seed, "order", epoch).permutation(len(train))
+        return [
+            train[row]
+            for row in self._order[1][index * len(train) // steps : (index + 1) * len(train) // steps]
+        ]
+
+    def held_out_batches(self, stream: Any) -> list[list[Example]]:
+        rows = sorted(stream, key=lambda example: sum(map(len, example.texts)))
+        return [rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size)]
+
+
+def _files_by_name(path: Paths) -> dict[str, Any]:
+    """A folder with train.csv beside dev.csv must not be trained on as a whole."""
+    folder = Path(path).expanduser() if isinstance(path, str | Path) and path else None
+    files = sorted(folder.iterdir()) if folder and folder.is_dir() else []
+    found = {
+        key: own
+        for key, names in _FILE_NAMES.items()
+        if (own := [file for file in files if file.name.lower().replace("-", ".").partition(".")[0] in names])
+    }
+    return found if "path" in found else {}
+
+
+def _hold_out(rows: list[Example], fraction: float, split: str) -> tuple[list[Example], list[Example]]:
+    """The same share of each label, for any seed. Each label keeps an example, and equal texts stay together."""
+    room = {label: min(round(n * fraction), n - 1) for label, n in Counter(row.label for row in rows).items()}
+    held = set()
+    for row, copies in sorted(Counter(rows).items(), key=lambda item: short_hash(split, item[0].texts)):
+        if room[row.label] >= copies:
+            room[row.label] -= copies
+            held.add(row)
+    return [row for row in rows if row not in held], [row for row in rows if row in held]

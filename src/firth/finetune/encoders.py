@@ -1,0 +1,111 @@
+"""From texts, or pairs of texts, to one vector each.
+
+Shapes: B rows of T tokens; width D.
+"""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import accumulate, chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from firth.corpus.tokenizer import Tokenizer
+from firth.transformer.backbone import PADDING, Backbone, Tokens
+from firth.transformer.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+Texts = Sequence[Sequence[str]]
+
+
+class Encoder(nn.Module, ABC):
+    width: int
+
+    @abstractmethod
+    def forward(self, rows: Texts, tokenizer: Tokenizer) -> Tensor: ...
+
+    @abstractmethod
+    def stages(self) -> list[list[Any]]:
+        """Its parameters, from the input to the output."""
+
+
+class MeanOfWords(Encoder):
+    """For a pair with the means a and b: a, b, |a - b| and a b, as in InferSent (Conneau et al. 2017)."""
+
+    def __init__(self, words: int, dim: int, pairs: bool) -> None:
+        super().__init__()
+        self.embedding = nn.EmbeddingBag(words, dim)
+        self.width = dim * (4 if pairs else 1)
+
+    def forward(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
+        words, device = self.embedding.num_embeddings, self.embedding.weight.device
+        known = [[i for i in ids if i < words] for ids in tokenizer.encode(list(chain(*rows)))]
+        flat, starts = list(chain(*known)), [0, *accumulate(map(len, known[:-1]))]
+        mean_BD = self.embedding(
+            *(torch.tensor(part, dtype=torch.long, device=device) for part in (flat, starts))
+        )
+        if len(known) == len(rows):
+            return mean_BD
+        a_BD, b_BD = mean_BD[::2], mean_BD[1::2]
+        return torch.cat([a_BD, b_BD, (a_BD - b_BD).abs(), a_BD * b_BD], 1)
+
+    def stages(self) -> list[list[Any]]:
+        return [list(self.parameters())]
+
+
+class ContentStream(Encoder):
+    """Reads eod A, or eod A sep B in two segments. With the pooling "cls", sep and cls follow, as in the paper."""
+
+    def __init__(self, backbone: Backbone, ordered: bool, pooling: str, max_len: int, pairs: bool) -> None:
+        super().__init__()
+        self.backbone, self.ordered, self.pooling, self.max_len = backbone, ordered, pooling, max_len
+        self.width, self.segmented = backbone.embedding.embedding_dim, pairs or pooling == "cls"
+        self._vocabulary: Vocabulary | None = None
+        self._has_cut = False
+        for name, parameter in backbone.named_parameters():  # DDP refuses one that gets no gradient
+            parameter.requires_grad_(name != "query_start" and (self.segmented or "segment" not in name))
+
+    def forward(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
+        vocabulary = self._vocabulary = self._vocabulary or Vocabulary(tokenizer)
+        encoded = iter(vocabulary.encode(list(chain(*rows))))
+        laid_out = [self._lay_out([next(encoded) for _ in row], vocabulary) for row in rows]
+        length_B = np.array([len(ids) for ids, _ in laid_out])
+        present_BT = np.arange(length_B.max()) < length_B[:, None]
+        arrays = np.zeros((3, *present_BT.shape), np.int64)
+        arrays[0][present_BT], arrays[2][present_BT] = (
+            list(chain(*part)) for part in zip(*laid_out, strict=True)
+        )
+        arrays[1] = np.where(present_BT, np.arange(length_B.max()) * self.ordered, PADDING)
+        ids_BT, rank_BT, segment_BT = torch.from_numpy(arrays).to(self.backbone.query_start.device)
+        tokens = Tokens(ids_BT, rank_BT, segment_BT if self.segmented else None)
+        count_B1 = (rank_BT < PADDING).sum(1, keepdim=True)
+        if self.pooling == "cls":
+            return self.backbone(tokens, count_B1 - 1)[0][:, 0]
+        return (self.backbone(tokens)[0] * (rank_BT < PADDING)[:, :, None]).sum(1) / count_B1
+
+    def stages(self) -> list[list[Any]]:
+        return [
+            [self.backbone.embedding.weight],
+            *(list(layer.parameters()) for layer in self.backbone.layers),
+        ]
+
+    def _lay_out(self, texts: list[list[int]], vocabulary: Vocabulary) -> tuple[list[int], list[int]]:
+        first, second = texts[0], texts[1] if len(texts) > 1 else []
+        room = self.max_len - len(texts) - 2 * (self.pooling == "cls")
+        if len(first) + len(second) > room:
+            if not self._has_cut:
+                log.warning(
+                    "Warning: texts are cut to model.max_len=%d tokens, and some are longer.", self.max_len
+                )
+            self._has_cut = True
+            first = first[: max(room - len(second), room // 2)]  # the longer one gives way
+            second = second[: room - len(first)]
+        ids = [vocabulary.eod, *first, *[vocabulary.sep] * (len(texts) > 1)]
+        segments = [0] * len(ids) + [1] * len(second)
+        if self.pooling == "cls":
+            return [*ids, *second, vocabulary.sep, vocabulary.cls], [*segments, len(texts) - 1, 2]
+        return ids + second, segments

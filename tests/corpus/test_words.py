@@ -1,0 +1,148 @@
+"""Counting, phrases, Chinese, and a vocabulary that grows."""
+
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
+
+import firth
+from firth.corpus import ChineseTokenizer, Corpus, TextFiles, WhitespaceTokenizer, WordTokenizer
+from firth.corpus.cache import cache_folder
+from firth.corpus.store import stream_of
+from tests.support import corpus_of, firth_command, python_process, result_of
+
+CHINESE = "我们喜欢自然语言处理，北京是中国的首都。\n他在北京大学研究GPT模型。\n" * 20
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.text("abΣÉ'-中 \t\u2003", max_size=30), min_size=3, max_size=12),
+    st.sampled_from([WordTokenizer, WhitespaceTokenizer]),
+    st.sampled_from([None, 0.5]),
+    st.integers(1, 99),
+)
+def test_compiled_counting_equals_plain_python(monkeypatch, lines, kind, phrases, batch):
+    monkeypatch.setattr("firth.corpus.store._CHARACTERS_AT_ONCE", batch)
+    monkeypatch.setattr("firth.corpus.phrases._PAIRS_AT_ONCE", 4)
+    Path("text").write_text("\n".join(lines * 2))
+    tokenizer = kind(min_count=1, phrases=phrases)
+    words = [tokenizer.split(line) for line in lines * 2]
+    single, pairs = (
+        Counter(w for own in words for w in own),
+        Counter(p for own in words for p in pairwise(own)),
+    )
+    assume(len(single) > 2)
+    store = Corpus(TextFiles("text"), tokenizer, 0).store
+
+    scores = {(a, b): (n - 1) * single.total() / single[a] / single[b] for (a, b), n in pairs.items()}
+    assert tokenizer.pairs == {pair for pair, score in scores.items() if phrases and score > phrases}
+    counts = Counter(token for line in lines * 2 for token in tokenizer.tokens(line))
+    assert dict(zip(tokenizer.words, store.counts, strict=False)) == counts
+    expected = stream_of(TextFiles("text").passages(), tokenizer)
+    assert (store.train.ids.tolist(), store.train.offsets.tolist()) == (
+        expected.ids.tolist(),
+        expected.offsets.tolist(),
+    )
+
+
+def test_phrase_becomes_a_word_of_the_model(clusters):
+    Path("text").write_text(clusters.read_text() + "fruit1 New York fruit2\n" * 30)
+    firth_command(
+        "train", "data=text", "data.path=text", "tokenizer.phrases=100", "debug=fast", "run_dir=run"
+    ).ok()
+    vectors = firth.load("run")
+    assert [word for word in vectors if "_" in word] == ["new_york"]
+    assert np.array_equal(vectors.embed("in New York")[0], vectors["New York"])
+
+
+def test_users_own_split_may_cross_spaces():
+    class Clauses(WhitespaceTokenizer):
+        def split(self, text):
+            return text.split(", ")
+
+    (tokenizer := Clauses(min_count=1)).fit(["a b, c", "a b"])
+    assert tokenizer.words == ["a b", "c"]
+
+
+def test_chinese_is_cut_into_words_or_gets_a_warning():
+    Path("text").write_text(CHINESE)
+    command = ["train", "data=text", "data.path=text", "debug=fast"]
+    for _ in range(2):  # from the cache too
+        assert "Use tokenizer=chinese" in firth_command(*command).err
+    assert "Warning" not in firth_command(*command, "tokenizer=chinese", "run_dir=run").ok().err
+    assert firth.load("run").tokens("北京是中国的首都, GPT") == ["北京", "是", "中国", "的", "首都", "gpt"]
+    assert ChineseTokenizer().split("isn't 中国") == ["isn't", "中国"]
+
+
+def test_too_many_distinct_words_are_refused(monkeypatch):
+    monkeypatch.setattr("firth.corpus.counting.MOST_WORDS", 3)
+    with pytest.raises(firth.FirthError, match="more than 3 distinct"):
+        WordTokenizer().fit(["a b c d"])
+
+
+def test_separate_files_are_the_held_out_splits(clusters):
+    Path("dev").write_text("fruit1 unseen")
+    corpus = Corpus(TextFiles(clusters, val_path="dev"), WordTokenizer(), 0.5, 0.1)
+    assert corpus.tokenizer.decode(corpus.store.val.ids) == "fruit1 <unk>"
+    assert len(corpus.store.train) + len(corpus.store.test) == 24_000
+    with pytest.raises(firth.FirthError, match="must be apart"):
+        _ = Corpus(TextFiles([clusters, "dev"], val_path="dev"), WordTokenizer()).store
+
+
+def test_edit_that_keeps_the_size_and_the_time_is_noticed(monkeypatch):
+    monkeypatch.setattr("firth.corpus.cache._WORTH_REMEMBERING", 0)
+    monkeypatch.setattr("firth.corpus.cache._SETTLED", 0.05)
+    digests = []
+    for text in ("aa bb", "aa cc"):
+        Path("text").write_text(text)
+        os.utime("text", (1, 1))
+        time.sleep(0.1)
+        digests.append(TextFiles("text").fingerprint())
+    monkeypatch.delattr("hashlib.file_digest")  # now it is remembered
+    assert digests[0] != digests[1] == TextFiles("text").fingerprint()
+
+
+PREPARE = """
+import logging, os, sys
+from firth.corpus import Corpus, TextFiles, WordTokenizer, corpus
+logging.basicConfig(level=logging.INFO)
+if sys.argv[2] == "die":
+    corpus.complete_store = lambda *_: os.kill(os.getpid(), 9)
+print(len(Corpus(TextFiles(sys.argv[1]), WordTokenizer(min_count=3), 0).store.train))
+"""
+
+
+def test_killed_or_concurrent_preparation_leaves_a_good_cache(clusters, monkeypatch):
+    monkeypatch.setenv("FIRTH_CACHE", "cache")
+    assert python_process("-c", PREPARE, clusters, "die").status == -9
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    both = [subprocess.Popen([sys.executable, "-c", PREPARE, clusters, "live"], **options) for _ in range(2)]
+    output = "".join(process.communicate()[0] for process in both)
+    assert (output.count("Tokenising"), output.count("24000\n")) == (1, 2)
+    assert not list(cache_folder().rglob("*.partial"))
+    assert corpus_of(clusters, 0, min_count=3).store.counts.sum() == 24_000
+
+
+@pytest.mark.parametrize("source", ["run", "file"])
+def test_training_goes_on_with_a_growing_vocabulary(vectors_run, clusters, source):
+    old = firth.load(vectors_run)
+    old.export("old.txt")
+    lines = clusters.read_text().replace("fruit3", "mango").splitlines()
+    Path("new").write_text("\n".join(line for line in lines if "tool" not in line))
+    start = f"init_from={vectors_run if source == 'run' else 'old.txt'}"
+    firth_command("train", start, "data=text", "data.path=new", "run_dir=run").ok()
+    new = firth.load("run")
+    assert set(new) == {*old, "mango"}
+    assert np.array_equal(new["tool1"], old["tool1"])
+    assert not np.array_equal(new["fruit1"], old["fruit1"])
+    assert new.similar("mango", 1)[0].word.startswith("fruit")
+    assert result_of(Path("run"))["val/nll"] < result_of(Path("run"))["val/unigram_nll"]
+    assert "needs a Transformer" in firth_command("train", start, "model=xlnet").refusal()
