@@ -2,6 +2,7 @@
 
 The weights are random, which changes no cost. Both systems are greedy, and take turns.
 Hugging Face generates with its own `generate` and its memory, and fills with a forward pass for each gap.
+Its `generate` lets the latest two tokens see each other, so only the fillings can be expected to agree.
 """
 
 import argparse
@@ -69,7 +70,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=9)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    logging.getLogger("firth").setLevel(logging.ERROR)
+    for name in ("firth", "transformers"):
+        logging.getLogger(name).setLevel(logging.ERROR)
 
     ours = small_model().to(options.device)
     with tempfile.TemporaryDirectory() as folder:

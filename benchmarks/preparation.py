@@ -2,6 +2,7 @@
 
 Each measurement is a fresh process. Its clock leaves out starting Python and importing Firth or gensim, and
 includes loading Numba. Private memory is the peak of RssAnon, which Linux alone reports. It omits mapped files.
+A whole run is `firth train` with an empty cache, for 20 steps of a million words.
 """
 
 import argparse
@@ -57,7 +58,9 @@ def main() -> None:
         print_row(f"{first:.1f}", f"{second:.2f}", f"{scan:.1f}", spread([own[2] / own[0] for own in rounds]))
 
         print()
-        print_header("Ten copies", "Preparing, s", "Against one copy", "Private MB", "Private MB in training")
+        print_header(
+            "Ten copies", "Preparing, s", "Against one copy", "Private MB", "Private MB of a whole run"
+        )
         text = words.read_bytes()
         for name, copy in (("In lines", text), ("As one line", text.replace(b"\n", b" "))):
             shutil.rmtree(cache)
@@ -65,6 +68,7 @@ def main() -> None:
                 file.writelines([copy] * 10)
             seconds, preparing = measure("-c", FIRTH, large)
             settings = ["data=text", f"data.path={large}", f"run_dir={folder}/{name}", "trainer.max_steps=20"]
+            shutil.rmtree(cache)
             _, training = measure("-m", "firth", "train", *settings)
             print_row(
                 name,

@@ -31,6 +31,8 @@ CHINESE = "我们喜欢自然语言处理，北京是中国的首都。\n他在�
 )
 def test_compiled_counting_equals_plain_python(monkeypatch, lines, kind, phrases, batch):
     monkeypatch.setattr("firth.corpus.store._CHARACTERS_AT_ONCE", batch)
+    monkeypatch.setattr("firth.corpus.counting._FEW_SLOTS", 8)
+    monkeypatch.setattr("firth.corpus.counting._REMEMBERED_CHUNKS", 5)
     monkeypatch.setattr("firth.corpus.phrases._PAIRS_AT_ONCE", 4)
     Path("text").write_text("\n".join(lines * 2))
     tokenizer = kind(min_count=1, phrases=phrases)

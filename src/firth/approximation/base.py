@@ -78,17 +78,19 @@ class Approximation(Configurable, nn.Module, ABC):
 
     def log_prob(self, hidden_BD: Tensor, target_BT: Tensor) -> Tensor:
         """The exact log-probability of the given tokens, as BT, in bounded memory."""
-        return torch.cat(
-            [all_BV.gather(1, target) for all_BV, target in self._in_chunks(hidden_BD, target_BT)]
-        )
+        # Small results between the large arrays would keep the allocator from using their room again.
+        result_BT = self.weight.new_empty(target_BT.shape)
+        for rows in self._chunks(len(hidden_BD)):
+            result_BT[rows] = self.log_probs(hidden_BD[rows]).gather(1, target_BT[rows])
+        return result_BT
 
     def judge(self, hidden_BD: Tensor, target_B: Tensor) -> tuple[Tensor, Tensor]:
         """Each target's exact log-probability, and whether it is the likeliest token."""
-        log_probs, right = [], []
-        for all_BV, target in self._in_chunks(hidden_BD, target_B):
-            log_probs.append(all_BV.gather(1, target[:, None])[:, 0])
-            right.append(all_BV.argmax(1) == target)
-        return torch.cat(log_probs), torch.cat(right)
+        log_prob_B, best_B = self.weight.new_empty(target_B.shape), torch.empty_like(target_B)
+        for rows in self._chunks(len(hidden_BD)):
+            all_BV = self.log_probs(hidden_BD[rows])
+            log_prob_B[rows], best_B[rows] = all_BV.gather(1, target_B[rows, None])[:, 0], all_BV.argmax(1)
+        return log_prob_B, best_B == target_B
 
     def chance_loss(self) -> float:
         """The loss while every score is zero: a run far above it has diverged."""
@@ -103,6 +105,6 @@ class Approximation(Configurable, nn.Module, ABC):
         sign_B1TM = sign_BTM[:, None].to(self.weight.dtype)
         return -(F.logsigmoid(sign_B1TM * score_BNTM) * sign_B1TM.abs()).sum(3)
 
-    def _in_chunks(self, hidden_BD: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def _chunks(self, rows: int) -> Iterator[slice]:
         size = max(16, _SCORES_AT_ONCE // self.vocabulary_size)
-        return zip(map(self.log_probs, hidden_BD.split(size)), targets.split(size), strict=True)
+        return (slice(start, start + size) for start in range(0, rows, size))

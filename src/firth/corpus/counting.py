@@ -7,10 +7,13 @@ the counts are known. So the counts are exact, and memory grows only with the nu
 Shapes: P passages with N chunks, of which U are distinct.
 """
 
+import gc
 import os
+from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -30,9 +33,22 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MOST_WORDS = 50_000_000  # distinct ones, which take about 150 bytes each
-_REMEMBERED_CHUNKS, _LONGEST_REMEMBERED = 500_000, 64
+_REMEMBERED_CHUNKS, _FEW_SLOTS = 500_000, 1 << 18
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Millions of small tuples, none in a cycle, would keep Python's collector busy for a third of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_uncollected()
 def write_words(
     folder: Path, passages: Iterable[tuple[str, Passage]], tokenizer: "WordLevelTokenizer"
 ) -> None:
@@ -42,13 +58,14 @@ def write_words(
     cut = _cut_at_spaces if tokenizer.splits_at_spaces else _leave_whole
     with stream_writers(folder) as writers:
         for (split, batch), (chunks_U, chunk_N, ends_P) in _in_threads(cut, batches(passages)):
-            words_U = list(map(spellings.__getitem__, chunks_U))
-            starts_U = np.cumsum([0, *map(len, words_U)])
-            ids, lengths_P = _expand(
-                np.fromiter(chain.from_iterable(words_U), np.int32), starts_U, chunk_N, ends_P
+            row_U = np.fromiter(map(spellings.__getitem__, chunks_U), np.int32, len(chunks_U))
+            writers[split].add(
+                batch, *_expand(np.array(spellings.words), np.array(spellings.starts), row_U[chunk_N], ends_P)
             )
-            writers[split].add(batch, ids, lengths_P)
+            if len(spellings) > _REMEMBERED_CHUNKS or spellings.characters > 16 * _REMEMBERED_CHUNKS:
+                spellings = _Spellings(tokenizer.split, numbers)
 
+    del spellings
     words, counts = list(numbers), count_ids(folder, len(numbers))
     if tokenizer.phrases is not None or tokenizer.pairs:
         found = find_phrases(open_stream(folder, "train"), counts, tokenizer.min_count, tokenizer.phrases)
@@ -77,19 +94,19 @@ class _Numbers(dict[str, int]):
         return number
 
 
-class _Spellings(dict[str, tuple[int, ...]]):
-    """The numbers of the words in a chunk."""
+class _Spellings(dict[str, int]):
+    """A chunk's row r. The numbers of its words are `words[starts[r] : starts[r + 1]]`."""
 
     def __init__(self, split: Callable[[str], list[str]], numbers: _Numbers) -> None:
-        self.split, self.numbers = split, numbers
+        self.split, self.number = split, numbers.__getitem__
+        self.words, self.starts, self.characters = array("i"), array("q", [0]), 0
 
-    def __missing__(self, chunk: str) -> tuple[int, ...]:
-        words = tuple(map(self.numbers.__getitem__, self.split(chunk)))
-        if len(self) >= _REMEMBERED_CHUNKS:
-            self.clear()
-        if len(chunk) <= _LONGEST_REMEMBERED:
-            self[chunk] = words
-        return words
+    def __missing__(self, chunk: str) -> int:
+        self.words.extend(map(self.number, self.split(chunk)))
+        self.starts.append(len(self.words))
+        self.characters += len(chunk)
+        self[chunk] = row = len(self)
+        return row
 
 
 def _in_threads(work: Callable[[list[Passage]], T], items: Iterable[Any]) -> Iterator[tuple[Any, T]]:
@@ -115,16 +132,21 @@ def _leave_whole(batch: list[Passage]) -> tuple[list[str], np.ndarray, np.ndarra
 
 def _cut_at_spaces(batch: list[Passage]) -> tuple[list[str], np.ndarray, np.ndarray]:
     text = "\n".join([passage.text.replace("\n", " ") for passage in batch]) + "\n"
-    distinct, chunk_N, ends_P = _distinct_chunks(np.frombuffer(text.encode(), np.uint8), len(batch))
+    data = np.frombuffer(text.encode(), np.uint8)
+    # A small table stays in the cache. The large one has room for a chunk in every two bytes.
+    found = _distinct_chunks(data, len(batch), _FEW_SLOTS) or _distinct_chunks(
+        data, len(batch), 1 << len(data).bit_length()
+    )
+    distinct, chunk_N, ends_P = found
     return distinct.tobytes().decode().split(" ")[:-1], chunk_N, ends_P
 
 
 @njit(nogil=True, cache=True)
-def _distinct_chunks(text: np.ndarray, passages: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct chunks with a space after each, the number of each chunk, and where each passage ends."""
-    slots = 1024
-    while slots < len(text) * 0.6:  # there is at most a chunk for every two bytes
-        slots *= 2
+def _distinct_chunks(text: np.ndarray, passages: int, slots: int) -> Any:
+    """The distinct chunks with a space after each, the number of each chunk, and where each passage ends.
+
+    None if they fill more than half of the slots.
+    """
     table = np.zeros(slots, np.int32)  # open addressing: a chunk's number, plus 1
     distinct, start_U = np.empty(len(text), np.uint8), np.zeros(len(text) // 2 + 2, np.int32)
     chunk_N, ends_P = np.empty(len(text) // 2 + 1, np.int32), np.empty(passages, np.int64)
@@ -135,14 +157,23 @@ def _distinct_chunks(text: np.ndarray, passages: int) -> tuple[np.ndarray, np.nd
             code = (code + np.uint64(text[at])) * np.uint64(0x9E3779B97F4A7C15)
             continue
         if at > first:
-            slot = _slot(table, code, text[first:at], distinct, start_U)
+            slot = np.int64(code >> np.uint64(33)) & (slots - 1)
+            while table[slot]:
+                shift, byte = start_U[table[slot] - 1] - first, first
+                while byte < at and distinct[byte + shift] == text[byte]:
+                    byte += 1
+                if byte == at and distinct[byte + shift] == 32:
+                    break
+                slot = (slot + 1) & (slots - 1)
             if not table[slot]:
-                for byte in range(first, at):
-                    distinct[start_U[known] + byte - first] = text[byte]
+                for copied in range(at - first):
+                    distinct[start_U[known] + copied] = text[first + copied]
                 start_U[known + 1] = start_U[known] + at - first + 1
                 distinct[start_U[known + 1] - 1] = 32
                 known += 1
                 table[slot] = known
+                if 2 * known > slots:
+                    return None
             chunk_N[chunks] = table[slot] - 1
             chunks += 1
         if text[at] == 10:
@@ -153,34 +184,19 @@ def _distinct_chunks(text: np.ndarray, passages: int) -> tuple[np.ndarray, np.nd
 
 
 @njit(nogil=True, cache=True)
-def _slot(table: np.ndarray, code: Any, chunk: np.ndarray, distinct: np.ndarray, start_U: np.ndarray) -> int:
-    """Where the chunk is in the table, or else where it goes."""
-    slot = np.int64(code >> np.uint64(33)) & (len(table) - 1)
-    while table[slot]:
-        start = start_U[table[slot] - 1]
-        same = start_U[table[slot]] - start == len(chunk) + 1
-        for byte in range(len(chunk) * same):
-            same &= distinct[start + byte] == chunk[byte]
-        if same:
-            break
-        slot = (slot + 1) & (len(table) - 1)
-    return int(slot)
-
-
-@njit(nogil=True, cache=True)
 def _expand(
-    words: np.ndarray, starts_U: np.ndarray, chunk_N: np.ndarray, ends_P: np.ndarray
+    words: np.ndarray, starts: np.ndarray, chunk_N: np.ndarray, ends_P: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Chunk u stands for `words[starts_U[u] : starts_U[u + 1]]`. Returns the ids, and each passage's length."""
+    """From chunks as rows of `_Spellings` to word numbers, with each passage's length."""
     total = 0
     for chunk in chunk_N:
-        total += starts_U[chunk + 1] - starts_U[chunk]
+        total += starts[chunk + 1] - starts[chunk]
     ids, lengths_P = np.empty(total, np.int32), np.empty(len(ends_P), np.int64)
     filled = at = 0
     for passage in range(len(ends_P)):
         before = filled
         while at < ends_P[passage]:
-            for word in range(starts_U[chunk_N[at]], starts_U[chunk_N[at] + 1]):
+            for word in range(starts[chunk_N[at]], starts[chunk_N[at] + 1]):
                 ids[filled] = words[word]
                 filled += 1
             at += 1

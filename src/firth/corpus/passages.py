@@ -8,6 +8,8 @@ Every function here takes text in blocks, and gives the same result wherever the
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import compress, count, repeat
 from typing import NamedTuple
 
 from firth.core.errors import FirthError
@@ -32,6 +34,9 @@ class Passage(NamedTuple):
     starts_document: bool
 
 
+_passage = partial(tuple.__new__, Passage)
+
+
 def normalise(text: str) -> str:
     """NFC, with plain spaces, and without the byte-order marks that joining files leaves."""
     if text.isascii():
@@ -45,13 +50,15 @@ def read_passages(
     blocks: Iterable[str], size: int = PASSAGE_CHARACTERS, name: str = "The text", document: str = "line"
 ) -> Iterator[Passage]:
     """The passages of each document that is not blank. Joined, they give it stripped and normalised."""
-    blocks = _normalised(blocks)
-    starts_document = True
-    for piece, ends_line in _pieces(blocks if document == "line" else unwrap(blocks, document), size, name):
-        if piece := piece.strip() if starts_document else piece.rstrip():
-            yield Passage(piece, starts_document)
-            starts_document = False
-        starts_document |= ends_line
+    blocks, line = _normalised(blocks), _Line(size, name)
+    for block in blocks if document == "line" else unwrap(blocks, document):
+        texts, done = block.split("\n"), 0
+        # Short whole lines are the usual case, and pass with no loop in Python.
+        for at in sorted({0, len(texts) - 1, *compress(count(), map(size.__le__, map(len, texts)))}):
+            yield from map(_passage, zip(filter(None, map(str.strip, texts[done:at])), repeat(True)))
+            line.number, done = line.number + at - done, at + 1
+            yield from line.add(texts[at], ends=done < len(texts))
+    yield from line.add("", ends=True)
 
 
 def unwrap(blocks: Iterable[str], document: str) -> Iterator[str]:
@@ -83,29 +90,40 @@ def _normalised(blocks: Iterable[str]) -> Iterator[str]:
     yield normalise(pending)
 
 
-def _pieces(blocks: Iterable[str], size: int, name: str) -> Iterator[tuple[str, bool]]:
-    """Pieces that stop at the end of a word or of a line, and which of the two it was."""
-    word, rest, line = "", "", 1  # an unfinished word, and the part of a line that has not been looked at
-    for block in blocks:
-        *whole, rest = (rest + block).split("\n")
-        for at, text in enumerate([*whole, rest]):
-            start = 0
-            while len(text) - start >= size:
-                piece, start = text[start : start + size], start + size
-                if found := next(filter(None, (cut.match(piece) for cut in _CUTS)), None):
-                    yield word + found[0], False
-                    word = piece[found.end() :]
-                elif (
-                    len(word := word + piece) > LONGEST_WORD
-                    and len(word := re.sub(r"\s+", " ", word)) > LONGEST_WORD
-                ):
-                    raise FirthError(
-                        f"{name}, line {line}, runs on for over {LONGEST_WORD:,} characters with no space. "
-                        "If that is text, break it up."
-                    )
-            if at == len(whole):
-                rest = text[start:]
-            else:
-                yield word + text[start:], True
-                word, line = "", line + 1
-    yield word + rest, True
+class _Line:
+    """The line that is being read. It is looked at `size` characters at a time, and cut after a word."""
+
+    def __init__(self, size: int, name: str) -> None:
+        self.size, self.name, self.number = size, name, 1
+        self.word = self.unseen = ""  # the first is unfinished
+        self.begun = False
+
+    def add(self, text: str, ends: bool) -> Iterator[Passage]:
+        text = self.unseen + text
+        seen = len(text) - len(text) % self.size
+        for start in range(0, seen, self.size):
+            piece = text[start : start + self.size]
+            if found := next(filter(None, (cut.match(piece) for cut in _CUTS)), None):
+                yield from self._emit(found[0])
+                piece = piece[found.end() :]
+            self.word += piece
+            if len(self.word) > LONGEST_WORD:
+                self._check_word()
+        self.unseen = text[seen:]
+        if ends:
+            yield from self._emit(self.unseen)
+            self.unseen, self.begun, self.number = "", False, self.number + 1
+
+    def _emit(self, text: str) -> Iterator[Passage]:
+        text, self.word = (self.word + text).rstrip(), ""
+        if text:
+            yield Passage(text if self.begun else text.lstrip(), not self.begun)
+            self.begun = True
+
+    def _check_word(self) -> None:
+        self.word = re.sub(r"\s+", " ", self.word)  # it may be mostly white space
+        if len(self.word) > LONGEST_WORD:
+            raise FirthError(
+                f"{self.name}, line {self.number}, runs on for over {LONGEST_WORD:,} characters with no space. "
+                "If that is text, break it up."
+            )

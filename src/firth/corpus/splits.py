@@ -4,6 +4,7 @@ Held-out text is taken in runs of consecutive passages, evenly through the corpu
 text alone: not on the seed, and not on the tokenizer, which is fitted on what remains.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 
 from firth.corpus.passages import Passage
@@ -18,9 +19,12 @@ _SHORTEST_RUN, _LONGEST_RUN = 16, 8192
 def assign(passages: Iterable[Passage], fractions: dict[str, float]) -> Iterator[tuple[str, Passage]]:
     """Each passage with its split. `fractions` gives the share of the characters for each held-out split."""
     held = {split: 0 for split, fraction in fractions.items() if fraction}
-    position = 0
-    previous = "train"
+    position, idle_until, previous = 0, 0.0, "train"
     for passage in passages:
+        if position < idle_until:
+            position += len(passage.text)
+            yield "train", passage
+            continue
         split = "train"
         for name, characters in held.items():
             share = fractions[name] * position
@@ -28,11 +32,18 @@ def assign(passages: Iterable[Passage], fractions: dict[str, float]) -> Iterator
             if name == previous and owed > 0:
                 split = name
                 break
-            if owed >= _SHORTEST_RUN and owed >= min(share / 8, _LONGEST_RUN):
+            if owed >= _run_length(share):
                 split = name
         if split != "train":
             held[split] += len(passage.text)
+        else:  # no split will be owed a run before this
+            ends = [(size + _run_length(size)) / fractions[name] for name, size in held.items()]
+            idle_until = min(ends, default=math.inf) - 1
         position += len(passage.text)
         # Words on the two sides of a gap were never neighbours.
         yield split, (passage if split == previous else Passage(passage.text, True))
         previous = split
+
+
+def _run_length(held: float) -> float:
+    return max(_SHORTEST_RUN, min(held / 8, _LONGEST_RUN))

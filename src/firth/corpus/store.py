@@ -21,8 +21,8 @@ from firth.corpus.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-_CHARACTERS_AT_ONCE, _IDS_AT_ONCE = 1 << 21, 1 << 22
-_PASSAGE_OVERHEAD = 16  # so that a batch of tiny lines stays small too
+_CHARACTERS_AT_ONCE, _IDS_AT_ONCE = 1 << 22, 1 << 22
+_PASSAGE_OVERHEAD = 64  # so that a batch of tiny lines stays small too
 _SECONDS_BETWEEN_LINES = 5
 
 

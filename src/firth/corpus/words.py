@@ -172,7 +172,9 @@ class WordTokenizer(WordLevelTokenizer):
 
     def split(self, text: str) -> list[str]:
         text = text.lower() if self.lowercase else text
-        if text.isascii() and text.replace(" ", "").isalnum():  # clean text needs no slow pattern
+        if text.isascii() and (
+            text.isalnum() or text.replace(" ", "").isalnum()
+        ):  # clean text needs no slow pattern
             return text.split()
         return self._WORD.findall(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
 

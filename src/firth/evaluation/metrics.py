@@ -8,7 +8,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from firth.evaluation.sets import AnalogySet, SimilaritySet
-from firth.evaluation.words import Scorer
+from firth.evaluation.words import TOP_WORDS, Scorer
 
 
 class Ratio(Metric):
@@ -53,7 +53,7 @@ class WordScores(Metric):
         self.vectors = [vectors_VD.detach()]
 
     def compute(self) -> dict[str, float]:
-        scorer = Scorer(self.words, self.vectors[0].float().cpu().numpy())
+        scorer = Scorer(self.words, self.vectors[0][:TOP_WORDS].float().cpu().numpy())
         results: dict[str, dict[str, Any]] = {test.name: scorer.similarity(test) for test in self.similarity}
         for test in self.analogies:
             results[test.name] = scorer.analogies(test)

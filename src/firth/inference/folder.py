@@ -1,5 +1,6 @@
 """The model folder: weights, a tokenizer and a description. None of them is a pickle."""
 
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,18 +21,26 @@ DESCRIPTION_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 
 def save(model: "Learner", path: str | Path) -> None:
     """Write a trained model into a new folder, which `firth.load` opens."""
-    from safetensors.torch import save as serialise
+    from safetensors.torch import save_file
 
     if model.tokenizer is None:
         raise FirthError("This model has no tokenizer yet. Save it after trainer.fit(model, data).")
     model.check_finite()
     description = {"kind": model.kind, "model": model.describe(), "tokenizer": model.tokenizer.describe()}
-    # Copies, because safetensors refuses tied and padded weights.
-    state = {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items()}
+    state, seen = {}, set[int]()
+    for name, value in model.state_dict().items():  # safetensors refuses padded weights, and tied ones
+        own = value.cpu().contiguous()
+        shared = own.untyped_storage().nbytes() != own.nbytes or own.data_ptr() in seen
+        state[name] = own.clone() if shared else own
+        seen.add(own.data_ptr())
     with atomic_folder(Path(path)) as stage:
-        (stage / WEIGHTS_FILE).write_bytes(serialise(state))  # its own save_file ignores the umask
+        try:
+            save_file(state, stage / WEIGHTS_FILE)
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
         model.tokenizer.save(stage)
         write_json(stage / DESCRIPTION_FILE, stamp("firth-model") | description | model.provenance())
+        shutil.copymode(stage / DESCRIPTION_FILE, stage / WEIGHTS_FILE)  # save_file ignores the umask
 
 
 class ModelFolder:

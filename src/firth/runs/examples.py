@@ -11,13 +11,17 @@ from firth.training.learner import Learner
 from firth.transformer import Transformer, TransformerData
 from firth.word2vec import Word2Vec
 
-_ROWS, _VECTORS = 16, 1000
+_ROWS, _VECTORS, _WORDS = 16, 1000, 100_000
 _TELLING_WORDS = ("france", "war", "three", "money")  # anyone can judge their neighbours
 
 
 def examples(model: Learner, data: CorpusData) -> list[dict[str, str]]:
     if isinstance(model, Word2Vec) and isinstance(model.tokenizer, WordLevelTokenizer):
-        return _neighbours(WordVectors(model.tokenizer.words, model.embedding.weight.detach().cpu().numpy()))
+        return _neighbours(
+            WordVectors(
+                model.tokenizer.words[:_WORDS], model.embedding.weight[:_WORDS].detach().cpu().numpy()
+            )
+        )
     if isinstance(model, Transformer) and isinstance(data, TransformerData):
         return _guesses(model.eval(), data)
     return []

@@ -255,7 +255,9 @@ class Learner(Configurable, LightningModule, ABC):
             self.record("train", metrics | self.step_metrics())
 
     def check_finite(self) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.parameters()):
+        if not all(
+            part.isfinite().all() for p in self.parameters() for part in torch.atleast_1d(p).split(1 << 14)
+        ):
             raise self._diverged("its weights are no longer finite")
 
     def _diverged(self, symptom: str) -> FirthError:

@@ -45,11 +45,7 @@ class Layer(nn.Module):
         self.attention_norm, self.output_norm = nn.LayerNorm(dim, 1e-12), nn.LayerNorm(dim, 1e-12)
 
     def forward(self, x_BQD: Tensor, content_BKD: Tensor, sight: Sight, rate: float) -> Tensor:
-        return self.digest(x_BQD, self.attention(x_BQD, content_BKD, sight, rate), rate)
-
-    def digest(self, x_BQD: Tensor, seen_BQD: Tensor, rate: float) -> Tensor:
-        """All that follows attention."""
-        x_BQD = self.attention_norm(x_BQD + dropout(seen_BQD, rate))
+        x_BQD = self.attention_norm(x_BQD + dropout(self.attention(x_BQD, content_BKD, sight, rate), rate))
         inner = dropout(F.gelu(self.expand(x_BQD)), rate)
         return self.output_norm(x_BQD + dropout(self.contract(inner), rate))
 

@@ -43,20 +43,54 @@ class Decoder:
         self.backbone, self.behind, self.ahead = backbone, behind, ahead
         table = backbone.embedding.weight
         sinusoid_RD = sinusoids(torch.arange(-ahead, behind + 1).to(table), table.shape[1])
-        self.layers: list[tuple[Any, Tensor, Tensor, Tensor]] = []
-        for layer in backbone.layers:
-            own: Any = layer.attention
-            projections = torch.cat([own.query.weight, own.key.weight, own.value.weight])
-            r_HER = own.position(sinusoid_RD).T.unflatten(0, (own.heads, -1)) * own.scale
-            # One more distance stands for a key that is out of sight.
-            offset_H1R = F.pad(own.position_bias[:, None] @ r_HER, (0, 1), value=-torch.inf)
-            self.layers.append((layer, projections, F.pad(r_HER, (0, 1)), offset_H1R))
+        self.layers = [_Layer(layer, sinusoid_RD) for layer in backbone.layers]
+
+
+class _Layer:
+    """A layer's weights as plain attributes. A step is so short that going through its modules would show."""
+
+    def __init__(self, layer: Any, sinusoid_RD: Tensor) -> None:
+        own = layer.attention
+        self.heads, self.content_bias_H1E, self.output = (
+            own.heads,
+            own.content_bias[:, None],
+            own.output.weight,
+        )
+        self.projections = torch.cat([own.query.weight, own.key.weight, own.value.weight])
+        r_HER = own.position(sinusoid_RD).T.unflatten(0, (own.heads, -1)) * own.scale
+        # One more distance stands for a key that is out of sight.
+        self.r_HER, self.offset_H1R = (
+            F.pad(r_HER, (0, 1)),
+            F.pad(own.position_bias[:, None] @ r_HER, (0, 1), value=-torch.inf),
+        )
+        self.expand, self.contract = ((part.weight, part.bias) for part in (layer.expand, layer.contract))
+        self.attention_norm, self.output_norm = (
+            (norm.normalized_shape, norm.weight, norm.bias, norm.eps)
+            for norm in (layer.attention_norm, layer.output_norm)
+        )
+
+    def attend(self, q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, distance_HXK: Tensor) -> Tensor:
+        """As XD, with X = B Q. A query that sees nothing gets zero."""
+        rows, heads, queries, width = q_BHQE.shape
+        by_distance_HXR = torch.baddbmm(
+            self.offset_H1R, q_BHQE.transpose(0, 1).reshape(heads, -1, width), self.r_HER
+        )
+        bias_BHQK = by_distance_HXR.gather(2, distance_HXK).view(heads, rows, queries, -1).transpose(0, 1)
+        seen_BHQE = F.scaled_dot_product_attention(q_BHQE + self.content_bias_H1E, k_BHKE, v_BHKE, bias_BHQK)
+        return seen_BHQE.transpose(1, 2).reshape(rows * queries, -1)
+
+    def digest(self, x_XD: Tensor, seen_XD: Tensor) -> Tensor:
+        x_XD = torch.layer_norm(F.linear(seen_XD, self.output).add_(x_XD), *self.attention_norm)
+        inner = F.linear(x_XD, *self.expand)
+        # On a few rows, the library behind F.gelu takes longer to start than this does to finish.
+        inner = F.gelu(inner) if len(inner) > 16 else (inner * 0.5**0.5).erf_().add_(1).mul_(inner).mul_(0.5)
+        return torch.layer_norm(F.linear(inner, *self.contract).add_(x_XD), *self.output_norm)
 
 
 class Cache:
     def __init__(self, decoder: Decoder, rows: int) -> None:
         self.decoder = decoder
-        heads, width = decoder.layers[0][2].shape[:2]
+        heads, width = decoder.layers[0].r_HER.shape[:2]
         table = decoder.backbone.embedding.weight
         self.store_L2BHKE = table.new_empty(
             len(decoder.layers), 2, rows, heads, 0, width
@@ -72,27 +106,25 @@ class Cache:
             place_BQ, limit_BQ = torch.cat([place_BQ, ask.place_BP], 1), torch.cat([limit_BQ, ask.rank_BP], 1)
         distance_BQK = self._admit(feed, place_BQ, limit_BQ)
 
-        for (layer, projections, r_HER, offset_H1R), store_2BHKE in zip(
-            self.decoder.layers, self.store_L2BHKE, strict=True
-        ):
-            heads = len(r_HER)
-            qkv_3BHQE = F.linear(x_BQD, projections).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-            store_2BHKE[:, :, :, old : old + new] = qkv_3BHQE[1:, :, :, :new]
+        layers, dim = self.decoder.layers, x_BQD.shape[2]
+        heads, x_XD = layers[0].heads, x_BQD.flatten(0, 1)
+        distance_HXK = distance_BQK.flatten(0, 1).expand(heads, -1, -1)
+        known_L2BHKE = self.store_L2BHKE[:, :, :, :, : old + new]
+        for layer, known_2BHKE in zip(layers, known_L2BHKE.unbind(), strict=True):
+            qkv_3BHQE = (
+                F.linear(x_XD, layer.projections)
+                .view(rows, -1, 3, heads, dim // heads)
+                .permute(2, 0, 3, 1, 4)
+            )
+            known_2BHKE.narrow(3, old, new).copy_(qkv_3BHQE[1:].narrow(3, 0, new))
             q_BHQE = qkv_3BHQE[0]
-            if layer is self.decoder.layers[-1][0] and not read_content:  # nothing would read the rest
-                x_BQD, q_BHQE, distance_BQK = x_BQD[:, new:], q_BHQE[:, :, new:], distance_BQK[:, new:]
+            if layer is layers[-1] and not read_content:  # nothing would read the rest
                 if ask is None:
-                    break
-            by_distance_HXR = torch.baddbmm(offset_H1R, q_BHQE.transpose(0, 1).flatten(1, 2), r_HER)
-            bias_HBQK = by_distance_HXR.unflatten(1, (rows, -1)).gather(
-                3, distance_BQK.expand(heads, -1, -1, -1)
-            )
-            k_BHKE, v_BHKE = store_2BHKE[:, :, :, : old + new]
-            seen_BHQE = F.scaled_dot_product_attention(  # it gives zero for a query that sees nothing
-                q_BHQE + layer.attention.content_bias[:, None], k_BHKE, v_BHKE, bias_HBQK.transpose(0, 1)
-            )
-            x_BQD = layer.digest(x_BQD, layer.attention.output(seen_BHQE.transpose(1, 2).flatten(2)), 0.0)
-        return x_BQD
+                    return x_BQD[:, :0]
+                x_XD, q_BHQE = x_XD.view(rows, -1, dim)[:, new:].flatten(0, 1), q_BHQE[:, :, new:]
+                distance_HXK = distance_BQK[:, new:].flatten(0, 1).expand(heads, -1, -1)
+            x_XD = layer.digest(x_XD, layer.attend(q_BHQE, *known_2BHKE.unbind(), distance_HXK))
+        return x_XD.view(rows, -1, dim)
 
     def select(self, row_B: Tensor) -> None:
         """Go on with these rows, each as often as it is named."""

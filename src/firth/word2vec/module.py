@@ -113,7 +113,7 @@ class Word2Vec(Learner):
         self.sampler = WindowSampler(counts_V, ids, self.window, self.subsample)
         start_VD = random.generator(self.seed, "embedding").random((len(counts_V), self.dim), np.float32)
         self.embedding = nn.Embedding.from_pretrained(
-            torch.from_numpy((2 * start_VD - 1) / self.dim), freeze=False
+            torch.from_numpy(start_VD).mul_(2).sub_(1).div_(self.dim), freeze=False
         )
         if empty:
             self.approximation.build_empty(counts_V, self.dim)
