@@ -12,7 +12,7 @@ model:
   engine: auto # fused (a CPU kernel), autograd (plain PyTorch), or auto: fused wherever it applies
   optimizer: null # sgd or adam; by default sgd on the fused engine and adam on autograd
   lr: null # falls linearly to zero; by default one that suits the model and the optimizer
-  merge_every: null # corpus tokens that a fused replica trains on between merges; by default 4096 to 65536
+  merge_every: null # corpus tokens that a fused replica trains on between merges; by default 4096 to 262144
   similarity: null # names or files of word-similarity sets; by default the named ones, if installed
   analogies: null # likewise; [] for none
 

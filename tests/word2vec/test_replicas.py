@@ -36,7 +36,7 @@ def test_merge_exchanges_the_touched_rows_that_are_due():
     replicas, merged, exchanged = replicas_of(2, 100), [], 0
     for word in (1, 5, 12, 99):
         change(replicas, 0, word, 1)
-    for turn in (1, 2, 3, 4, None):
+    for turn in (1, 2, 3, 4, 16):
         exchanged += replicas.merge(turn)
         merged.append(np.flatnonzero(replicas.copies_CRW[1].any(1)).tolist())
     assert merged == [[1], [1, 5], [1, 5], [1, 5, 12], [1, 5, 12, 99]]

@@ -73,4 +73,5 @@ def run_sweep(sweep: Sweep, trust_code: bool, changes: Mapping[str, Any]) -> Non
     if caveat := sweep.caveat():
         print(f"Warning: {caveat}", file=sys.stderr)
     if failed := sum(not job.result() for job in sweep.jobs):
-        raise Failed(f"{failed} of {len(sweep.jobs)} jobs failed. Their messages are above.")
+        where = "above" if sweep.jobs_at_once == 1 else "in their folders"
+        raise Failed(f"{failed} of {len(sweep.jobs)} jobs failed. Their messages are {where}.")

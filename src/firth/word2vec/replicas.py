@@ -9,7 +9,7 @@ sum would overshoot and their mean would waste all but one, so the row moves by 
 
 The more often a row is trained, the sooner its copies drift apart. The frequent rows come first in both tables,
 so a merge covers only the first rows: twice as many every second time, four times as many every fourth time, and
-so on. Of those, it exchanges the ones that some replica has touched.
+so on, up to all of them every sixteenth time. Of those, it exchanges the ones that some replica has touched.
 
 Shapes: C local copies of R rows, of which N are merged; vectors of width D, padded to W.
 """
@@ -25,6 +25,7 @@ from numba import njit
 from firth.training.ranks import Ranks
 
 OVERSHOOT = 1.75  # c; well above 2, the frequent rows would swing ever wider
+_FULL_EVERY = 16  # merges; with 8 replicas, waiting for 100 costs 1.5 points of analogy accuracy
 _ROWS_PER_TASK = 2048
 
 
@@ -58,7 +59,7 @@ class Replicas:
 
     def merge(self, turn: int | None = None) -> int:
         """The rows that are due at this turn, counted from 1, or all of them. Returns the bytes exchanged."""
-        first = self.first_rows * (turn & -turn) if turn else len(self.agreed_RW)
+        first = self.first_rows * (turn & -turn) if turn and turn % _FULL_EVERY else len(self.agreed_RW)
         inputs = min(first, self.input_rows)
         due = np.r_[:inputs, self.input_rows : min(self.input_rows + first, len(self.agreed_RW))]
         touched = self.ranks.max(torch.from_numpy(self.touched_CR[:, due].max(0))).numpy()
