@@ -82,6 +82,7 @@ FORMS = {
     "list.json": json.dumps([{"n": 1, "speech": line} for line in LINES], indent=1),
     "parquet": parquet(id=[1, 2, 3, 4], Content=[*LINES, None]),
     "a.csv": table("id,text\n", "7,{}\n"),
+    "unnamed with a title": table("Our survey\nStar rating (1-5),text\n", "7,{}\n").replace("e ", "e\n"),
     "unnamed csv": table(",text\n", "7,{}\n"),
     "one column.csv": table("text\n", "{}\n"),
     "excel.CSV": table("Text;;\r\n;;\r\nNr; TEXT ;Jahr\r\n", "7;{};1,5\r\n;;\r\n\r\n").encode("utf-8-sig"),
@@ -101,7 +102,7 @@ def test_form_gives_the_clean_text(name):
     [
         ("a", TEXT.encode("gb18030"), {"encoding": "gb18030"}),
         ("a.csv", table("text,Body\n", "x,{}\n"), {"column": "body"}),
-        ("a.csv", table("", "7;{}\n"), {"column": 2}),
+        ("a.csv", table("", "2;{}\n"), {"column": 2}),
         ("a.csv", TEXT, {"format": "text"}),
         ("a", "\n \n".join(LINES).replace("e ", "e \r\n  ").replace("文", "文\n"), {"document": "paragraph"}),
     ],
@@ -113,6 +114,7 @@ def test_setting_gives_the_clean_text(name, content, options):
 def test_file_can_be_one_document_and_a_stray_quote_swallows_no_row():
     assert read("a", "a b\n\nc\n", document="file") == ["a b c"]
     assert read("a.tsv", 'id\ttext\n1\t"open\n2\tshut"\n') == ['"open', 'shut"']
+    assert read("a.tsv", 'text\tid\n"open\t1\nshut"\t2\n') == ['"open', 'shut"']
     assert read("a", "well, text, and so on\nyes, it is, so\n") == ["well, text, and so on", "yes, it is, so"]
 
 
@@ -139,6 +141,12 @@ FAULTS = {
     "surrogate.jsonl": ('{"text": "\\ud800"}', "other than text"),
     "two.jsonl": ('{"a": "x", "b": "y"}', "'a', 'b'. Set data.column"),
     "columns.csv": ("a,b\nx,y\n", "'a', 'b'. Set data.column"),
+    "row like a header.csv": (
+        "id,kind,message\n1,post,a\n2,comment,b\n3,post,c\n",
+        "'message'. Set data.column",
+    ),
+    "null first.jsonl": ('{"url": "a", "tweet": null}', "Set data.column"),
+    "ids.jsonl": ('{"id": "a", "n": 1}', "Set data.column"),
     "commas.csv": ("id,text\n1,fine\n2,not, quoted\n", "line 3, has 3 cell"),
     "quote.csv": ('id,text\n1,"open\n2,b\n', "line 2, has a quote"),
     "endless": (b"fine\n" + b"x" * 1_100_000, "line 2, runs on"),
@@ -156,6 +164,7 @@ def test_archive_that_explodes_is_refused(monkeypatch):
     monkeypatch.setattr("firth.core.unpacking._FREE_BYTES", 1000)
     with pytest.raises(FirthError, match="500 times"):
         read("a", bz2.compress(b"a b\n" * 1_000_000))
+    assert len(read("a", zipped({"z": b"stored first, read last", "a": LONG * 9}))) == 180_001
 
 
 def test_wrong_encoding_that_still_decodes_gets_a_warning(caplog):

@@ -63,6 +63,8 @@ def test_phrase_becomes_a_word_of_the_model(clusters):
     vectors = firth.load("run")
     assert [word for word in vectors if "_" in word] == ["new_york"]
     assert np.array_equal(vectors.embed("in New York")[0], vectors["New York"])
+    vectors.export("v.txt")
+    assert firth.load("v.txt").tokens("fruit1 New York") == ["fruit1", "new_york"]
 
 
 def test_users_own_split_may_cross_spaces():

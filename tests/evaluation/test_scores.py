@@ -87,6 +87,7 @@ def test_uncovered_set_has_no_score():
         "w1\tw2\tPOS\ts\na\tb\tN\t1.5\nc\td\tV\t2\n",
         "Word 1;Word 2;Human (mean)\n;;\na;b;1,5\nc;d;2\n",
         ',word1,word2,similarity\n0,"a",b,1.5\n1,c,d,2\n',
+        "Title,,\nid,word1,word2,score\n101,a,b,1.5\n102,c,d,2\n",
         "a b 1,5\nc d 2",
         "word1\tword2\tPOS\tSimLex999\tconc(w1)\na\tb\tA\t1.5\t2.7\nc\td\tN\t2\t4\n",
     ],

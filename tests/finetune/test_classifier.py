@@ -9,7 +9,15 @@ import torch
 import firth
 from firth.finetune import Classifier, Labelled, LabelledData
 from firth.training.learner import Learner
-from tests.support import TOPICS, assert_same_run, firth_command, plain_trainer, result_of, write_labelled
+from tests.support import (
+    TOPICS,
+    assert_same_run,
+    firth_command,
+    history_of,
+    plain_trainer,
+    result_of,
+    write_labelled,
+)
 
 
 def train(source, path, *settings, run="run"):
@@ -139,3 +147,21 @@ def test_held_out_share_leaves_each_label_an_example():
     store = Labelled("t.csv", val_fraction=0.6).store
     assert sorted(example.label for example in store.val) == ["a"] * 12 + ["b"] * 12
     assert len({*store.train, *store.val}) == len(store.train) + len(store.val) == 41
+
+
+def test_kept_model_is_the_one_that_was_scored(vectors_run):
+    Path("set").mkdir()
+    write_labelled(Path("set/my_train.csv"))
+    for name in ("dev", "test"):  # training only makes these worse
+        Path(f"set/my_{name}.csv").write_text("text,label\ntool1,river\n")
+    train(vectors_run, "set").ok()
+    nll, result = firth.load("run").evaluate_text("set/my_test.csv")["nll"], result_of(Path("run"))
+    assert result["val/nll"] == result["test/nll"] == pytest.approx(nll)
+    assert nll < history_of(Path("run"))[-1]["val/nll"]
+
+
+def test_question_with_its_sentence_is_a_pair_and_a_test_file_may_lack_labels():
+    Path("train.csv").write_text("sentence,question,label\ns,q,a\nt,r,b\n")
+    Path("test.csv").write_text("sentence,question\ns,q\n")
+    store = Labelled(".").store
+    assert (store.train[0].texts, store.test) == (("q", "s"), [])

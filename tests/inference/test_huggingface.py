@@ -78,6 +78,9 @@ def test_import_keeps_the_logits_the_tokens_and_the_memory(published):
     theirs = XLNetLMHeadModel.from_pretrained(published)
     assert score.token_log_probs[1:] == pytest.approx(their_log_probs(theirs, score.ids), abs=2e-4)
     assert model.module.mem_len == 7
+    assert not {model.vocabulary.mask, model.vocabulary.eod} & set(
+        model.tokenizer.encode(["a <mask> <eod>"])[0]
+    )
     (filling,) = model.fill("a [BLANK], a", candidates=["cab"])  # no space creeps in before the comma
     assert model.vocabulary.encode_after(", a") == tokenizer.convert_tokens_to_ids([",", "▁a"])
     assert (filling.text, filling.ids) == ("a cab, a", [tokenizer.convert_tokens_to_ids(["▁cab"])])
@@ -90,7 +93,8 @@ def test_hub_name_with_weights_in_the_older_format(published, monkeypatch):
     asked = []
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or "hub")
     assert firth.load("xlnet-base-cased").score("a cab") == firth.load(published).score("a cab")
-    assert "does not exist" in firth_command("score", "runs/typo").refusal()
+    for typo in ("runs/xlnet", "my_xlnet"):
+        assert "does not exist" in firth_command("score", typo).refusal()
     assert set(asked) == {"xlnet-base-cased"}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from firth.runs.folder import locked
+from firth.runs.folder import RunFolder, locked
 from firth.training.learner import Learner
 from tests.support import assert_same_run, firth_command, python_process
 
@@ -134,5 +134,6 @@ def test_resume_changes_the_hardware_and_nothing_else(clusters, monkeypatch):
     assert "only hardware" in firth_command("resume", "run", "model.lr=1").refusal()
     assert "hardware.cores is not" in firth_command("resume", "run", "hardware.cores=1").refusal()
     assert Path("run/config.yaml").read_text() == config
+    assert RunFolder(Path("run")).read_config({"devices": 4})["hardware"]["threads"] is None
     firth_command("resume", "run", "hardware.threads=2").ok()
     assert Path("run/config.yaml").read_text() == config.replace("threads: 1", "threads: 2")

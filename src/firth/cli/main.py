@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -40,6 +41,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except Exception as error:
         if not (mistake := mistake_in(error)):
             raise
+        if arguments[:1] in (["eval"], ["predict"]):  # the reader speaks of the settings of a run
+            mistake = mistake.replace("set data.encoding=", "add --encoding ")
+            mistake = re.sub(
+                r"Set data\.\w*column\..*", "Give a table with the columns of the training data.", mistake
+            )
         print(f"firth: {mistake}", file=sys.stderr)
         sys.exit(2)
 

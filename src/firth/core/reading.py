@@ -111,7 +111,7 @@ def _remedy(data: bytes, tried: str, setting: str | None) -> str:
     if codecs.lookup(likely).name == codecs.lookup(tried.removesuffix("-sig")).name or likely == "ascii":
         return "It is damaged or cut short there. Mend that line."
     if setting:
-        return f"It looks like {likely}. If so, set {setting}={likely}."
+        return f"It looks like {likely}. If so, set {setting}={likely}, or else the encoding that it has."
     return f"It looks like {likely}. Save it as UTF-8."
 
 
@@ -119,7 +119,7 @@ def _likely_encoding(data: bytes) -> str | None:
     """A guess for a message. Firth never acts on one."""
     if b"\0" in data:
         even, odd = data[::2].count(0), data[1::2].count(0)
-        wide = max(even, odd) > 20 * min(even, odd) and max(even, odd) > len(data) / 50
+        wide = max(even, odd) > 20 * min(even, odd) and max(even, odd) > max(len(data) / 50, 2)
         return ("utf-16-be" if even > odd else "utf-16-le") if wide else None
     if data.isascii():
         return "ascii"

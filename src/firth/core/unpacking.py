@@ -78,7 +78,8 @@ def seekable(part: Part) -> Iterator[IO[bytes]]:
 
 class _Unpacker:
     def __init__(self, path: Path, file: IO[bytes], skip: Callable[[str], object]) -> None:
-        self.path, self.file, self.skip, self.unpacked = path, file, skip, 0
+        self.path, self.file, self.skip = path, file, skip
+        self.unpacked = self.reached = 0
 
     def open(self, part: Part, depth: int) -> Iterator[Part]:
         if depth > _DEEPEST:
@@ -96,7 +97,8 @@ class _Unpacker:
 
     def count(self, size: int) -> None:
         self.unpacked += size
-        if self.unpacked > _FREE_BYTES + MOST_EXPANSION * self.file.tell():
+        self.reached = max(self.reached, self.file.tell())  # a zip is not read in order
+        if self.unpacked > _FREE_BYTES + MOST_EXPANSION * self.reached:
             raise FirthError(
                 f"{self.path} unpacks to more than {MOST_EXPANSION} times its size, which no real text does. "
                 "If you trust it, unpack it first."
@@ -117,6 +119,7 @@ class _Unpacker:
     def _zip(self, part: Part, depth: int) -> Iterator[Part]:
         try:
             with seekable(part) as file, zipfile.ZipFile(file) as archive:
+                self.count(0)  # its list of members is at the end
                 if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
                     raise FirthError(
                         f"{part.name} is an office document or an e-book. Save it as text or CSV."

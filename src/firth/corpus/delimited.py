@@ -17,18 +17,37 @@ Rows = Iterator[tuple[int, list[str]]]
 
 
 def find_header(head: list[str], is_header: Callable[[list[str]], bool]) -> tuple[int, str, list[str]] | None:
-    """The header's line, from 0, with the separator and its cells. A lone word may be a title, and comes last."""
+    """The header's line, from 0, with the separator and its cells.
+
+    Only a title may come before it, which has fewer cells or a blank line below. A lone word may itself be a title.
+    """
     found = []
-    for number, line in enumerate(head):
-        for separator in SEPARATORS:
+    for rank, separator in enumerate(SEPARATORS):
+        widest = 0
+        for number, line in enumerate(head):
             with suppress(csv.Error):
-                if is_header(cells := next(csv.reader([line], delimiter=separator), [])):
-                    named = sum(bool(cell.strip()) for cell in cells)
-                    found.append((named < 2, number, -named, SEPARATORS.index(separator), cells))
+                cells = next(csv.reader([line], delimiter=separator), [])
+                named = sum(bool(cell.strip()) for cell in cells)
+                if named > widest and is_header(cells):
+                    found.append((named < 2, number, -named, rank, cells))
+                widest = max(widest, named) if named or number > 3 else 0
     if not found:
         return None
     _, number, _, separator_at, cells = min(found)
     return number, SEPARATORS[separator_at], cells
+
+
+def looks_like_table(start: str, is_header: Callable[[list[str]], bool]) -> bool:
+    """Prose can have a "text" between commas too, but with spaces after them, and not above rows of one width."""
+    lines = start.splitlines(keepends=True)
+    number, separator, names = find_header(lines[:HEAD_LINES], is_header) or (0, "", [])
+    if len(names) < 2 or any(name.startswith(" ") and " " in name.strip() for name in names):
+        return False
+    widths: list[int] = []
+    with suppress(csv.Error):
+        rows = islice(csv.reader(lines[number + 1 :], delimiter=separator), HEAD_LINES)
+        widths.extend(len(row) for row in rows if row)
+    return 2 * widths.count(len(names)) > len(widths)
 
 
 def evident_separator(head: list[str]) -> str:
@@ -81,11 +100,13 @@ def _tab_rows(lines: Iterator[str], width: int | None) -> Rows:
     ahead: deque[str] = deque()
     offset = 0
 
-    def continuations(tabs: int) -> Iterator[str]:
+    def continuations(tabs: int, whole: bool) -> Iterator[str]:
         """A line that could be a row itself does not continue a quote."""
         for at in range(_LONGEST_QUOTE):
             ahead.extend(islice(lines, at == len(ahead)))
-            if at == len(ahead) or (tabs and ahead[at].count("\t") == tabs and '"\t' not in ahead[at]):
+            if at == len(ahead) or (
+                tabs and ahead[at].count("\t") == tabs and (whole or '"\t' not in ahead[at])
+            ):
                 return
             yield ahead[at]
 
@@ -93,7 +114,9 @@ def _tab_rows(lines: Iterator[str], width: int | None) -> Rows:
         cells, used = line.removesuffix("\n").split("\t"), 1
         if any(cell.startswith('"') for cell in cells):
             reader = csv.reader(
-                chain([line], continuations((width or len(cells)) - 1)), delimiter="\t", strict=True
+                chain([line], continuations((width or len(cells)) - 1, len(cells) == width)),
+                delimiter="\t",
+                strict=True,
             )
             with suppress(csv.Error):
                 quoted = next(reader)

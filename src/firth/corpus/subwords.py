@@ -31,6 +31,7 @@ _SAMPLE_CHARACTERS = 1 << 25
 
 class SubwordTokenizer(Tokenizer):
     backend: tokenizers.Tokenizer
+    _plain: tokenizers.Tokenizer | None = None
     _special_ids: Mapping[str, int] = MappingProxyType({})
 
     @property
@@ -38,7 +39,10 @@ class SubwordTokenizer(Tokenizer):
         return self.backend.get_vocab_size()
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+        return [
+            encoding.ids
+            for encoding in (self._plain or self.backend).encode_batch_fast(texts, add_special_tokens=False)
+        ]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.backend.decode(ids, skip_special_tokens=False)
@@ -67,6 +71,7 @@ class SubwordTokenizer(Tokenizer):
         self.backend.encode_special_tokens = True  # that is, as the text that they are
         added = self.backend.get_added_tokens_decoder().items()
         self._special_ids = {own.content: index for index, own in added if own.special}
+        self._plain = _without_pieces(self.backend, set(self._special_ids)) if self._special_ids else None
 
 
 class UnigramTokenizer(SubwordTokenizer):
@@ -134,6 +139,21 @@ class PretrainedTokenizer(SubwordTokenizer):
                 f"tokenizer.name={self.name} is not a file, and the hub gave no {TOKENIZER_FILE} for it: {cause}"
             ) from error
         self._read(path)
+
+
+def _without_pieces(backend: tokenizers.Tokenizer, special: set[str]) -> tokenizers.Tokenizer | None:
+    """A unigram model, such as XLNet's, would match a special token as one of its pieces. This copy cannot."""
+    content = json.loads(backend.to_str())
+    if content["model"].get("type") != "Unigram":
+        return None
+    hidden = special & {piece for piece, _ in content["model"]["vocab"]}
+    content["model"]["vocab"] = [
+        ["\0" * (piece in hidden) + piece, score] for piece, score in content["model"]["vocab"]
+    ]
+    content["added_tokens"] = [token for token in content["added_tokens"] if token["content"] not in hidden]
+    copy = tokenizers.Tokenizer.from_str(json.dumps(content))
+    copy.encode_special_tokens = True
+    return copy
 
 
 def _by_count(counts: Counter[str]) -> list[str]:

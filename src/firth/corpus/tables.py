@@ -1,6 +1,8 @@
 """The chosen columns of a table: JSON Lines, CSV, TSV or Parquet. Corpora and labelled data both come this way."""
 
+import functools
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
@@ -10,7 +12,9 @@ from firth.core.errors import FirthError
 from firth.core.extras import require
 from firth.core.reading import lines_of, text_blocks
 from firth.core.unpacking import Part, seekable
-from firth.corpus.delimited import HEAD_LINES, evident_separator, find_header, read_rows
+from firth.corpus.delimited import HEAD_LINES, evident_separator, find_header, looks_like_table, read_rows
+
+log = logging.getLogger(__name__)
 
 FORMATS = ("auto", "text", "jsonl", "csv", "tsv", "parquet")
 TEXT_NAMES = (
@@ -35,6 +39,7 @@ _SUFFIXES = {
     ".tsv": "tsv",
     ".parquet": "parquet",
 }
+_NEVER_TEXT = re.compile(r"(.*_)?(id|url|label|date)s?", re.IGNORECASE)
 _UNFIT = re.compile("[\0\ud800-\udfff]")
 
 Row = tuple[str, list[str | None]]  # where it is, and a value for each column
@@ -47,6 +52,8 @@ class Column(NamedTuple):
     required: bool = True
 
     def find(self, names: Sequence[str]) -> int | None:
+        if isinstance(self.given, int):
+            return None
         if self.given in names:
             return names.index(self.given)
         folded = [name.strip().casefold() for name in names]
@@ -85,19 +92,11 @@ class Content:
             return "jsonl"
         if any(column.given is not None for column in self.columns):
             return "csv"
-        # Prose can have a "text" between commas too, but not among bare names and above rows of the same width.
-        head = [line + "\n" for line in first.lstrip().split("\n", HEAD_LINES)[:HEAD_LINES]]
-        _, separator, names = find_header(head[:1], self._is_header) or (0, "", [])
-        if len(names) < 2 or not all(re.fullmatch(r"[\w.:-]*( \w+)?", name) for name in names):
-            return "text"
-        return (
-            "csv"
-            if sum(separator in line for line in head) > sum(bool(line.strip()) for line in head) / 2
-            else "text"
-        )
+        return "csv" if looks_like_table(first, self._is_header) else "text"
 
     def _is_header(self, cells: list[str]) -> bool:
-        return all(column.find(cells) is not None for column in self.columns if column.needed)
+        found = zip(self.columns, _places(cells, self.columns), strict=True)
+        return all(place is not None for column, place in found if column.needed)
 
     def _delimited(self, lines: Iterator[str]) -> Iterator[Row]:
         head = list(islice(lines, HEAD_LINES))
@@ -107,7 +106,7 @@ class Content:
         if header := find_header(head, self._is_header):
             skip, separator, names = header[0] + 1, *header[1:]
             separator = "\t" if len(names) == 1 and self.format == "tsv" else separator
-            places, width = [column.find(names) for column in self.columns], len(names)
+            places, width = _locate(names, self.name, self.columns), len(names)
         else:
             skip, separator, width = 0, "\t" if self.format == "tsv" else evident_separator(head), None
             names = [
@@ -150,8 +149,11 @@ class Content:
             with seekable(self.part) as file:
                 table = parquet.ParquetFile(file)
                 names = table.schema_arrow.names
-                strings = [field.name for field in table.schema_arrow if "string" in str(field.type)]
-                chosen = _choose(names, strings, self.name, self.columns)
+                kinds = {field.name: str(field.type) for field in table.schema_arrow}
+                others = [
+                    name for name in names if not re.match("u?int|float|double|bool|time|date", kinds[name])
+                ]
+                chosen = _choose(names, others, self.name, self.columns)
                 batches = table.iter_batches(1024, columns=list(dict.fromkeys(filter(None, chosen))))
                 for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
                     yield _row(row, chosen, f"{self.name}, row {number}")
@@ -166,30 +168,40 @@ def records(objects: Iterable[tuple[str, Any]], name: str, columns: Sequence[Col
         value = {"text": value} if isinstance(value, str) else value
         if not isinstance(value, Mapping):
             raise FirthError(f'{name}, {place}, is not an object such as {{"text": "..."}}. Mend it.')
-        strings = [] if chosen else [key for key, own in value.items() if isinstance(own, str)]
-        chosen = chosen or _choose(list(value), strings, name, columns)
+        others = [] if chosen else [key for key, own in value.items() if not isinstance(own, int | float)]
+        chosen = chosen or _choose(list(value), others, name, columns)
         yield _row(value, chosen, f"{name}, {place}")
 
 
-def _choose(names: list[str], strings: list[str], source: str, columns: Sequence[Column]) -> list[str | None]:
-    if (
-        len(columns) == 1
-        and len(strings) == 1
-        and columns[0].given is None
-        and columns[0].find(names) is None
-    ):
-        return [strings[0]]
+def _choose(names: list[str], others: list[str], source: str, columns: Sequence[Column]) -> list[str | None]:
+    """If all the columns but one hold numbers, that one of the `others` is evidently the text."""
+    if len(columns) == len(others) == 1 and columns[0].given is None and not _NEVER_TEXT.fullmatch(others[0]):
+        columns = [columns[0]._replace(evident=[*columns[0].evident, others[0].strip().casefold()])]
     return [None if at is None else names[at] for at in _locate(names, source, columns)]
 
 
+def _places(names: list[str], columns: Sequence[Column]) -> list[int | None]:
+    """No cell serves two columns."""
+    places: list[int | None] = []
+    for column in columns:
+        places.append(column.find(["" if at in places else name for at, name in enumerate(names)]))
+    return places
+
+
 def _locate(names: list[str], source: str, columns: Sequence[Column], hint: str = "") -> list[int | None]:
-    places = [column.find(names) for column in columns]
+    places = _places(names, columns)
     for column, place in zip(columns, places, strict=True):
         if place is None and column.needed:
             wanted = repr(column.evident[0] if column.given is None else column.given)
             listed = ", ".join(map(repr, names[:20]))
             raise FirthError(f"{source} has no column {wanted}, only {listed}. Set {column.setting}.{hint}")
+    _announce(tuple(names[place] for place in places if place is not None))
     return places
+
+
+@functools.lru_cache(maxsize=1)  # a corpus has many files, and is read more than once
+def _announce(chosen: tuple[str, ...]) -> None:
+    log.info("Reading the column(s) %s", ", ".join(map(repr, chosen)))
 
 
 def _row(record: Mapping[str, Any], chosen: list[str | None], place: str) -> Row:

@@ -101,17 +101,25 @@ def _fields(line: str) -> list[str]:
 def _read_pairs(path: Path) -> list[tuple[str, str, float]]:
     """Two words and a score on each line. The score is the first number after the words."""
     pairs: list[tuple[str, str, float]] = []
-    columns = None
-    for index, (number, line) in enumerate(_lines(path)):
-        fields = _fields(line)
-        if not any(fields):
-            continue
-        if index == 0 and len(fields) > 2 and _is_header(fields):
-            continue
-        columns = columns or _columns(fields)
-        if columns is None or len(fields) <= columns[1] or (score := _number(fields[columns[1]])) is None:
+    rows = [(number, line, fields) for number, line in _lines(path) if any(fields := _fields(line))]
+    column, first = None, 0
+    for at, (_, _, names) in enumerate(rows[:3]):  # a title may come before a header
+        if len(names) > 2 and _is_header(names):
+            first = int(
+                len(names) > 3 and names[0].lower() in ("", "id", "index", "no", "nr", "pair", "pair_id")
+            )
+            del rows[: at + 1]
+            break
+        if sum(map(bool, names)) > 2:
+            break
+    for number, line, fields in rows:
+        column = column or next(
+            (i for i in range(first + 2, len(fields)) if _number(fields[i]) is not None), None
+        )
+        score = _number(fields[column]) if column and column < len(fields) else None
+        if score is None or not all(fields[first : first + 2]):
             raise FirthError(f"{path}, line {number}: expected two words and a score, not {line[:60]!r}.")
-        pairs.append((fields[columns[0]], fields[columns[0] + 1], score))
+        pairs.append((fields[first], fields[first + 1], score))
     if not pairs:
         raise FirthError(f"{path} holds no word pairs. Each line needs two words and a score.")
     return pairs
@@ -123,13 +131,6 @@ def _is_header(fields: list[str]) -> bool:
     return named and not any(
         re.match(r"[-+.]?\d", field) or field.lower() in ("nan", "inf") for field in fields[2:]
     )
-
-
-def _columns(fields: list[str]) -> tuple[int, int] | None:
-    """Of the first word and of the score. A table saved with its index has a number before the words."""
-    first = int(len(fields) > 3 and fields[0] in ("0", "1") and _number(fields[2]) is None)
-    score = next((at for at in range(first + 2, len(fields)) if _number(fields[at]) is not None), None)
-    return None if score is None else (first, score)
 
 
 def _read_questions(path: Path) -> dict[str, list[tuple[str, ...]]]:

@@ -39,6 +39,7 @@ class Classifier(Learner):
 
     kind = "classifier"
     token_name = "examples"
+    keeps_best = True
     lr: float
 
     def __init__(

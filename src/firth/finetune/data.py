@@ -1,6 +1,8 @@
 """Labelled texts, or pairs of texts, and their DataModule. They are held in memory."""
 
+import logging
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -18,8 +20,20 @@ from firth.corpus.sources import Files, one_line
 from firth.corpus.tables import TEXT_NAMES, Column
 from firth.training.data import CorpusData
 
-_FIRST_NAMES = (*TEXT_NAMES, "sentence1", "text1", "text_a", "premise", "question1", "question")
-_SECOND_NAMES = ("sentence2", "text2", "text_b", "text_pair", "hypothesis", "question2")
+log = logging.getLogger(__name__)
+
+_FIRST_NAMES = ("text", "sentence1", "text1", "text_a", "premise", "question1", "question", *TEXT_NAMES)
+_SECOND_NAMES = (
+    "sentence2",
+    "text2",
+    "text_b",
+    "text_pair",
+    "hypothesis",
+    "question2",
+    "sentence",
+    "passage",
+    "answer",
+)
 _LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "target", "gold_label", "标签")
 _FILE_NAMES = {"path": ("train",), "val_path": ("dev", "val", "valid", "validation"), "test_path": ("test",)}
 
@@ -56,6 +70,18 @@ class Labelled(Files):
         self.pair_column, self.label_column = pair_column, label_column
         self.val_fraction = checks.number("data.val_fraction", val_fraction, below=1)
         self.test_fraction = checks.number("data.test_fraction", test_fraction, below=1 - val_fraction)
+        if "test_path" in found and not settings.get("test_path") and not self._has_labels("test"):
+            log.info("The test file has no labels, so it is left out")
+            self.test_path = None
+            del self.locations["test"]
+
+    def _has_labels(self, split: str) -> bool:
+        try:
+            next(self.read(split), None)
+        except FirthError:
+            next(self.read(split, labelled=False), None)  # any other fault stands
+            return False
+        return True
 
     @property
     def source(self) -> "Labelled":
@@ -154,7 +180,7 @@ def _files_by_name(path: Paths) -> dict[str, Any]:
     found = {
         key: own
         for key, names in _FILE_NAMES.items()
-        if (own := [file for file in files if file.name.lower().replace("-", ".").partition(".")[0] in names])
+        if (own := [file for file in files if set(re.findall("[a-z]+", file.name.lower())) & set(names)])
     }
     return found if "path" in found else {}
 

@@ -137,7 +137,7 @@ class LanguageModel:
             raise FirthError("Candidates are ranked, not searched for. Leave the method out.")
         count, power = (
             checks.integer("top", 5 if top is None else top),
-            checks.number("length_penalty", length_penalty),
+            checks.number("length_penalty", length_penalty, below=10),
         )
         gapped = GappedText(as_texts([text])[0], str(tokens), self.vocabulary)
         missing, given = sum(map(min, gapped.lengths)), sum(map(len, gapped.given))

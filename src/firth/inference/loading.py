@@ -16,7 +16,9 @@ _OPENERS = {
     "classifier": ("firth.finetune.trained", "TextClassifier"),
 }
 _NAMES = {"WordVectors": "word vectors", "LanguageModel": "a Transformer", "TextClassifier": "a classifier"}
-_HUB_NAME = re.compile(r"([\w.-]+/)?[\w.-]*xlnet[\w.-]*", re.IGNORECASE)
+_HUB_NAME = re.compile(
+    r"xlnet-(base|large)-cased|(?!(runs|outputs|models)/)[\w-]+/[\w-]*xlnet[\w-]*", re.IGNORECASE
+)
 _ADVICE = "Give a run folder, a model folder, a vector file, or a Hugging Face XLNet folder or name."
 
 
@@ -74,7 +76,7 @@ def locate(model: str | Path) -> Path:
 
 
 def _download(name: str) -> Path:
-    """A mistyped path must not become a download, so a name without "xlnet" in it needs the prefix hf://."""
+    """A mistyped path should not become a download, so a name that is not plainly an XLNet's needs hf://."""
     mistyped = not _HUB_NAME.fullmatch(name) or ("/" in name and Path(name).parent.exists())
     if mistyped and not name.startswith("hf://"):
         raise FirthError(f"{name} does not exist. {_ADVICE}")

@@ -89,6 +89,10 @@ def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
         raise FirthError(
             f"{path}: the vector of {words[np.isfinite(vectors).all(1).argmin()]!r} is not finite."
         )
+    if (garbled := "".join(word[:-1] for word in words).count("\ufffd")) > len(words) / 10:
+        log.warning(
+            "Warning: the words in %s are not UTF-8, and %d bytes are lost. Save it as UTF-8.", path, garbled
+        )
     if repeats := len(words) - len(set(words)):
         log.warning("Warning: %s repeats %d word(s). Each keeps its first vector.", path, repeats)
         first = sorted(dict(zip(reversed(words), reversed(range(len(words))), strict=True)).values())
@@ -128,7 +132,7 @@ def _read_binary(part: Part, dim: int) -> tuple[list[str], bytearray]:
 
 def _read_text(part: Part) -> tuple[int, int, list[str], bytearray]:
     # Only spaces and tabs divide a row: a word may hold a no-break space.
-    lines = enumerate(lines_of(text_blocks(part, errors="replace"), part.name), 1)
+    lines = enumerate(_noting_a_cut(lines_of(text_blocks(part, errors="replace"), part.name), part.name), 1)
     rows: Iterator[tuple[int, str]] = (
         (n, line.rstrip().replace("\t", " ")) for n, line in lines if line.strip(" \t\n")
     )
@@ -154,6 +158,14 @@ def _read_text(part: Part) -> tuple[int, int, list[str], bytearray]:
         words += own
         data += table.tobytes()
     return promised, dim, words, data
+
+
+def _noting_a_cut(lines: Iterator[str], name: str) -> Iterator[str]:
+    line = ""
+    for line in lines:
+        yield line
+    if line[-1:].strip():
+        log.warning("Warning: %s has no last line end. If it was cut short, its last number is wrong.", name)
 
 
 def _odd_row(line: str, dim: int, place: str) -> tuple[str, np.ndarray]:

@@ -97,6 +97,9 @@ class WordVectors:
             return self._tokenizer
         guess = WordTokenizer(lowercase=all(word == word.lower() for word in self.words))
         guess.set_words(self.words)
+        guess.pairs = {
+            (pair[0], pair[1]) for word in self.words if len(pair := word.split("_")) == 2 and all(pair)
+        }
         return guess
 
     def evaluate_text(

@@ -79,7 +79,12 @@ class Experiment:
     def start_from_model(self) -> None:
         """Read `init_from`. It can decide the tokens, so this comes before any use of the corpus."""
         if (name := self.config.get("init_from")) is not None:
-            source = load_for("init_from", str(name), self.trust_code, "WordVectors", "LanguageModel")
+            try:
+                source = load_for("it", str(name), self.trust_code, "WordVectors", "LanguageModel")
+            except FirthError as error:
+                raise FirthError(
+                    f"init_from: {error} A resume needs it too, where config.yaml says."
+                ) from error
             self.model.start_from(source, self.data)
 
     def prepare(self) -> None:

@@ -46,7 +46,10 @@ class RunFolder:
             raise FirthError(f"Cannot read {self.config}: {' '.join(str(error).split())}") from error
         if not isinstance(config, dict):
             raise FirthError(f"{self.config} is not a config. Restore it from a copy.")
-        return config | {"hardware": {**section(config, "hardware"), **hardware}} if hardware else config
+        if not hardware:
+            return config
+        shared_anew = {"threads": None} if "devices" in hardware else {}
+        return config | {"hardware": {**section(config, "hardware"), **shared_anew, **hardware}}
 
     def write_config(self, config: dict[str, Any]) -> None:
         write_text(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from firth.core.errors import FirthError
-from firth.runs.folder import RunFolder, locked, new_run
+from firth.runs.folder import RunFolder, new_run
 from firth.runs.hardware import Hardware
 from firth.runs.placement import Placement
 from firth.runs.supervisor import on_this_machine, supervise
@@ -42,8 +42,6 @@ def resume(folder: RunFolder, trust_code: bool, changes: Mapping[str, Any]) -> N
     if config.get("launcher") and not placement:
         from firth.runs.slurm import Submission
 
-        with locked(folder.path):  # refuses a run that is still going
-            pass
         Submission(folder, trust_code, changes).wait()
     elif not placement and (ranks := _ranks(Hardware.of(config))) > 1:
         task = {"folder": str(folder.path), "trust_code": trust_code, "hardware": dict(changes)}

@@ -127,13 +127,15 @@ class Run:
             if model.validated_step != trainer.global_step:
                 trainer.validate(model, datamodule=data, verbose=False)
             if self.leads:
+                if model.keeps_best:
+                    model.scores |= {k: v for k, v in self._load_best().items() if k.startswith("val/")}
                 if not self.folder.model.exists():
                     save(model, self.folder.model)
                 shown = examples(model, data), *embeddings(model)
                 write_json(self.folder.examples, shown[0])
             if len(self.experiment.corpus.store.test):
-                if self.leads and self.folder.best_checkpoint.exists():  # Lightning sends it to the others
-                    model.load_state_dict(read_checkpoint(self.folder.best_checkpoint)["state_dict"])
+                if self.leads:  # Lightning sends it to the others
+                    self._load_best()
                 trainer.test(model, datamodule=data, verbose=False)
             if self.leads:
                 seconds, tokens = model.stopwatch.seconds, model.tokens_seen
@@ -143,6 +145,14 @@ class Run:
                 self.tracker.conclude(Findings(result, *shown, self.folder.model))
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
+
+    def _load_best(self) -> dict[str, float]:
+        """Returns its scores."""
+        if not self.folder.best_checkpoint.exists():
+            return {}
+        best = read_checkpoint(self.folder.best_checkpoint)
+        self.model.load_state_dict(best["state_dict"])
+        return best["firth"]["scores"]
 
     @contextmanager
     def _recording(self) -> Iterator[None]:

@@ -39,7 +39,13 @@ def run_jobs(sweep: Sweep, trust_code: bool, changes: Mapping[str, Any]) -> None
                 if process.poll() is not None:
                     del slots[slot]
                     if sweep.jobs_at_once > 1 and not stop.signal:
-                        log.info("%s: %s", job.name, "finished" if job.result() else f"failed; see {job.log if job.log.exists() else job.folder.path}")
+                        log.info(
+                            "%s: %s",
+                            job.name,
+                            "finished"
+                            if job.result()
+                            else f"failed; see {job.log if job.log.exists() else job.folder.path}",
+                        )
             free = next((slot for slot in range(sweep.jobs_at_once) if slot not in slots), None)
             if stop.signal and not passed_on:
                 passed_on = True

@@ -32,7 +32,8 @@ class StopRequest:
 
 
 def child_environment(**variables: str) -> dict[str, str]:
-    return {**os.environ, **variables, _PARENT: str(os.getpid())}
+    # Without the first, every rank would print advice on an option of DDP that Firth sets on purpose.
+    return {"TORCH_CPP_LOG_LEVEL": "ERROR", **os.environ, **variables, _PARENT: str(os.getpid())}
 
 
 def stop_with_parent() -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 from firth.core.errors import Failed, FirthError, Stopped
 from firth.core.extras import require
-from firth.runs.folder import RunFolder
+from firth.runs.folder import RunFolder, locked
 from firth.runs.hardware import Hardware
 from firth.runs.placement import Placement
 from firth.runs.signals import StopRequest
@@ -31,6 +31,8 @@ class Submission:
 
     def __init__(self, folder: RunFolder, trust_code: bool, changes: Mapping[str, Any]) -> None:
         submitit = require("submitit", "slurm", "hardware=slurm")
+        with locked(folder.path):  # refuses a run that is still going
+            pass
         self.folder, self.logs = folder, folder.path.absolute() / "slurm"
         config = folder.read_config(changes)
         hardware, settings = Hardware.of(config), dict(config["launcher"])

@@ -46,6 +46,9 @@ class Learner(Configurable, LightningModule, ABC):
     kind: ClassVar[str]
     """What its model folder holds."""
 
+    keeps_best: ClassVar[bool] = False
+    """Whether a run's model is that of its best validation, rather than its last."""
+
     token_name: ClassVar[str] = "tokens"
     lr: float | None
     counts_V: Tensor

@@ -69,7 +69,7 @@ class Sampler:
         device, id_BV = score_BV.device, None
         if self.top_k or self.top_p < 1:
             score_BV, id_BV = score_BV.topk(min(self.top_k or score_BV.shape[1], score_BV.shape[1]))
-        weight_BV = (score_BV.cpu().double() / self.temperature).softmax(1)
+        weight_BV = ((score_BV - score_BV.amax(1, keepdim=True)).cpu().double() / self.temperature).softmax(1)
         if self.top_p < 1:  # the fewest tokens that hold so much
             weight_BV *= weight_BV.cumsum(1) - weight_BV < self.top_p
         end_BV = weight_BV.cumsum(1)
