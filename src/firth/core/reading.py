@@ -58,14 +58,16 @@ def text_blocks(
     if not codecs.lookup(encoding).name.startswith("utf") and _likely_encoding(head) == "utf-8":
         log.warning("Warning: %s looks like UTF-8, and is being read as %s.", part.name, encoding)
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), translate=True)
-    data = b"."
+    data = sample = b"."
     while data:
         data = part.stream.read(_BLOCK)
+        sample = data or sample  # the file may end inside a character
         try:
             text = decoder.decode(data, final=not data)
             fault = text.find("\0")
         except UnicodeError as error:
-            data = data and getattr(error, "object", data)  # empty if the file ends inside a character
+            # The file may end inside a character, and then the last block that held any tells more.
+            sample, data = last + data, getattr(error, "object", data)
             text = (
                 data[: getattr(error, "start", 0)].decode(encoding, "ignore") if "-16" not in encoding else ""
             )
@@ -74,7 +76,7 @@ def text_blocks(
         if fault >= 0:
             line += text.count("\n", 0, fault)
             raise FirthError(
-                f"{part.name}, line {line}, is not {encoding} text. {_remedy(data, encoding, setting)}"
+                f"{part.name}, line {line}, is not {encoding} text. {_remedy(sample, encoding, setting)}"
             )
         line += text.count("\n")
         yield text
