@@ -19,6 +19,7 @@ def _isolated(tmp_path_factory):
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         del os.environ[name]
     os.environ.update({f"WANDB_{kind}_DIR": str(home) for kind in ("CONFIG", "CACHE", "DATA")})
+    os.environ["OMP_NUM_THREADS"] = "1"  # test workers share the cores, and waiting threads would spin
     os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", NETRC=str(home / "netrc"))
 
 

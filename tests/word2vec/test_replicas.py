@@ -32,6 +32,14 @@ def test_unrelated_changes_add_up_and_equal_ones_do_not():
     np.testing.assert_allclose(replicas.copies_CRW, np.broadcast_to(expected, (8, 6, 8)), rtol=1e-6)
 
 
+def test_equal_changes_to_a_rare_row_count_for_more():
+    replicas = replicas_of(8, 20)
+    for copy in range(8):
+        change(replicas, copy, 16, 1)
+    replicas.merge()
+    np.testing.assert_allclose(replicas.copies_CRW[:, 16], 2 * OVERSHOOT, rtol=1e-6)
+
+
 def test_merge_exchanges_the_touched_rows_that_are_due():
     replicas, merged, exchanged = replicas_of(2, 100), [], 0
     for word in (1, 5, 12, 99):

@@ -66,8 +66,7 @@ def text_blocks(
             text = decoder.decode(data, final=not data)
             fault = text.find("\0")
         except UnicodeError as error:
-            # The file may end inside a character, and then the last block that held any tells more.
-            sample, data = last + data, getattr(error, "object", data)
+            data = getattr(error, "object", data)
             text = (
                 data[: getattr(error, "start", 0)].decode(encoding, "ignore") if "-16" not in encoding else ""
             )

@@ -6,6 +6,7 @@ When replica r has changed a row by d_r, all replicas move on to
 
 Unrelated changes add up, as they would have in one process. Where the replicas all made the same change, their
 sum would overshoot and their mean would waste all but one, so the row moves by c times that change.
+A rare row is far from overshooting, so beyond the first rows c grows as the square root of the row's place.
 
 The more often a row is trained, the sooner its copies drift apart. The frequent rows come first in both tables,
 so a merge covers only the first rows: twice as many every second time, four times as many every fourth time, and
@@ -24,8 +25,8 @@ from numba import njit
 
 from firth.training.ranks import Ranks
 
-OVERSHOOT = 1.75  # c; well above 2, the frequent rows would swing ever wider
-_FULL_EVERY = 16  # merges; with 8 replicas, waiting for 100 costs 1.5 points of analogy accuracy
+OVERSHOOT = 1.25  # c of the first rows; well above 2, they would swing ever wider
+_FULL_EVERY = 16  # merges
 _ROWS_PER_TASK = 2048
 
 
@@ -52,6 +53,8 @@ class Replicas:
         self.touched_CR = np.zeros(copies_CRW.shape[:2], np.uint8)
         self.input_rows, self.dim, self.ranks, self.run = input_rows, dim, ranks, run
         self.first_rows = first_rows
+        place_R = np.r_[:input_rows, : len(self.agreed_RW) - input_rows]
+        self._overshoot_R = OVERSHOOT * np.sqrt(np.maximum(place_R / first_rows, 1))
         self._change = np.empty((len(self.agreed_RW), dim + 1), np.float32)
 
     def touch(self, copy: int, words: np.ndarray, decisions: np.ndarray) -> None:
@@ -68,7 +71,7 @@ class Replicas:
         self._in_parts(_gather, row_N, change)
         if len(row_N):
             self.ranks.sum(torch.from_numpy(change))
-        self._in_parts(_apply, row_N, change, OVERSHOOT)
+        self._in_parts(_apply, row_N, change, self._overshoot_R)
         return touched.nbytes + change.nbytes
 
     def _in_parts(self, work: Callable[..., None], row_N: np.ndarray, change: np.ndarray, *rest: Any) -> None:
@@ -118,14 +121,14 @@ def _apply(
     touched_CR: np.ndarray,
     row_N: np.ndarray,
     change: np.ndarray,
-    overshoot: float,
+    overshoot_R: np.ndarray,
 ) -> None:
     dim = change.shape[1] - 1
     for n, row in enumerate(row_N):
         summed, agreed, together = change[n], agreed_RW[row], np.float32(0)
         for d in range(dim):
             together += summed[d] * summed[d]
-        limit = overshoot * summed[dim]
+        limit = overshoot_R[row] * summed[dim]
         scale = np.float32(limit / together if together > limit else 1)
         for d in range(dim):
             agreed[d] += scale * summed[d]
