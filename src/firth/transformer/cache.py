@@ -123,7 +123,8 @@ class Cache:
                     return x_BQD[:, :0]
                 x_XD, q_BHQE = x_XD.view(rows, -1, dim)[:, new:].flatten(0, 1), q_BHQE[:, :, new:]
                 distance_HXK = distance_BQK[:, new:].flatten(0, 1).expand(heads, -1, -1)
-            x_XD = layer.digest(x_XD, layer.attend(q_BHQE, *known_2BHKE.unbind(), distance_HXK))
+            k_BHKE, v_BHKE = known_2BHKE.unbind()
+            x_XD = layer.digest(x_XD, layer.attend(q_BHQE, k_BHKE, v_BHKE, distance_HXK))
         return x_XD.view(rows, -1, dim)
 
     def select(self, row_B: Tensor) -> None:
