@@ -82,7 +82,7 @@ def test_run_folder_holds_the_whole_run(vectors_run):
         ("skipgram", "skipgram"),
         pytest.param(
             "hardware=gpu",
-            "no such device",
+            "finds none",
             marks=pytest.mark.skipif(torch.cuda.is_available(), reason="GPU"),
         ),
     ],
