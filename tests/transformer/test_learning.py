@@ -113,11 +113,13 @@ def test_memory_carries_text_from_one_step_to_the_next(clusters):
     assert remembering.scores["val/nll"] < without.scores["val/nll"] - 0.02
 
 
-def test_rate_warms_up_and_then_falls(clusters):
-    model = fitted(Causal(lr=1e-3, dim=8, warmup=0.3), corpus_of(clusters), 10)
-    assert [model._lr_at(step) * 28_000 for step in range(10)] == pytest.approx(
-        [7, 14, 21, 28, 24, 20, 16, 12, 8, 4]
+def test_rate_warms_up_and_then_falls(clusters, monkeypatch):
+    rates = []
+    monkeypatch.setattr(
+        Causal, "on_train_batch_end", lambda self, *_: rates.append(self.optimizers().param_groups[0]["lr"])
     )
+    fitted(Causal(lr=1e-3, dim=8, warmup=0.3), corpus_of(clusters), 10)
+    assert [rate * 28_000 for rate in rates] == pytest.approx([7, 14, 21, 28, 24, 20, 16, 12, 8, 4])
 
 
 @pytest.mark.parametrize("approximation", [Softmax, HierarchicalSoftmax])
