@@ -10,6 +10,7 @@ from firth.word2vec.splitmix import random_pair
 from firth.word2vec.windows import Windows, interval_at
 
 Planner = Callable[[Windows, int], np.ndarray]
+_SLOTS, _STOCK = 4096, 256  # powers of two
 _TRIES = 4  # quick draws for each noise word, before the slow and sure method
 
 
@@ -62,29 +63,52 @@ def _draw(
 ) -> np.ndarray:
     """Each position's target, followed by `count` noise words."""
     decisions = np.empty((len(bounds), 1 + count), np.int32)
-    draws = 0
+    reach = 0
+    for p in range(len(bounds)):
+        reach = max(reach, bounds[p, 2] - bounds[p, 1])
+    latest = np.full(_SLOTS, -1, np.int32)  # where in `words` a word of each slot last occurred
+    stock = np.empty(_STOCK, np.int32)
+    draws = stocked = noted = 0
     for p in range(len(bounds)):
         centre = bounds[p, 1]
         start, stop = (bounds[p, 0], bounds[p, 2]) if not_window else (centre, centre + not_target)
+        while noted < min(centre + reach, len(words)):
+            latest[words[noted] & (_SLOTS - 1)] = noted
+            noted += 1
         decisions[p, 0] = 2 * words[centre]
-        drawn, last_try = 0, draws + _TRIES * count
-        while drawn < count and draws < last_try:
-            row, chance = random_pair(key, draws)
-            draws += 1
-            row = row * len(aliases) >> 32
-            other = np.int64(aliases[row, 1])
-            word = other + (row - other) * (chance < aliases[row, 0])
-            allowed = True
-            for i in range(start, stop):
-                allowed &= words[i] != word
-            decisions[p, 1 + drawn] = 2 * word + 1
-            drawn += allowed
-        for k in range(drawn, count):  # the window holds most of the probability, or all of it
-            high, low = random_pair(key, draws)
-            draws += 1
-            word = _draw_outside(words[start:stop], edges, high << 31 ^ low)
+        last_try = draws + _TRIES * count
+        for k in range(count):
+            while draws < last_try:
+                while draws >= stocked:
+                    _restock(stock, aliases, key, stocked)
+                    stocked += _STOCK
+                word = stock[draws & (_STOCK - 1)]
+                draws += 1
+                if latest[word & (_SLOTS - 1)] < start or not _among(words, start, stop, word):
+                    break
+            else:  # the window holds most of the probability, or all of it
+                high, low = random_pair(key, draws)
+                draws += 1
+                word = _draw_outside(words[start:stop], edges, high << 31 ^ low)
             decisions[p, 1 + k] = 2 * word + 1 if word >= 0 else -1
     return decisions
+
+
+@njit(inline="always")
+def _among(words: np.ndarray, start: int, stop: int, word: int) -> bool:
+    while start < stop and words[start] != word:
+        start += 1
+    return start < stop
+
+
+@njit(inline="always")
+def _restock(stock: np.ndarray, aliases: np.ndarray, key: int, first: int) -> None:
+    """Draws from q. With no branch between them, their reads of the table overlap."""
+    for at in range(len(stock)):
+        row, chance = random_pair(key, first + at)
+        row = row * len(aliases) >> 32
+        other = np.int64(aliases[np.uint64(row), 1])
+        stock[at] = other + (row - other) * (chance < aliases[np.uint64(row), 0])
 
 
 @njit(inline="always")

@@ -15,16 +15,15 @@ from torch import nn
 
 from firth.approximation import Approximation, HierarchicalSoftmax
 from firth.core import random
+from firth.core.simd import LANES, REGISTERS, aligned, ruler
 from firth.corpus.store import Stream
 from firth.training.ranks import Ranks
 from firth.word2vec import kernel
 from firth.word2vec.data import Stretches
 from firth.word2vec.decisions import planner
 from firth.word2vec.replicas import Replicas, default_interval, first_rows
-from firth.word2vec.simd import LANES, ruler
 from firth.word2vec.windows import Windows, WindowSampler
 
-_LONGEST_TILE = 13 * LANES  # AVX2 has 16 registers of 8 floats
 _HOT_NODES = 511  # each thread has its own copy of these: in any of the trees, the top ones come first
 _TOKENS_PER_TASK = 8192  # enough to hide the Python between two calls of compiled code
 _ALONE = Ranks()
@@ -51,9 +50,9 @@ class FusedEngine:
         self._run: Any = self._pool.map if self._pool else map
 
         words, (rows, dim) = len(embedding), approximation.weight.shape
-        tiles = -(-dim // _LONGEST_TILE)
+        tiles = -(-dim // (REGISTERS * LANES))
         length = -(-dim // (tiles * LANES)) * LANES
-        self.tile = ruler(length)
+        self.shape = ruler(length), (0,) * tiles
         shared_tree = threads > copies and isinstance(approximation, HierarchicalSoftmax)
         self.hot = min(_HOT_NODES, rows) if shared_tree else 0
         self._spares = [rows + thread * self.hot for thread in range(threads)]
@@ -113,7 +112,7 @@ class FusedEngine:
         spare = self._spares.pop()
         try:
             return kernel.descend(
-                *self.tables[copy], *windows, decisions, self.inputs, float(lr), self.tile, self.hot, spare
+                *self.tables[copy], *windows, decisions, self.inputs, float(lr), *self.shape, self.hot, spare
             )
         finally:
             self._spares.append(spare)
@@ -126,7 +125,7 @@ def _move(tables: list[nn.Parameter], copies: int, width: int, spare_rows: int) 
     """
     # NumPy asks the system for huge pages, which spare the random reads of rows most of their TLB misses.
     size = copies * (sum(map(len, tables)) + spare_rows) * width
-    memory = kernel.aligned.py_func(size)[:size].reshape(copies, -1, width)
+    memory = aligned.py_func(size)[:size].reshape(copies, -1, width)
     first = 0
     for table in tables:
         rows, dim = table.shape

@@ -6,8 +6,8 @@ word or a left turn, -1 for a noise word or a right turn.
     loss = sum over i, j of -log sigmoid(y_j x_i . u_j)
     g_ij = lr y_j sigmoid(-y_j x_i . u_j),    x_i += sum over j of g_ij u_j,    u_j += sum over i of g_ij x_i
 
-Skip-gram's inputs are the words of the window. CBOW has one input, their mean. Every gradient is taken at
-copies of the rows made before the update, so it is exact even when a word occurs twice.
+Skip-gram's inputs are the words of the window. CBOW has one input, their mean. Every gradient is taken at the
+rows as they were before the update, so it is exact even when a word occurs twice.
 
 Arrays are addressed by flat index. A row is a whole number of tiles, and a tile fits in the registers.
 """
@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from firth.word2vec.simd import (
+from firth.core.simd import (
     LANES,
+    aligned,
     if_below,
     load,
     magnitude,
@@ -32,7 +33,8 @@ from firth.word2vec.simd import (
 )
 
 EACH_WORD, MEAN_UNDIVIDED, MEAN_DIVIDED = range(3)
-_EIGHT = ruler(LANES)
+_ONE = ruler(LANES)  # register
+unsigned = np.uint64  # spares an index Numba's test for counting from the end
 _AHEAD = 2  # positions
 
 
@@ -46,6 +48,7 @@ def descend(
     inputs: int,
     lr: float,
     tile: tuple[int, ...],
+    tiles: tuple[int, ...],
     hot: int,
     spare: int,
 ) -> float:
@@ -57,19 +60,21 @@ def descend(
     Every position writes to the top of a tree, and threads that shared those rows would spend their time
     passing them between caches. So the first `hot` output rows train as copies, from row `spare` on.
     """
-    width = input_table.shape[1]
     length = LANES * len(tile)
-    most_inputs = 1
+    width = length * len(tiles)
+    most_inputs, most_outputs = 1, decisions.shape[1]
     for p in range(len(bounds)):
         most_inputs = max(most_inputs, bounds[p, 2] - bounds[p, 0])
-    stride = (decisions.shape[1] + LANES - 1) // LANES * LANES
-    x = aligned(most_inputs * width)
-    u = aligned(stride * width)
-    g = aligned(most_inputs * stride)
-    dots = aligned(most_inputs * stride * LANES)
-    sign = aligned(stride)
-    window = np.empty(most_inputs, np.int64)
-    output = np.empty(stride, np.int64)
+    mean, yu = aligned(width), aligned(most_outputs * width)  # yu_j is y_j u_j
+    g, dots = (
+        aligned(most_inputs * most_outputs + LANES),
+        aligned((most_inputs * most_outputs + LANES) * LANES),
+    )
+    window, output, lane = np.zeros(most_inputs, np.int64), np.empty(most_outputs, np.int64), aligned(LANES)
+    for i in range(LANES):
+        lane[i] = i
+    x = input_table.reshape(-1) if inputs == EACH_WORD else mean
+    x_at = window if inputs == EACH_WORD else np.zeros(1, np.int64)
     before = aligned(hot * width)
     for at in range(0, hot * width, length):
         vector = load(output_table, at, tile)
@@ -81,45 +86,33 @@ def descend(
         start, centre, stop = bounds[p, 0], bounds[p, 1], bounds[p, 2]
         size = stop - start - 1
         for i in range(size):
-            window[i] = words[start + i + (start + i >= centre)] * width
-
-        # Copy the rows.
-        n = size if inputs == EACH_WORD else 1
-        m = 0
-        while m < decisions.shape[1] and decisions[p, m] >= 0:
+            window[unsigned(i)] = words[unsigned(start + i + (start + i >= centre))] * width
+        n, m = size if inputs == EACH_WORD else 1, 0
+        while m < most_outputs and decisions[p, m] >= 0:
+            output[m] = _place(decisions[p, m], hot, spare) * width
+            for t in range(0, width, length):
+                store(yu, m * width + t, load(output_table, output[m] + t, tile) * _sign(decisions[p, m]))
             m += 1
-        for j in range(0, m, LANES):
-            store(sign, j, zeros(_EIGHT))
-        for j in range(m):
-            sign[j] = 1 - 2 * (decisions[p, j] & 1)
-            output[j] = _place(decisions[p, j], hot, spare) * width
-        for t in range(0, width, length):
-            for j in range(m):
-                store(u, j * width + t, load(output_table, output[j] + t, tile))
-            if inputs == EACH_WORD:
-                for i in range(size):
-                    store(x, i * width + t, load(input_table, window[i] + t, tile))
-            else:
+        if inputs != EACH_WORD:
+            for t in range(0, width, length):
                 vector = zeros(tile)
                 for i in range(size):
                     vector = vector + load(input_table, window[i] + t, tile)
-                store(x, t, vector * (1 / size))
+                store(mean, t, vector * (1 / size))
 
-        # Scores, losses and g.
+        # Scores, losses and g, for the pairs in the order i m + j.
         for t in range(0, width, length):
             for i in range(n):
-                vector = load(x, i * width + t, tile)
+                vector = load(x, x_at[i] + t, tile)
                 for j in range(m):
-                    at = (i * stride + j) * LANES
-                    part = partial_dot(vector, load(u, j * width + t, tile))
-                    store(dots, at, part + load(dots, at, _EIGHT) if t else part)
-        losses = zeros(_EIGHT)
-        for j in range(0, m, LANES):
-            y = load(sign, j, _EIGHT)
-            for i in range(n):
-                miss, cost = _logistic(y * row_sums(dots, (i * stride + j) * LANES))
-                store(g, i * stride + j, y * lr * miss)
-                losses = losses + cost * magnitude(y)
+                    at = (i * m + j) * LANES
+                    part = partial_dot(vector, load(yu, j * width + t, tile))
+                    store(dots, at, part + load(dots, at, _ONE) if t else part)
+        losses = zeros(_ONE)
+        for pair in range(0, n * m, LANES):
+            miss, cost = _logistic(row_sums(dots, pair * LANES))
+            store(g, pair, miss * lr)
+            losses = losses + if_below(load(lane, 0, _ONE), n * m - pair, cost, 0)
         loss += total(losses)
 
         # Update. Meanwhile fetch a later position's rows, one at a time: a burst of fetches would stall.
@@ -130,15 +123,15 @@ def descend(
             )
             for j in range(m):
                 prefetch(output_table, _place(max(decisions[later, j], 0), hot, spare) * width + t, tile)
-                at = output[j] + t
-                vector = load(output_table, at, tile)
+                vector = zeros(tile)
                 for i in range(n):
-                    vector = vector + g[i * stride + j] * load(x, i * width + t, tile)
-                store(output_table, at, vector)
+                    vector = vector + g[unsigned(i * m + j)] * load(x, x_at[i] + t, tile)
+                at = output[j] + t
+                store(output_table, at, load(output_table, at, tile) + vector * _sign(decisions[p, j]))
             for i in range(n):
                 vector = zeros(tile)
                 for j in range(m):
-                    vector = vector + g[i * stride + j] * load(u, j * width + t, tile)
+                    vector = vector + g[unsigned(i * m + j)] * load(yu, j * width + t, tile)
                 if inputs == MEAN_DIVIDED:
                     vector = vector * (1 / size)
                 for k in range(i, i + 1 if inputs == EACH_WORD else size):
@@ -147,6 +140,11 @@ def descend(
     for at in range(0, hot * width, width):
         _merge(output_table, before, at, spare * width + at, width)
     return loss
+
+
+@njit(inline="always")
+def _sign(decision: int) -> int:
+    return 1 - 2 * (decision & 1)
 
 
 @njit(inline="always")
@@ -161,15 +159,15 @@ def _merge(table: np.ndarray, before: np.ndarray, shared: int, copy: int, width:
     Unrelated changes add up. Where both made the same change, their sum would overshoot, so it is scaled by
     min(1, (|a|^2 + |b|^2) / |a + b|^2).
     """
-    apart = together = zeros(_EIGHT)
+    apart = together = zeros(_ONE)
     for t in range(0, width, LANES):
-        start = load(before, shared + t, _EIGHT)
-        a, b = load(table, copy + t, _EIGHT) - start, load(table, shared + t, _EIGHT) - start
+        start = load(before, shared + t, _ONE)
+        a, b = load(table, copy + t, _ONE) - start, load(table, shared + t, _ONE) - start
         apart, together = apart + a * a + b * b, together + (a + b) * (a + b)
         store(table, copy + t, a + b)
     scale = total(apart) / total(together) if total(together) > total(apart) else 1
     for t in range(0, width, LANES):
-        store(table, shared + t, load(before, shared + t, _EIGHT) + load(table, copy + t, _EIGHT) * scale)
+        store(table, shared + t, load(before, shared + t, _ONE) + load(table, copy + t, _ONE) * scale)
 
 
 @njit(inline="always")
@@ -186,10 +184,3 @@ def _logistic(z: Any) -> tuple[Any, Any]:
     c = b * b
     log = b * (2 + c * (2 / 3 + c * (2 / 5 + c * (2 / 7 + c * (2 / 9)))))
     return if_below(z, 0, 1, e) / (1 + e), log + (size - z) * 0.5
-
-
-@njit(inline="always")
-def aligned(size: int) -> np.ndarray:
-    """Zeros that start on a cache line."""
-    floats = np.zeros(size + 16, np.float32)
-    return floats[16 - np.int64(floats.ctypes.data) % 64 // 4 :]

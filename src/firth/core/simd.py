@@ -1,23 +1,26 @@
 """Explicit vectors of floats for Numba.
 
 LLVM's auto-vectoriser surrounds a short loop with alias checks and a scalar tail, which cost more than the
-loop. A `Vector` is a fixed number of LLVM's own 8-float vectors instead, each operation unrolled over them.
-LLVM maps those to whatever registers the CPU has, so nothing here is particular to x86 or ARM. (One wide LLVM
-vector will not do: unless its length is a power of two, it is taken apart float by float.)
+loop. A `Vector` is a fixed number of LLVM's own vectors of `LANES` floats instead, each operation unrolled over
+them. LLVM maps those to whatever registers the CPU has, so nothing here is particular to x86 or ARM. (One wide
+LLVM vector will not do: unless its length is a power of two, it is taken apart float by float.)
 
-Numba's cache watches only the file of the compiled function: after an edit here, touch `kernel.py`.
+Numba's cache watches only the file of the compiled function: after an edit here, touch the files that import this.
 """
 
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from numba import config, njit, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 8
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+# Of the registers, a few are left for what a long vector is combined with. Numba caches by the same features.
+LANES, REGISTERS = (16, 26) if "+avx512f" in _FEATURES else (8, 13)
 _INT = ir.IntType(32)
 _REGISTER = ir.VectorType(ir.FloatType(), LANES)
 
@@ -80,6 +83,21 @@ def _call(builder: Any, name: str, *registers: Any) -> Any:
     return builder.call(function, registers)
 
 
+@njit(inline="always")
+def aligned(size: int) -> np.ndarray:
+    """At least so many zeros, which start on a cache line."""
+    floats = np.zeros(size + 16, np.float32)
+    return floats[16 - np.int64(floats.ctypes.data) % 64 // 4 :]
+
+
+@intrinsic
+def address_of(_: Any, array: Any, index: Any) -> Intrinsic:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+
+    return types.CPointer(types.float32)(array, types.intp), emit
+
+
 @intrinsic
 def zeros(_: Any, length: Any) -> Intrinsic:
     vector = Vector(length.count)
@@ -109,21 +127,21 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Intrinsic:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any, length: Any) -> Intrinsic:
-    """Ask for the cache lines that `load` will read, to be written to."""
+    """Ask for the cache lines that `load` will read. They go to the second level, to spare the first."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         byte = ir.IntType(8).as_pointer()
         signature = ir.FunctionType(ir.VoidType(), [byte, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        for address in _addresses(context, builder, array, args[0], args[1], length.count)[::2]:
-            builder.call(function, [builder.bitcast(address, byte), _INT(1), _INT(3), _INT(1)])
+        for address in _addresses(context, builder, array, args[0], args[1], length.count)[:: 16 // LANES]:
+            builder.call(function, [builder.bitcast(address, byte), _INT(0), _INT(2), _INT(1)])
 
     return types.void(array, types.intp, length), emit
 
 
 @intrinsic
 def partial_dot(_: Any, left: Any, right: Any) -> Intrinsic:
-    """Eight lanes whose sum is the dot product."""
+    """One register whose sum is the dot product."""
 
     def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
         sums: list[Any] = []  # two chains of multiply-adds hide each other's latency
@@ -138,16 +156,18 @@ def partial_dot(_: Any, left: Any, right: Any) -> Intrinsic:
 
 @intrinsic
 def row_sums(_: Any, array: Any, index: Any) -> Intrinsic:
-    """The sum of each row of the 8 x 8 matrix at a flat index: eight reductions for the price of two."""
-    neighbours = ([0, 2, 8, 10, 4, 6, 12, 14], [1, 3, 9, 11, 5, 7, 13, 15])
-    halves = ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15])
+    """The sum of each row of the square matrix at a flat index: a register of reductions for the price of two."""
+    # Moving floats within a block of four is cheapest, so that comes first, and whole blocks move after it.
+    blocks = range(0, LANES, 4)
+    within = [[at + odd + lane for at in blocks for lane in (0, 2, LANES, LANES + 2)] for odd in (0, 1)]
+    between = [[2 * at + odd + lane for at in blocks for lane in range(4)] for odd in (0, 4)]
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         rows = [
             builder.load(address, align=4)
             for address in _addresses(context, builder, array, args[0], args[1], LANES)
         ]
-        for first, second in (neighbours, neighbours, halves):
+        for first, second in [within] * 2 + [between] * (LANES // 8):
             pairs = zip(rows[::2], rows[1::2], strict=True)
             rows = [builder.fadd(_pick(builder, a, b, first), _pick(builder, a, b, second)) for a, b in pairs]
         return cgutils.pack_array(builder, rows)
@@ -157,11 +177,11 @@ def row_sums(_: Any, array: Any, index: Any) -> Intrinsic:
 
 @intrinsic
 def total(_: Any, vector: Any) -> Intrinsic:
-    """The sum of eight lanes."""
+    """The sum of the lanes of one register."""
 
     def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
         value = builder.extract_value(args[0], 0)
-        for step in (4, 2, 1):
+        for step in (8, 4, 2, 1)[LANES == 8 :]:
             value = builder.fadd(value, _pick(builder, value, value, [lane ^ step for lane in range(LANES)]))
         return builder.extract_element(value, _INT(0))
 
