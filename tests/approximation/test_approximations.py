@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax, trees
+from benchmarks.softmax import peak_mb
+from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax, softmax, trees
 
 KINDS = {
     "softmax": lambda size: Softmax(),
@@ -95,3 +96,50 @@ def test_loading_weights_brings_their_tree():
     empty.double().load_state_dict(trained.state_dict())
     hidden = torch.randn(2, 4).double()
     assert torch.equal(empty.log_probs(hidden), trained.log_probs(hidden))
+
+
+def total_and_gradients(layer, total, hidden):
+    return total, torch.autograd.grad(total * 0.3, [hidden, *layer.parameters()])
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("rows", [0, 1, 11])
+def test_softmax_in_chunks_equals_the_plain_formula(monkeypatch, rows, autocast):
+    monkeypatch.setattr(softmax, "_FEWEST_VECTORS", 4)
+    monkeypatch.setattr(softmax, "_SCORES_ON_A_CPU", 1)
+    layer = built(Softmax(), range(7)).float()
+    layer.tie(layer.weight, torch.randn(7))
+    hidden, target = torch.randn(rows, 2, 4, requires_grad=True), torch.randint(7, (rows, 3))
+    counted = torch.rand(rows, 2, 3) < 0.4  # some vectors predict nothing
+    with torch.autocast("cpu", enabled=autocast):
+        totals = (
+            layer.total_loss(hidden, target, counted_BNT=counted),
+            (layer.loss(hidden, target) * counted).sum(),
+        )
+    torch.testing.assert_close(
+        *(total_and_gradients(layer, total, hidden) for total in totals),
+        atol=0.03 if autocast else 1e-5,
+        rtol=0,
+    )
+
+
+def test_memory_of_the_softmax_does_not_grow_as_batch_times_vocabulary(monkeypatch):
+    monkeypatch.setattr(softmax, "_SCORES_ON_A_CPU", 1)
+    layer = built(Softmax(), range(3000))
+    small, large = (peak_mb(layer, torch.randn(rows, 1, 4).double()) for rows in (256, 4096))
+    assert 256 * 3000 * 8 / 1e6 < small < large < 1.1 * small
+
+
+def test_subclass_of_softmax_trains_on_its_own_loss():
+    class Doubled(Softmax):
+        def loss(self, *arguments):
+            return 2 * super().loss(*arguments)
+
+    layer, hidden, target = (
+        built(Doubled(), range(5)),
+        torch.randn(3, 1, 4).double(),
+        torch.tensor([[0], [4], [2]]),
+    )
+    torch.testing.assert_close(
+        layer.total_loss(hidden, target), -2 * layer.log_prob(hidden[:, 0], target).sum()
+    )

@@ -21,6 +21,7 @@ BY_GRADIENT = {
     "causal": f"model=causal {TRANSFORMER} approximation=negative_sampling loader.pairs=true",
     "masked": f"model=masked {TRANSFORMER} approximation=hierarchical_softmax",
     "skipgram": f"model=skipgram {WORD2VEC} model.engine=autograd loader.batch_size=4001",
+    "grouped skipgram": f"model=skipgram {WORD2VEC} model.engine=autograd loader.batch_size=9001",
     "cbow": f"model=cbow {WORD2VEC} approximation=softmax loader.batch_size=4001",
 }
 FUSED = {

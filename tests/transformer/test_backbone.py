@@ -1,13 +1,20 @@
 """The backbone against Hugging Face's XLNet, and against itself."""
 
+import copy
+
+import numpy as np
 import pytest
 import torch
 from transformers import XLNetConfig, XLNetLMHeadModel
 
-from firth.transformer import attention
-from firth.transformer.backbone import PADDING, Tokens, remember
-from firth.transformer.dropout import dropout
+from firth.core import native
+from firth.transformer import kernels
+from firth.transformer.attention import Sight
+from firth.transformer.backbone import PADDING, Backbone, Tokens, remember
 from firth.transformer.huggingface import to_huggingface
+from firth.transformer.kernels.attention import Attend
+from firth.transformer.kernels.dropout import dropout
+from firth.transformer.kernels.feed_forward import FeedForward
 from tests.transformer.models import random_model
 
 ROWS, LENGTH, SIZE = 4, 9, 13
@@ -81,19 +88,60 @@ def test_causal_pass_in_segments_equals_one_long_pass():
     torch.testing.assert_close(torch.cat(parts, 1), whole)
 
 
-def loss_and_gradients(backbone):
+def loss_and_gradients(backbone, length=7):
     torch.manual_seed(1)
-    ids, read = torch.randint(SIZE, (3, 7)), torch.arange(7).expand(3, -1)
-    tokens = Tokens(ids, torch.rand(3, 7).argsort(), torch.randint(2, (3, 7)), torch.tensor([0, 1, 0]))
+    ids, read = torch.randint(SIZE, (3, length)), torch.rand(3, length).argsort()
+    tokens = Tokens(
+        ids, torch.rand(ids.shape).argsort(), torch.randint(2, ids.shape), torch.tensor([0, 1, 0])
+    )
     loss = backbone(tokens, read, query=True)[0].sin().mean()
     return loss, [gradient.to_dense() for gradient in torch.autograd.grad(loss, list(backbone.parameters()))]
 
 
-def test_attention_for_gpus_equals_attention_for_cpus(monkeypatch):
-    backbone = random_model(SIZE).backbone
-    expected = loss_and_gradients(backbone)
-    monkeypatch.setattr(attention, "attend_by_head", attention.attend_with_sdpa)
-    torch.testing.assert_close(loss_and_gradients(backbone), expected)
+@pytest.mark.parametrize(("dim", "heads", "length"), [(16, 2, 7), (140, 2, 83), (6, 3, 1)])
+def test_kernels_equal_the_formulas(monkeypatch, dim, heads, length):
+    backbone = Backbone(SIZE, dim, 2, heads, 3 * dim + 1)
+    backbone.initialise(0, std=dim**-0.5)
+    compiled = loss_and_gradients(backbone, length)
+    monkeypatch.setattr(kernels, "apply_to", lambda x: False)
+    torch.testing.assert_close(compiled, loss_and_gradients(backbone, length))
+
+
+def test_gradient_under_dropout_is_the_slope_of_the_loss():
+    backbone = random_model(SIZE, dropout=0.3).backbone.train()
+    gradients, start = loss_and_gradients(backbone)[1], copy.deepcopy(backbone.state_dict())
+    for (name, _), gradient in zip(backbone.named_parameters(), gradients, strict=True):
+        losses = []
+        for step in (2e-3, -2e-3):
+            backbone.load_state_dict(start | {name: start[name] + step * gradient / gradient.norm()})
+            losses.append(loss_and_gradients(backbone)[0].item())
+        assert (losses[0] - losses[1]) / 4e-3 == pytest.approx(gradient.norm().item(), rel=0.02, abs=5e-5)
+
+
+def test_kernels_drop_at_their_rate_and_keep_the_mean():
+    # Equal scores over the rows of an identity matrix show each weight.
+    zeros, eye = torch.zeros(40, 64, 1, 64), torch.eye(64)
+    sight = Sight(None, torch.arange(64).expand(40, 64, -1), torch.zeros(40, 64, 64).bool(), None)
+    values, biases = eye[:, None].expand_as(zeros), zeros[0, :2]
+    weights = 64 * Attend.apply(sight, 0.2, zeros, zeros, values, zeros[0], biases, torch.empty(0, 0, 0))
+    units = (
+        FeedForward.apply(torch.zeros(2560, 64), eye, torch.full((64,), 8.0), eye, torch.zeros(64), 0.2) / 8
+    )
+    for result in (weights.view(-1, 64), units):
+        assert result.unique().tolist() == pytest.approx([0, 1.25])
+        assert result.mean().item() == pytest.approx(1, abs=0.005)
+        assert len(result.unique(dim=0)) == len(result)
+
+
+def test_compiled_gelu_and_its_slope_are_exact_to_float32():
+    x, one, zero = torch.linspace(-20, 20, 40_001)[:, None].requires_grad_(), torch.ones(1, 1), torch.zeros(1)
+    ours, exact = (
+        FeedForward.apply(x, one, zero, one, zero, 0.0),
+        torch.nn.functional.gelu(x.double()).float(),
+    )
+    torch.testing.assert_close(
+        *([y, *torch.autograd.grad(y.sum(), x)] for y in (ours, exact)), atol=1e-6, rtol=2e-7
+    )
 
 
 def test_activation_checkpointing_changes_nothing_even_with_dropout():
@@ -110,3 +158,37 @@ def test_dropout_drops_at_its_rate_and_keeps_the_mean():
     assert y.mean().item() == pytest.approx(1, abs=0.003)
     assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
     assert not torch.equal(dropout(x, 0.1), y)
+
+
+def test_dropout_decides_independently_across_places_and_calls():
+    masks = np.stack([dropout(torch.ones(1 << 18), 0.5).numpy() - 1 for _ in range(8)])
+    lags = [*range(1, 9), 64, 255, 256, 1024, 1 << 16]
+    correlations = [
+        *np.corrcoef(masks)[np.triu_indices(8, 1)],
+        *(np.mean(masks[0] * np.roll(masks[0], n)) for n in lags),
+    ]
+    assert np.abs(correlations).max() < 4 / 2**9  # standard deviations
+
+
+@pytest.mark.parametrize("openmp", [True, False])
+def test_number_of_threads_changes_no_mask_and_no_gradient(monkeypatch, openmp):
+    backbone = random_model(SIZE, dropout=0.3).backbone.train()
+    expected = loss_and_gradients(backbone)
+    monkeypatch.setattr(native, "_FEWEST_TO_SHARE", 1)
+    if not openmp:
+        monkeypatch.setattr(native, "_function", lambda name: None)
+    torch.set_num_threads(3)
+    torch.testing.assert_close(loss_and_gradients(backbone), expected)
+
+
+def test_error_on_another_thread_reaches_the_caller():
+    torch.set_num_threads(2)
+    with pytest.raises(ZeroDivisionError):
+        native.across_threads(lambda part: 1 / part.start, 2, 1 << 20)
+
+
+def test_hook_on_a_feed_forward_layer_is_not_passed_over():
+    backbone, seen = random_model(SIZE).backbone, []
+    backbone.layers[0].expand.register_forward_hook(lambda layer, inputs, output: seen.append(output.shape))
+    loss_and_gradients(backbone)
+    assert seen == [(3, 14, 64)]

@@ -1,17 +1,24 @@
 """The losses against the formulas in loops, and the fused kernel against the losses."""
 
 import copy
+import os
 
 import numpy as np
 import pytest
 import torch
+from numba import njit
+from numba.core.codegen import get_host_cpu_features
 
 from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax
-from firth.word2vec import CBOW, SkipGram
+from firth.core.simd import LANES, ruler
+from firth.word2vec import CBOW, SkipGram, Word2VecData, kernel, module
 from firth.word2vec.fused import FusedEngine
 from firth.word2vec.windows import PaddedWindows, Windows
+from tests.support import corpus_of, plain_trainer, python_process
 
-COUNTS = np.array([2**n for n in range(12, 0, -1)] + [0])  # the tree is deeper than one register of outputs
+COUNTS = np.array(
+    [2**n for n in range(12, 0, -1)] + [0]
+)  # a window and a deep path have more pairs than a register holds
 WORDS = np.array([3, 1, 3, 11, 0, 5, 2], np.int32)  # a word occurs twice in a window
 BOUNDS = np.array([[0, 0, 2], [0, 3, 7], [1, 2, 4], [5, 6, 7]], np.int32)
 
@@ -89,7 +96,7 @@ def test_undivided_gradient_is_the_true_one_times_the_size_of_the_window():
     [
         (100, 0.4, 1),
         (100, 2.0, 2),  # saturated sigmoids, and private copies of the tree's top
-        (205, 0.3, 2),
+        (421, 0.2, 2),  # several tiles
         *(pytest.param(dim, 0.5, 1, marks=pytest.mark.matrix) for dim in (1, 8, 13, 300)),
     ],
 )
@@ -116,3 +123,39 @@ def test_fused_update_equals_autograd_sgd(kind, settings, approximation, dim, sc
         )
         for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
             torch.testing.assert_close(ours, theirs.float(), atol=2e-5 * scale, rtol=0)
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("cpu", ["generic", "x86-64-v3"])
+def test_kernel_is_right_on_cpus_with_narrower_registers(cpu):
+    if cpu != "generic" and "+avx2" not in get_host_cpu_features():
+        pytest.skip("This CPU cannot run AVX2.")
+    settings = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": "numba"}
+    chosen = "fused_update and (100-2.0 or 421)"
+    done = python_process("-m", "pytest", "-q", __file__, "-k", chosen, env=os.environ | settings).ok()
+    assert "12 passed" in done.out
+
+
+@pytest.mark.matrix
+def test_kernel_uses_nothing_that_is_particular_to_x86():
+    emit, tile = njit(error_model="numpy")(kernel.descend.py_func), ruler(LANES * 2)
+    table = np.zeros((2, LANES * 2), np.float32)
+    emit(table, table, WORDS, BOUNDS[:0], BOUNDS[:0], kernel.EACH_WORD, 0.1, tile, (0,), 0, 0)
+    (code,) = emit.inspect_llvm().values()
+    assert "fmuladd" in code
+    assert "llvm.x86" not in code
+
+
+@pytest.mark.parametrize("approximation", [NegativeSampling, HierarchicalSoftmax])
+@pytest.mark.parametrize("kind", [SkipGram, CBOW])
+def test_grouping_windows_by_reach_changes_no_step(monkeypatch, clusters, kind, approximation):
+    states = []
+    for fewest in (1, 10**9):
+        monkeypatch.setattr(module, "_FEWEST_TO_GROUP", fewest)
+        model = kind(
+            approximation(), dim=8, window=7, engine="autograd", optimizer="sgd", similarity=[], analogies=[]
+        )
+        plain_trainer(max_steps=20, limit_val_batches=0).fit(model, Word2VecData(corpus_of(clusters), 500))
+        states.append(model.state_dict())
+    assert states[0]["approximation.weight"].std() > 0.01
+    torch.testing.assert_close(*states)

@@ -8,7 +8,7 @@ for many vectors.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -25,6 +25,9 @@ class Approximation(Configurable, nn.Module, ABC):
 
     scores_every_token: ClassVar[bool] = False
     """Whether `loss` costs by the vector (so that callers should group tokens) or by the token."""
+
+    sparse = False
+    """Whether the gradient of the output vectors that were looked up is a sparse tensor."""
 
     vocabulary_size: int
     weight: nn.Parameter
@@ -72,6 +75,18 @@ class Approximation(Configurable, nn.Module, ABC):
         A group's draws depend on its integer in `key_B` alone. Without it, they come from torch's generator.
         """
 
+    def total_loss(
+        self,
+        hidden_BND: Tensor,
+        target_BT: Tensor,
+        window_BW: Tensor | None = None,
+        key_B: Tensor | None = None,
+        counted_BNT: Tensor | None = None,
+    ) -> Tensor:
+        """The sum of `loss` over the predictions that count, by default all. A layer may find it more cheaply."""
+        loss_BNT = self.loss(hidden_BND, target_BT, window_BW, key_B)
+        return (loss_BNT if counted_BNT is None else loss_BNT * counted_BNT).sum()
+
     @abstractmethod
     def log_probs(self, hidden_BD: Tensor) -> Tensor:
         """The exact, normalised log-probability of every token, as BV."""
@@ -98,8 +113,8 @@ class Approximation(Configurable, nn.Module, ABC):
 
     def binary_loss(self, hidden_BND: Tensor, row_BTM: Tensor, sign_BTM: Tensor) -> Tensor:
         """The sum over M yes-or-no decisions of -log sigmoid(sign * score), as BNT. Sign 0 is padding."""
-        output_BXD = F.embedding(row_BTM.flatten(1), self.weight)
-        score_BNTM = (hidden_BND @ output_BXD.mT).unflatten(2, row_BTM.shape[1:])
+        output_BXD = F.embedding(row_BTM.flatten(1), self.weight, sparse=self.sparse)
+        score_BNTM = _Dots.apply(hidden_BND, output_BXD).unflatten(2, row_BTM.shape[1:])
         if self.bias is not None:
             score_BNTM = score_BNTM + F.embedding(row_BTM, self.bias[:, None]).squeeze(3)[:, None]
         sign_B1TM = sign_BTM[:, None].to(self.weight.dtype)
@@ -108,3 +123,21 @@ class Approximation(Configurable, nn.Module, ABC):
     def _chunks(self, rows: int) -> Iterator[slice]:
         size = max(16, _SCORES_AT_ONCE // self.vocabulary_size)
         return (slice(start, start + size) for start in range(0, rows, size))
+
+
+class _Dots(torch.autograd.Function):
+    """`a @ b.mT`. Autograd would give b's gradient transposed, and copying it back takes as long as finding it."""
+
+    @staticmethod
+    def forward(context: Any, a_BND: Tensor, b_BXD: Tensor) -> Tensor:
+        context.save_for_backward(a_BND, b_BXD)
+        if (
+            a_BND.is_cpu and a_BND.shape[1] > 4 and b_BXD.shape[1] <= 8
+        ):  # MKL's quick path is for thinner matrices
+            return torch.cat([a_BND @ part.mT for part in b_BXD.split(4, 1)], 2)
+        return a_BND @ b_BXD.mT
+
+    @staticmethod
+    def backward(context: Any, to_BNX: Tensor) -> tuple[Tensor, Tensor]:
+        a_BND, b_BXD = (x.to(to_BNX.dtype) for x in context.saved_tensors)
+        return to_BNX @ b_BXD, to_BNX.mT @ a_BND

@@ -1,4 +1,7 @@
-"""The full softmax: P(w | h) = exp(u_w . h) / sum over the vocabulary of exp(u_v . h)."""
+"""The full softmax: P(w | h) = exp(u_w . h) / sum over the vocabulary of exp(u_v . h).
+
+Shapes: as in `base.py`, with X = B N vectors.
+"""
 
 from typing import Any
 
@@ -7,6 +10,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from firth.approximation.base import Approximation
+
+# Fewer vectors at once would leave the matrix products waiting for memory.
+_FEWEST_VECTORS, _SCORES_ON_A_CPU, _SCORES_ON_A_GPU = 256, 1 << 22, 1 << 27
 
 
 class Softmax(Approximation):
@@ -19,38 +25,75 @@ class Softmax(Approximation):
         window_BW: Tensor | None = None,
         key_B: Tensor | None = None,
     ) -> Tensor:
-        target_BNT = target_BT[:, None].expand(-1, hidden_BND.shape[1], -1)
-        if not hidden_BND.is_cpu or torch.is_autocast_enabled("cpu"):
-            return -self.log_probs(hidden_BND).gather(2, target_BNT)
-        loss_XT = _InPlace.apply(hidden_BND.flatten(0, 1), self.weight, self.bias, target_BNT.flatten(0, 1))
-        return loss_XT.view(target_BNT.shape)
+        return -self.log_probs(hidden_BND).gather(2, target_BT[:, None].expand(-1, hidden_BND.shape[1], -1))
+
+    def total_loss(
+        self,
+        hidden_BND: Tensor,
+        target_BT: Tensor,
+        window_BW: Tensor | None = None,
+        key_B: Tensor | None = None,
+        counted_BNT: Tensor | None = None,
+    ) -> Tensor:
+        if (type(self).loss, type(self).log_probs) != (Softmax.loss, Softmax.log_probs):  # a subclass's own
+            return super().total_loss(hidden_BND, target_BT, window_BW, key_B, counted_BNT)
+        target_XT = target_BT.repeat_interleave(hidden_BND.shape[1], 0)
+        counted_XT = torch.ones_like(target_XT) if counted_BNT is None else counted_BNT.flatten(0, 1)
+        return _InChunks.apply(hidden_BND.flatten(0, 1), self.weight, self.bias, target_XT, counted_XT)
 
     def log_probs(self, hidden_BD: Tensor) -> Tensor:
         return F.linear(hidden_BD, self.weight, self.bias).log_softmax(-1, dtype=self.weight.dtype)
 
 
-class _InPlace(torch.autograd.Function):
-    """The same loss in one array of X by V scores, where autograd takes four. Fresh memory is slow on a CPU.
+class _InChunks(torch.autograd.Function):
+    """The summed loss, a few vectors at a time. Their gradient is taken at once, so that no scores need be kept.
 
-    The gradient of -log P(w) at the scores is P, less 1 at w.
+    The gradient of -log P(w) at the scores is P, less 1 at w. With c targets, it is c times their mean.
     """
 
     @staticmethod
     def forward(
-        context: Any, hidden_XD: Tensor, weight_VD: Tensor, bias_V: Tensor | None, target_XT: Tensor
+        context: Any,
+        hidden_XD: Tensor,
+        weight_VD: Tensor,
+        bias_V: Tensor | None,
+        target_XT: Tensor,
+        counted_XT: Tensor,
     ) -> Tensor:
-        score_XV = F.linear(hidden_XD, weight_VD, bias_V)
-        score_XV -= score_XV.amax(1, keepdim=True)
-        picked_XT = score_XV.gather(1, target_XT)
-        total_X1 = score_XV.exp_().sum(1, keepdim=True)
-        context.save_for_backward(hidden_XD, weight_VD, target_XT, score_XV, total_X1)
-        return total_X1.log() - picked_XT
+        loss, to_hidden_XD = weight_VD.new_zeros(()), torch.empty_like(hidden_XD)
+        to_weight_VD, to_bias_V = (
+            torch.empty_like(weight_VD),
+            None if bias_V is None else torch.zeros_like(bias_V),
+        )
+        size = max(
+            _FEWEST_VECTORS, (_SCORES_ON_A_CPU if hidden_XD.is_cpu else _SCORES_ON_A_GPU) // len(weight_VD)
+        )
+        chunks = max(1, round(len(hidden_XD) / size))
+        parts = (
+            x.tensor_split(chunks) for x in (hidden_XD, target_XT, counted_XT.to(loss.dtype), to_hidden_XD)
+        )
+        for chunk, (h_XD, target_XT, counted_XT, to_h_XD) in enumerate(zip(*parts, strict=True)):
+            score_XV = F.linear(h_XD, weight_VD, bias_V)
+            product = score_XV.dtype  # lower than the weights', under autocast
+            score_XV = score_XV.to(loss.dtype)
+            torch.log_softmax(score_XV, 1, out=score_XV)
+            loss -= (score_XV.gather(1, target_XT) * counted_XT).sum()
+
+            c_X1 = counted_XT.sum(1, keepdim=True)
+            score_XV.exp_().scatter_add_(1, target_XT, -counted_XT / c_X1.where(c_X1 != 0, 1))
+            if to_bias_V is not None:
+                to_bias_V.addmv_(score_XV.T, c_X1[:, 0])
+            score_XV = score_XV.to(product)
+            to_h_XD.copy_(score_XV @ weight_VD * c_X1)
+            if product == loss.dtype:
+                to_weight_VD.addmm_(score_XV.T, h_XD * c_X1, beta=bool(chunk))
+            else:
+                (to_weight_VD.add_ if chunk else to_weight_VD.copy_)(score_XV.T @ (h_XD * c_X1))
+            del score_XV
+        context.gradients = to_hidden_XD, to_weight_VD, to_bias_V
+        return loss
 
     @staticmethod
-    def backward(context: Any, gradient_XT: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
-        hidden_XD, weight_VD, target_XT, exp_XV, total_X1 = context.saved_tensors
-        gradient_XV = exp_XV.mul_(gradient_XT.sum(1, keepdim=True) / total_X1).scatter_add_(
-            1, target_XT, -gradient_XT
-        )
-        bias_V = gradient_XV.sum(0) if context.needs_input_grad[2] else None
-        return gradient_XV @ weight_VD, gradient_XV.T @ hidden_XD, bias_V, None
+    def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        parts = vars(context).pop("gradients")  # autograd copies a gradient to which anything else refers
+        return *(None if part is None else part.mul_(scale) for part in parts), None, None

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning import Trainer
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchmetrics import MetricCollection
@@ -115,7 +114,7 @@ class Classifier(Learner):
             self.start_from(
                 load_for("a classifier", self.init_from, False, "WordVectors", "LanguageModel"), data
             )
-        self._rows = len(data.corpus.store.train) // data.steps_per_epoch
+        self.batch_rows = len(data.corpus.store.train) // data.steps_per_epoch
 
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
         assert self.design is not None
@@ -145,14 +144,6 @@ class Classifier(Learner):
             },
             compute_groups=False,
         )
-
-    def check_trainer(self, trainer: Trainer) -> None:
-        super().check_trainer(trainer)
-        if self._rows < trainer.world_size:
-            raise FirthError(
-                f"A batch has {self._rows} example(s), and each of {trainer.world_size} ranks needs one. "
-                "Raise loader.batch_size."
-            )
 
     def provenance(self) -> dict[str, Any]:
         return {"tokenizer_size": self.tokenizer and self.tokenizer.size}

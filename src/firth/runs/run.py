@@ -134,7 +134,7 @@ class Run:
                 shown = examples(model, data), *embeddings(model)
                 write_json(self.folder.examples, shown[0])
             if len(self.experiment.corpus.store.test):
-                if self.leads:  # Lightning sends it to the others
+                if self.leads and not model.keeps_best:  # Lightning sends it to the others
                     self._load_best()
                 trainer.test(model, datamodule=data, verbose=False)
             if self.leads:

@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from firth.core import checks
 from firth.core.errors import FirthError
 from firth.core.formats import stamp
+from firth.core.native import keep_freed_memory
 from firth.core.settings import Configurable, construct
 from firth.corpus.tokenizer import Tokenizer
 from firth.evaluation.metrics import Ratio
@@ -48,6 +49,9 @@ class Learner(Configurable, LightningModule, ABC):
 
     keeps_best: ClassVar[bool] = False
     """Whether a run's model is that of its best validation, rather than its last."""
+
+    batch_rows = 0
+    """In the smallest batch, if the ranks share it out by rows."""
 
     token_name: ClassVar[str] = "tokens"
     lr: float | None
@@ -104,9 +108,17 @@ class Learner(Configurable, LightningModule, ABC):
     def check_trainer(self, trainer: Trainer) -> None:
         """Refuse settings of the Trainer that the model would ignore."""
         checks.choice("trainer.precision", trainer.precision, PRECISIONS)
+        if self.batch_rows and self.batch_rows < trainer.world_size:
+            raise FirthError(
+                f"A batch has {self.batch_rows} row(s) for all {trainer.world_size} ranks together, "
+                "and each needs one. Raise loader.batch_size."
+            )
 
     def prefers_cpu(self) -> bool:
         return False
+
+    def uses_autograd(self) -> bool:
+        return True
 
     def settle(self, data: CorpusData, device: str) -> None:
         """Choose the settings that were left open, its own and the loader's."""
@@ -209,6 +221,8 @@ class Learner(Configurable, LightningModule, ABC):
         self.total_steps = int(min(limits))
         self.chance = self.chance_loss()
         self.stopwatch.device = self.device
+        if self.device.type == "cpu" and self.uses_autograd():
+            keep_freed_memory()
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         self.stopwatch.start()

@@ -14,16 +14,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from firth.transformer.dropout import dropout
+from firth.transformer import kernels
+from firth.transformer.kernels.attention import Attend
 
 
 class Sight(NamedTuple):
     """How each query stands to each key. It is the same in every layer and head."""
 
     sinusoid_RD: Tensor
-    distance_BQK: Tensor  # a row of the sinusoids
-    mask_BQK: Tensor  # to add to the scores: 0, or minus infinity
-    sees_any_BQ1: Tensor
+    distance_BQK: Tensor  # a row of the sinusoids, which changes by one from key to key
+    hidden_BQK: Tensor
     other_segment_BQK: Tensor | None
 
     def queries(self, start: int, stop: int | None) -> "Sight":
@@ -44,51 +44,49 @@ class RelativeAttention(nn.Module):
         self.segments = nn.Parameter(torch.zeros(2, heads, dim // heads))
 
     def forward(self, query_BQD: Tensor, content_BKD: Tensor, sight: Sight, rate: float) -> Tensor:
-        q_BQHE = self._split(self.query(query_BQD))
-        inputs = [
-            (q_BQHE + self.content_bias.to(q_BQHE.dtype)) * self.scale,
-            (q_BQHE + self.position_bias.to(q_BQHE.dtype)) * self.scale,
-            self._split(self.key(content_BKD)),
-            self._split(self.value(content_BKD)),
-            self._split(self.position(sight.sinusoid_RD)),  # once, for all the rows
-        ]
+        q_BQHE, segment_BQH = self._split(self.query(query_BQD)), query_BQD.new_empty(0, 0, 0)
         if sight.other_segment_BQK is not None:
             # A softmax ignores what all of a query's scores share, so only the difference matters.
             difference_HE = (self.segments[1] - self.segments[0]) * self.scale
-            inputs.append(
-                ((q_BQHE + self.segment_bias) * difference_HE).sum(3, keepdim=True).to(q_BQHE.dtype)
-            )
-        attend = attend_by_head if q_BQHE.device.type == "cpu" else attend_with_sdpa
-        return self.output(attend(sight, rate, *inputs).flatten(2) * sight.sees_any_BQ1)
+            segment_BQH = ((q_BQHE + self.segment_bias) * difference_HE).sum(3)
+        seen_BQHE = (Attend.apply if kernels.apply_to(q_BQHE) else attend)(
+            sight,
+            rate,
+            q_BQHE,
+            self._split(self.key(content_BKD)),
+            self._split(self.value(content_BKD)),
+            self._split(self.position(sight.sinusoid_RD)),  # once, for all the rows
+            torch.stack([self.content_bias, self.position_bias]),
+            segment_BQH,
+        )
+        return self.output(seen_BQHE.flatten(2))
 
     def _split(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1))
 
 
-def attend_by_head(sight: Sight, rate: float, *inputs: Tensor) -> Tensor:
-    """For a CPU, where one head's scores stay in the cache, and SDPA is slow given a bias that needs a gradient."""
-    heads = []
-    for content_BQE, position_BQE, k_BKE, v_BKE, r_RE, *segment in zip(
-        *(x.unbind(-2) for x in inputs), strict=True
-    ):
-        score_BQK = _bias(sight, position_BQE @ r_RE.T, *segment).baddbmm_(content_BQE, k_BKE.mT)
-        heads.append(dropout(score_BQK.softmax(-1), rate) @ v_BKE)
-    return torch.stack(heads, 2)
-
-
-def attend_with_sdpa(sight: Sight, rate: float, *inputs: Tensor) -> Tensor:
-    content_HBQE, position_HBQE, k_HBKE, v_HBKE, r_HRE, *segment = (x.movedim(-2, 0) for x in inputs)
-    by_distance_HBQR = (position_HBQE.flatten(1, 2) @ r_HRE.mT).unflatten(1, position_HBQE.shape[1:3])
-    bias_HBQK = _bias(sight, by_distance_HBQR, *segment)
-    return F.scaled_dot_product_attention(content_HBQE, k_HBKE, v_HBKE, bias_HBQK, rate, scale=1).movedim(
-        0, 2
+def attend(
+    sight: Sight,
+    rate: float,
+    q_BQHE: Tensor,
+    k_BKHE: Tensor,
+    v_BKHE: Tensor,
+    r_RHE: Tensor,
+    bias_2HE: Tensor,
+    segment_BQH: Tensor,
+) -> Tensor:
+    q_HBQE, k_HBKE, v_HBKE, r_HRE = (x.movedim(-2, 0) for x in (q_BQHE, k_BKHE, v_BKHE, r_RHE))
+    content_HBQE, position_HBQE = (
+        (q_HBQE + bias_HE[:, None, None].to(q_HBQE.dtype)) * q_HBQE.shape[3] ** -0.5 for bias_HE in bias_2HE
     )
-
-
-def _bias(sight: Sight, by_distance_BQR: Tensor, segment_BQ1: Tensor | None = None) -> Tensor:
-    """All of the score but its content term."""
-    bias_BQK = _Gather.apply(by_distance_BQR, sight.distance_BQK).add_(sight.mask_BQK)
-    return bias_BQK if segment_BQ1 is None else bias_BQK.addcmul_(segment_BQ1, sight.other_segment_BQK)
+    by_distance_HBQR = (position_HBQE.flatten(1, 2) @ r_HRE.mT).unflatten(1, q_HBQE.shape[1:3])
+    rest_HBQK = _Gather.apply(by_distance_HBQR, sight.distance_BQK)  # all of the score but its content term
+    if sight.other_segment_BQK is not None:
+        rest_HBQK.addcmul_(segment_BQH.movedim(2, 0)[..., None].to(rest_HBQK.dtype), sight.other_segment_BQK)
+    blind_BQ1 = sight.hidden_BQK.all(2, keepdim=True)  # a softmax needs some key to be finite
+    rest_HBQK.masked_fill_(sight.hidden_BQK & ~blind_BQ1, -torch.inf)
+    seen_HBQE = F.scaled_dot_product_attention(content_HBQE, k_HBKE, v_HBKE, rest_HBQK, rate, scale=1)
+    return seen_HBQE.masked_fill(blind_BQ1, 0).movedim(0, 2)
 
 
 class _Gather(torch.autograd.Function):

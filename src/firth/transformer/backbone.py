@@ -19,8 +19,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from firth.transformer import kernels
 from firth.transformer.attention import RelativeAttention, Sight
-from firth.transformer.dropout import dropout
+from firth.transformer.kernels.dropout import dropout
+from firth.transformer.kernels.feed_forward import FeedForward
 
 PADDING = 1 << 30  # a rank so late that no real token sees it
 
@@ -45,9 +47,16 @@ class Layer(nn.Module):
         self.attention_norm, self.output_norm = nn.LayerNorm(dim, 1e-12), nn.LayerNorm(dim, 1e-12)
 
     def forward(self, x_BQD: Tensor, content_BKD: Tensor, sight: Sight, rate: float) -> Tensor:
-        x_BQD = self.attention_norm(x_BQD + dropout(self.attention(x_BQD, content_BKD, sight, rate), rate))
-        inner = dropout(F.gelu(self.expand(x_BQD)), rate)
-        return self.output_norm(x_BQD + dropout(self.contract(inner), rate))
+        x_BQD = self.attention_norm(
+            dropout(self.attention(x_BQD, content_BKD, sight, rate), rate, plus=x_BQD)
+        )
+        return self.output_norm(dropout(self.feed_forward(x_BQD, rate), rate, plus=x_BQD))
+
+    def feed_forward(self, x_BQD: Tensor, rate: float) -> Tensor:
+        if kernels.apply_to(x_BQD) and kernels.are_plain(self.expand, self.contract):
+            weights = self.expand.weight, self.expand.bias, self.contract.weight, self.contract.bias
+            return FeedForward.apply(x_BQD.flatten(0, 1), *weights, rate).view_as(x_BQD)
+        return self.contract(dropout(F.gelu(self.expand(x_BQD)), rate))
 
 
 class Backbone(nn.Module):
@@ -119,8 +128,6 @@ class Backbone(nn.Module):
         if memory is not None:
             rank_BK = torch.cat([torch.where(memory.present_BM, -PADDING, PADDING), rank_BK], 1)
         keys = rank_BK.shape[1]
-        visible_BQK = rank_BK[:, None] < limit_BQ[:, :, None]
-        sees_any_BQ1 = visible_BQK.any(2, keepdim=True)
 
         distance_BQK = place_BQ[:, :, None] - torch.arange(length - keys, length, device=weight.device)
         nearest = 1 - length
@@ -136,8 +143,7 @@ class Backbone(nn.Module):
         return Sight(
             dropout(sinusoids(distance_R, weight.shape[1]), rate),
             distance_BQK.sub_(nearest),
-            torch.where(visible_BQK | ~sees_any_BQ1, 0, -torch.inf),  # a softmax needs some key to be finite
-            sees_any_BQ1,
+            rank_BK[:, None] >= limit_BQ[:, :, None],
             other_BQK,
         )
 

@@ -13,7 +13,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from lightning import Trainer
 from numpy.random import Generator
 from torch import Tensor
 
@@ -125,7 +124,7 @@ class Transformer(Learner):
                 f"{type(self).__name__} trains on TransformerData, not on {type(data).__name__}."
             )
         data.check_length(self.mem_len)
-        self.vocabulary, self._rows, self.seq_len = data.vocabulary, data.batch_size, data.seq_len
+        self.vocabulary, self.batch_rows, self.seq_len = data.vocabulary, data.batch_size, data.seq_len
 
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
         self.backbone = Backbone(
@@ -162,14 +161,6 @@ class Transformer(Learner):
         for name, parameter in self.backbone.named_parameters():
             if "segment" in name or name == "query_start":
                 parameter.requires_grad_(data.pairs if "segment" in name else self.reads_queries)
-
-    def check_trainer(self, trainer: Trainer) -> None:
-        super().check_trainer(trainer)
-        if self._rows < trainer.world_size:
-            raise FirthError(
-                f"loader.batch_size={self._rows} counts the rows of all {trainer.world_size} ranks together, "
-                "and each needs one. Raise it."
-            )
 
     def trainer_defaults(self, steps: int, device: str) -> dict[str, Any]:
         fast_bf16 = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -241,7 +232,7 @@ class Transformer(Learner):
             label_N, key_N = (
                 self._send(array[rows][task.target_BT[rows]]) for array in (text.ids_BT, key_BT)
             )
-            loss = self.approximation.loss(hidden_ND[:, None], label_N[:, None], key_B=key_N).sum()
+            loss = self.approximation.total_loss(hidden_ND[:, None], label_N[:, None], key_B=key_N)
             self.add_gradient(loss / max(targets, 1), last=rows.stop >= len(key_BT))
             total += loss.detach()
             memories.append(memory)
@@ -255,8 +246,8 @@ class Transformer(Learner):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         checkpoint["firth"]["memory"] = self.memory and [  # of the whole batch, for any number of ranks
-            self.ranks.join(self.memory.states_LBMD, self._rows, 1),
-            self.ranks.join(self.memory.present_BM, self._rows),
+            self.ranks.join(self.memory.states_LBMD, self.batch_rows, 1),
+            self.ranks.join(self.memory.present_BM, self.batch_rows),
         ]
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -99,7 +99,7 @@ class AnyOrder(Predictor):
             cache.forget(rest.masked_fill(padding, PADDING).amin(1, True), rest.amax(1, True))
             window = self.window(feed, start)
             parts.append(self.log_prob(cache.extend(window, Ask(*window[1:])), window.ids_BN))
-        return _unpacked(parts, questions)
+        return [row[: len(question.order)] for row, question in _with_rows(questions, parts)]
 
     def draft(self, questions: Sequence[Question]) -> Draft:
         return _CachedDraft(self, *self.given(questions, self.model.ordered_context), questions)
@@ -112,8 +112,7 @@ class LeftToRight(Predictor):
         following = self.pack([(q.ids, np.arange(1, len(q.ids))) for q in questions], ordered=True).ids_BN
         windows = self.content([question.ids[:-1] for question in questions], ordered=True)
         parts = list(map(self.log_prob, windows, following.split(self.length, 1)))
-        rows = torch.cat(parts, 1).cpu().numpy() if parts else np.empty((len(questions), 0))
-        return [row[question.order - 1] for row, question in zip(rows, questions, strict=True)]
+        return [row[question.order - 1] for row, question in _with_rows(questions, parts)]
 
     def draft(self, questions: Sequence[Question]) -> Draft:
         return _CachedDraft(self, *self.given(questions, ordered=True, spare=1), questions)
@@ -211,6 +210,6 @@ class _MaskedDraft(Draft):
         self.ids_BT[:, self.places.pop(0)] = ids_B
 
 
-def _unpacked(parts: list[Tensor], questions: Sequence[Question]) -> list[np.ndarray]:
+def _with_rows(questions: Sequence[Question], parts: list[Tensor]) -> Iterator[tuple[np.ndarray, Question]]:
     rows = torch.cat(parts, 1).cpu().numpy() if parts else np.empty((len(questions), 0))
-    return [row[: len(question.order)] for row, question in zip(rows, questions, strict=True)]
+    return zip(rows, questions, strict=True)

@@ -42,7 +42,7 @@ class CBOW(Word2Vec):
 
     def loss(self, windows: PaddedWindows) -> Tensor:
         hidden_BD, centre_B1, _ = self.questions(windows)
-        return self.approximation.loss(hidden_BD[:, None], centre_B1, windows.context_BW, windows.key_B).sum()
+        return self.approximation.total_loss(hidden_BD[:, None], centre_B1, windows.context_BW, windows.key_B)
 
     def predictions(self, windows: Windows) -> int:
         return len(windows.bounds)

@@ -27,6 +27,7 @@ from firth.word2vec.fused import FusedEngine
 from firth.word2vec.windows import PaddedWindows, Windows, WindowSampler
 
 _LAST_LR = 1e-4  # as a share of the first, as in word2vec.c
+_FEWEST_TO_GROUP = 4096  # tokens
 
 
 class Word2Vec(Learner):
@@ -91,6 +92,9 @@ class Word2Vec(Learner):
 
     def prefers_cpu(self) -> bool:
         return self.engine != "autograd" and not self._obstacle("cpu")
+
+    def uses_autograd(self) -> bool:
+        return self.engine != "fused"
 
     def settle(self, data: CorpusData, device: str) -> None:
         if not isinstance(data, Word2VecData):
@@ -206,16 +210,32 @@ class Word2Vec(Learner):
             loss, predictions = self._fused.step(batch, lr, self._lr_at(self.global_step + 1))
             predictions = int(self.ranks.sum(torch.tensor(predictions)))
         else:
-            windows = self.sampler(batch.stream, batch.spans, batch.key)
-            key, own = random.key(self.seed, "noise", self.global_step), self.ranks.share(len(windows.bounds))
-            loss = self.loss(PaddedWindows.on(self.device, windows, self.window, key, own))
-            predictions = self.predictions(windows)
-            # SGD's rate is for one prediction, as in the fused kernel.
-            self.add_gradient(loss if self.optimizer == "sgd" else loss / max(predictions, 1))
-            loss = loss.detach()
+            loss, predictions = self._find_gradient(batch)
         optimizer.step()  # after the fused kernel there is no gradient, and this only counts the step
         optimizer.zero_grad()
         return Step(loss, predictions, batch.tokens)
+
+    def _find_gradient(self, batch: Stretches) -> tuple[Tensor, int]:
+        windows = self.sampler(batch.stream, batch.spans, batch.key)
+        key, own = random.key(self.seed, "noise", self.global_step), self.ranks.share(len(windows.bounds))
+        groups = [PaddedWindows.on(self.device, windows, self.window, key, own)]
+        lean = self.device.type == "cpu" and not self.approximation.scores_every_token
+        if lean and batch.tokens >= _FEWEST_TO_GROUP * self.ranks.size:
+            groups = list(groups[0].by_reach())
+            for parameter in self.parameters():
+                parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
+        # The rows of each group's gradient are added into those zeros, with no table of their own.
+        self.embedding.sparse = self.approximation.sparse = len(groups) > 1
+        total, predictions = torch.zeros((), device=self.device), self.predictions(windows)
+        for group in groups:
+            loss = self.loss(group)
+            # SGD's rate is for one prediction, as in the fused kernel.
+            self.add_gradient(
+                loss if self.optimizer == "sgd" else loss / max(predictions, 1), group is groups[-1]
+            )
+            total += loss.detach()
+        self.embedding.sparse = self.approximation.sparse = False
+        return total, predictions
 
     def step_metrics(self) -> dict[str, float]:
         metrics = {"lr": self._lr_at(self.global_step - 1)}

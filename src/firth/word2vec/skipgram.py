@@ -23,10 +23,12 @@ class SkipGram(Word2Vec):
     def loss(self, windows: PaddedWindows) -> Tensor:
         centre_B, context_BW, present_BW, key_B = windows
         if self.approximation.scores_every_token:
-            loss = self.approximation.loss(self.embedding(centre_B[:, None]), context_BW, context_BW, key_B)
+            input_BN, target_BT, counted_BNT = centre_B[:, None], context_BW, present_BW[:, None]
         else:
-            loss = self.approximation.loss(self.embedding(context_BW), centre_B[:, None], context_BW, key_B)
-        return (loss.flatten(1) * present_BW).sum()
+            input_BN, target_BT, counted_BNT = context_BW, centre_B[:, None], present_BW[:, :, None]
+        return self.approximation.total_loss(
+            self.embedding(input_BN), target_BT, context_BW, key_B, counted_BNT
+        )
 
     def predictions(self, windows: Windows) -> int:
         return windows.pairs

@@ -8,6 +8,8 @@ Both draws depend on a key and the token's position alone, and windows reach bey
 store is divided among rows, steps and threads changes no window.
 """
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ from torch import Tensor
 
 from firth.corpus.store import Stream
 from firth.word2vec.splitmix import random_pair
+
+_GROUPS = 5
 
 
 class Windows(NamedTuple):
@@ -57,6 +61,20 @@ class PaddedWindows(NamedTuple):
         present_BW = (start_B1 <= place_BW) & (place_BW < stop_B1)
         key_B = (key >> 1) + share.start + torch.arange(len(bounds), device=device)
         return cls(words[centre_B1[:, 0]], words[place_BW.where(present_BW, centre_B1)], present_BW, key_B)
+
+    def by_reach(self) -> Iterator["PaddedWindows"]:
+        """In a few groups, each with less padding: about half of all the places are empty. It waits for a GPU."""
+        middle = self.present_BW.shape[1] // 2
+        reach_B = torch.maximum(*(side.sum(1) for side in self.present_BW.split(middle, 1)))
+        for shortest, longest in pairwise(np.unique(np.linspace(0, middle, _GROUPS + 1).astype(int))):
+            (row_B,) = ((shortest < reach_B) & (reach_B <= longest)).nonzero().T
+            places = slice(middle - longest, middle + longest)
+            yield PaddedWindows(
+                self.centre_B[row_B],
+                self.context_BW[row_B, places],
+                self.present_BW[row_B, places],
+                self.key_B[row_B],
+            )
 
 
 class WindowSampler:
