@@ -20,13 +20,21 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-# For example: make bench CORPUS=corpus.txt
+# For example: make bench CORPUS=corpus.txt DEVICE=cuda
+bench: ON_CORPUS = $(if $(CORPUS),--corpus "$(CORPUS)")
+bench: ON_DEVICE = $(if $(DEVICE),--device $(DEVICE))
 bench: .venv/.dev
-	$(BIN)/python -m benchmarks.word2vec $(if $(CORPUS),--corpus "$(CORPUS)")
-	$(BIN)/python -m benchmarks.replicas $(if $(CORPUS),--corpus "$(CORPUS)")
-	$(BIN)/python -m benchmarks.preparation $(if $(CORPUS),--corpus "$(CORPUS)")
-	$(BIN)/python -m benchmarks.xlnet
-	$(BIN)/python -m benchmarks.decoding
+	rm -f runs/benchmarks.json
+	$(BIN)/python -m benchmarks.word2vec $(ON_CORPUS) $(ON_DEVICE)
+	$(BIN)/python -m benchmarks.command $(ON_CORPUS)
+	$(BIN)/python -m benchmarks.preparation $(ON_CORPUS)
+	$(BIN)/python -m benchmarks.queries $(ON_CORPUS)
+	$(BIN)/python -m benchmarks.xlnet $(ON_DEVICE)
+	$(BIN)/python -m benchmarks.decoding $(ON_DEVICE)
+	$(BIN)/python -m benchmarks.softmax $(ON_DEVICE)
+	$(BIN)/python -m benchmarks.overheads $(ON_CORPUS) $(ON_DEVICE)
+	$(BIN)/python -m benchmarks.replicas $(ON_CORPUS)
+	$(BIN)/python -m benchmarks.summary
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

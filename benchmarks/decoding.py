@@ -5,7 +5,6 @@ Hugging Face generates with its own `generate` and its memory, and fills with a 
 Its `generate` lets the latest two tokens see each other, so only the fillings can be expected to agree.
 """
 
-import argparse
 import logging
 import tempfile
 import time
@@ -16,7 +15,7 @@ import numpy as np
 import torch
 from transformers import XLNetLMHeadModel
 
-from benchmarks.common import print_header, print_row, processor, spread
+from benchmarks.common import parser_for, print_header, print_row, processor, record
 from firth.corpus import CharTokenizer
 from firth.inference.language_model import LanguageModel
 from firth.transformer import XLNet
@@ -48,7 +47,9 @@ def fill_by_passes(model: Any, ids: torch.Tensor, gaps: list[int]) -> list[int]:
     return ids[0, gaps].tolist()
 
 
-def compare(name: str, ours: Callable[[], list[int]], theirs: Callable[[], list[int]], repeats: int) -> None:
+def compare(
+    name: str, target: float, ours: Callable[[], list[int]], theirs: Callable[[], list[int]], repeats: int
+) -> None:
     seconds = np.zeros((repeats + 1, 2))
     for repeat in range(repeats + 1):  # the first warms up
         results = []
@@ -59,15 +60,15 @@ def compare(name: str, ours: Callable[[], list[int]], theirs: Callable[[], list[
     assert len(results[0]) == len(results[1])
     times = " / ".join(f"{1000 * own:,.0f}" for own in np.median(seconds[1:], 0))
     same = f"{sum(np.equal(results[0], results[1]))} of {len(results[0])}"
-    print_row(name, times, spread((seconds[1:, 1] / seconds[1:, 0]).tolist()), same)
+    print_row(
+        name, times, record(name, "Hugging Face", target, (seconds[1:, 1] / seconds[1:, 0]).tolist()), same
+    )
 
 
 @torch.inference_mode()
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__, corpus=False, threads=2, repeats=9)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=9)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     for name in ("firth", "transformers"):
@@ -90,6 +91,7 @@ def main() -> None:
     print_header("Work", "ms: Firth / Hugging Face", "Speed-up", "Equal tokens")
     compare(
         f"Generate {NEW_TOKENS} tokens",
+        3,
         lambda: (
             ours.generate("".join(letters[: PROMPT - 1]), NEW_TOKENS, temperature=0, past_end=True)[0].ids
         ),
@@ -100,6 +102,7 @@ def main() -> None:
     )
     compare(
         f"Fill {GAPS} gaps in {LENGTH} tokens",
+        10,
         lambda: [token for (token,) in ours.fill(gapped, method="greedy")[0].ids],
         lambda: fill_by_passes(theirs, ids, gaps),
         options.repeats,

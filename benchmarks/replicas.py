@@ -4,19 +4,16 @@ Every run is `firth train` with the default settings. The setups take turns, and
 More ranks than cores still show the quality and the traffic, but not the speed.
 """
 
-import argparse
 import csv
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import firth
-from benchmarks.common import print_header, print_row, processor, spread, write_words
+from benchmarks.common import parser_for, print_header, print_row, processor, spread, words_of
 
 # Threads with `deterministic` compute what ranks do, and 64 of them fit on a small machine.
 SETUPS = {
@@ -57,17 +54,12 @@ def run(words: Path, setup: str, seed: int, epochs: int) -> Result:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpus", type=Path, help="a text file or folder; by default sotu")
+    parser = parser_for(__doc__, seeds=3, epochs=3)
     parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS)[:5])
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--epochs", type=int, default=3)
     options = parser.parse_args()
 
     results: dict[str, list[Result]] = {setup: [] for setup in options.setups}
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["FIRTH_CACHE"] = folder
-        write_words(options.corpus, words := Path(folder, "words.txt"))
+    with words_of(options.corpus) as words:
         for seed in range(options.seeds):
             for setup, own in results.items():
                 own.append(run(words, setup, seed, options.epochs))

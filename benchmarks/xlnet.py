@@ -2,6 +2,7 @@
 
 A step is forward, backward, clipping and fused AdamW. One token in six is predicted. Hugging Face gets either
 a compact target mapping, with a row for each target, or the identity, as its own collator gives.
+Firth also tells the allocator to keep freed memory, and `--peers` can give Hugging Face that setting too.
 Each system lives in its own process, and they take turns step by step. Memory is each process's peak, less what
 it held after its imports.
 """
@@ -20,20 +21,21 @@ import numpy as np
 import torch
 from transformers import XLNetConfig, XLNetLMHeadModel
 
-from benchmarks.common import print_header, print_row, processor, spread
+from benchmarks.common import machine_flops, parser_for, print_header, print_row, processor, record, spread
+from firth.core.native import keep_freed_memory
 from firth.transformer import Uniform, XLNet
 from firth.transformer.huggingface import to_huggingface
 from firth.transformer.text import Task, Text
 
 SHAPES = [(4, 256, 128, 16, 8000), (6, 512, 512, 2, 32_000)]  # layers, width, length, batch, vocabulary
-SYSTEMS = ("firth", "compact", "identity")
+PEERS = ("compact", "identity", "compact-keeping-memory")
 Loss = Callable[[Text, Task], torch.Tensor]
 
 
 def firth_loss(model: XLNet) -> Loss:
     def loss(text: Text, task: Task) -> torch.Tensor:
         label_N1 = torch.tensor(text.ids_BT[task.target_BT][:, None], device=model.device)
-        return model.approximation.loss(model(text, task)[0][:, None], label_N1).mean()
+        return model.approximation.total_loss(model(text, task)[0][:, None], label_N1) / len(label_N1)
 
     return loss
 
@@ -52,6 +54,21 @@ def huggingface_loss(model: Any, compact: bool) -> Loss:
         return model(ids, perm_mask=hidden, target_mapping=mapping, labels=labels, use_mems=False).loss
 
     return loss
+
+
+def take_step(loss: torch.Tensor, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def flops(layers: int, dim: int, length: int, batch: int, size: int) -> float:
+    """Of the matrix products that a step cannot do without. Each has two more in the backward pass."""
+    targets = length / 6
+    queries = (layers - 1) * (length + targets) + targets  # the last layer needs no content stream
+    row = queries * (10 * dim**2 + 3 * length * dim) + layers * length * 2 * dim**2 + targets * size * dim
+    return 6 * batch * row + 4 * layers * 2 * length * dim**2  # the sinusoids need no gradient
 
 
 def peak_bytes(device: str) -> int:
@@ -78,7 +95,9 @@ def serve(pipe: Connection, system: str, shape: tuple[int, ...], options: argpar
             to_huggingface(dict(objective.named_parameters(remove_duplicate=False)), dim // 64)
         )
         del objective.backbone, objective.approximation  # only its targets are needed from here on
-        loss = huggingface_loss(model, system == "compact")
+        loss = huggingface_loss(model, system != "identity")
+    if system in ("firth", "compact-keeping-memory"):
+        keep_freed_memory()
     optimizer = torch.optim.AdamW(model.to(options.device).train().parameters(), 1e-4, fused=True)
     random, all_BT = np.random.default_rng(0), np.ones((batch, length), bool)
     pipe.send("ready")
@@ -87,56 +106,61 @@ def serve(pipe: Connection, system: str, shape: tuple[int, ...], options: argpar
         text = Text(ids_BT, ids_BT, all_BT, all_BT, all_BT)
         task = objective.pose(text, random)
         started = time.perf_counter()
-        value = loss(text, task)
-        value.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
-        optimizer.step()
-        optimizer.zero_grad()
+        take_step(value := loss(text, task), model, optimizer)
         result = value.item()  # waits for the device
         pipe.send((time.perf_counter() - started, result, peak_bytes(options.device) - before))
 
 
-def measure(shape: tuple[int, ...], options: argparse.Namespace) -> list[np.ndarray]:
-    """For each system, a row of (seconds, loss, bytes) for each step after two to warm up."""
+def measure(shape: tuple[int, ...], options: argparse.Namespace) -> tuple[list[np.ndarray], float]:
+    """For each system, (seconds, loss, bytes) for each step after three to warm up. Also the machine's FLOP/s."""
     context, pipes = multiprocessing.get_context("spawn"), []
-    for system in SYSTEMS:
+    for system in ("firth", *options.peers):
         ours, theirs = context.Pipe()
         context.Process(target=serve, args=(theirs, system, shape, options), daemon=True).start()
         theirs.close()
         pipes.append(ours)
     for pipe in pipes:
         pipe.recv()
-    steps: list[list[tuple[float, ...]]] = [[] for _ in SYSTEMS]
-    for _ in range(2 + options.steps):
+    steps: list[list[tuple[float, ...]]] = [[] for _ in pipes]
+    limits = []
+    for _ in range(3 + options.steps):
+        limits.append(machine_flops(options.device))
         for pipe, own in zip(pipes, steps, strict=True):
+            time.sleep(0.1)  # for the threads of the process before to stop spinning
             pipe.send(True)
             own.append(pipe.recv())
     for pipe in pipes:
         pipe.send(False)
-    return [np.array(own[2:]) for own in steps]
+    return [np.array(own[3:]) for own in steps], statistics.median(limits)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__, corpus=False, steps=15, threads=2)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS[:2])
     parser.add_argument("--dropout", type=float, default=0.1)
-    parser.add_argument("--steps", type=int, default=9)
-    parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
+    torch.set_num_threads(options.threads)
 
-    print(f"{processor()}, {options.threads} threads. Each triple is Firth / compact / identity.\n")
+    print(f"{processor()}, {options.threads} threads.\n")
     print_header(
-        "Layers, width, length, batch, vocabulary", "Tokens/s", "To compact", "To identity", "Peak MB", "Loss"
+        "Layers × width, rows × tokens, vocabulary", "System", "Tokens/s", "Firth's speed-up", "MB", "Loss"
     )
     for shape in SHAPES:
-        systems = measure(shape, options)
-        print_row(
-            ", ".join(map(str, shape)),
-            " / ".join(f"{shape[2] * shape[3] / statistics.median(s[:, 0]):,.0f}" for s in systems),
-            *(spread(list(other[:, 0] / systems[0][:, 0])) for other in systems[1:]),
-            " / ".join(f"{s[-1, 2] / 1e6:,.0f}" for s in systems),
-            " / ".join(f"{s[-1, 1]:.3f}" for s in systems),
-        )
+        (layers, dim, length, batch, size), (systems, limit) = shape, measure(shape, options)
+        for system, steps in zip(("firth", *options.peers), systems, strict=True):
+            median, ratios = statistics.median(steps[:, 0]), (steps[:, 0] / systems[0][:, 0]).tolist()
+            if system == "compact":
+                share = flops(*shape) / statistics.median(systems[0][:, 0]) / limit
+                record(f"XLNet step, {layers} × {dim}", "Hugging Face", 2.6, ratios, share)
+            print_row(
+                f"{layers} × {dim}, {batch} × {length}, {size:,}",
+                system,
+                f"{length * batch / median:,.0f}",
+                spread(ratios) * (system != "firth"),
+                f"{steps[-1, 2] / 1e6:,.0f}",
+                f"{steps[-1, 1]:.3f}",
+            )
 
 
 if __name__ == "__main__":

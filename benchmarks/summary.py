@@ -1,0 +1,64 @@
+"""One table and one chart of the latest figures that the other benchmarks have recorded."""
+
+import statistics
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from benchmarks.common import RESULTS, parser_for, print_header, print_row, spread
+from firth.core.formats import read_json
+
+
+def draw(rows: list[dict[str, Any]], path: Path) -> None:
+    """The rows that compare Firth with other software: medians, ranges and targets."""
+    rows = [row for row in rows if row["peer"] in ("gensim", "fastText", "Hugging Face")]
+    axes = Figure((8.5, 1.1 + 0.29 * len(rows)), layout="constrained").subplots()
+    for place, row in enumerate(rows):
+        median, most = statistics.median(row["ratios"]), max(row["ratios"])
+        colour = {"gensim": "#2a6fb0", "fastText": "#5b9f6b", "Hugging Face": "#d98a2b"}[row["peer"]]
+        axes.barh(place, median, 0.7, color=colour, label=f"against {row['peer']}")
+        axes.hlines(place, min(row["ratios"]), most, "#222", linewidth=1, label="range")
+        if row["target"]:
+            axes.plot(
+                row["target"], place, "D", color="white", markeredgecolor="#222", markersize=4, label="target"
+            )
+        axes.annotate(
+            f"{median:.1f}x", (max(most, row["target"] or 0), place), (6, -3), textcoords="offset points"
+        )
+    axes.set_yticks(range(len(rows)), [row["work"] for row in rows])
+    axes.set(xlabel="Times as fast", ylim=(len(rows) - 0.4, -0.6), xmargin=0.1)
+    axes.spines[["top", "right"]].set_visible(False)
+    handles = dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
+    axes.figure.legend(
+        handles.values(), handles, loc="outside upper center", ncols=len(handles), frameon=False
+    )
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "firth"}):
+        axes.figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)  # type: ignore[union-attr]
+
+
+def main() -> None:
+    parser = parser_for(__doc__, corpus=False)
+    parser.add_argument("--chart", type=Path, default=RESULTS.with_suffix(".svg"))
+    options = parser.parse_args()
+    if not RESULTS.exists():
+        parser.error(f"{RESULTS} does not exist. Run make bench, or one of the benchmarks.")
+    rows = list(read_json(RESULTS).values())
+    print_header("Work", "Against", "Measured", "Target", "Of the machine's limit")
+    for row in rows:
+        missed = ", missed" * (statistics.median(row["ratios"]) < (row["target"] or 0))
+        target = f"{row['target']:g}x{missed}" if row["target"] else ""
+        print_row(
+            row["work"],
+            row["peer"],
+            spread(row["ratios"]),
+            target,
+            f"{row['limit']:.0%}" if row["limit"] else "",
+        )
+    draw(rows, options.chart)
+    print(f"\nThe chart is in {options.chart}.")
+
+
+if __name__ == "__main__":
+    main()
