@@ -25,7 +25,6 @@ from firth.word2vec.replicas import Replicas, default_interval, first_rows
 from firth.word2vec.windows import Windows, WindowSampler
 
 _HOT_NODES = 511  # each thread has its own copy of these: in any of the trees, the top ones come first
-_TOKENS_PER_TASK = 8192  # enough to hide the Python between two calls of compiled code
 _ALONE = Ranks()
 
 
@@ -78,11 +77,9 @@ class FusedEngine:
         copies = len(self.tables)
         tokens = batch.tokens / (self.ranks.size * copies)  # for each replica
         turns = max(1, math.ceil(tokens / self.merge_every)) if self.replicas else 1
-        tasks = (
-            self.threads
-            // copies
-            * max(1, round(tokens * copies / (turns * self.threads * _TOKENS_PER_TASK)))
-        )
+        # Longer tasks spend less on Python and on the hot rows, but many threads' copies of those would drift apart.
+        task_tokens = max(65_536 // max(self.threads, 2), 8192)
+        tasks = self.threads // copies * max(1, round(tokens * copies / (turns * self.threads * task_tokens)))
         parts = batch.cut(self.ranks.size * copies * turns * tasks, self.ranks)
         each = turns * tasks
 
