@@ -15,10 +15,14 @@ TOP_WORDS = 300_000
 _CANDIDATES_AT_ONCE, _QUESTIONS_AT_ONCE = 2048, 32  # a block of scores stays in the cache
 
 
-def unit_rows(vectors_VD: np.ndarray) -> np.ndarray:
-    """A row of zeros stays zero."""
+def lengths(vectors_VD: np.ndarray) -> np.ndarray:
+    """To divide by, so a row of zeros gets 1."""
     length_V = np.sqrt(np.einsum("vd,vd->v", vectors_VD, vectors_VD))
-    return vectors_VD / np.where(length_V > 0, length_V, 1)[:, None]
+    return np.where(length_V > 0, length_V, 1)
+
+
+def unit_rows(vectors_VD: np.ndarray) -> np.ndarray:
+    return vectors_VD / lengths(vectors_VD)[:, None]
 
 
 class Scorer:

@@ -12,7 +12,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +89,9 @@ def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
         raise FirthError(
             f"{path}: the vector of {words[np.isfinite(vectors).all(1).argmin()]!r} is not finite."
         )
-    if (garbled := "".join(word[:-1] for word in words).count("\ufffd")) > len(words) / 10:
+    if (garbled := sum(word[:-1].count("\ufffd") for word in filterfalse(str.isascii, words))) > len(
+        words
+    ) / 10:
         log.warning(
             "Warning: the words in %s are not UTF-8, and %d bytes are lost. Save it as UTF-8.", path, garbled
         )
@@ -116,10 +118,9 @@ def _read_binary(part: Part, dim: int) -> tuple[list[str], bytearray]:
     words, data, size, pending = [], bytearray(), 4 * dim, b""
     while block := part.stream.read(max(_BLOCK, len(pending))):
         pending += block
-        at, view = 0, memoryview(pending)
-        while 0 <= (space := pending.find(b" ", at)) < len(pending) - size:
-            # word2vec.c cuts long words, even inside a character.
-            words.append(pending[at:space].lstrip(b"\n").decode(errors="replace"))
+        at, view, find, last = 0, memoryview(pending), pending.find, len(pending) - size
+        while 0 <= (space := find(b" ", at)) < last:
+            words.append(pending[at:space].lstrip(b"\n"))
             at = space + 1 + size
             data += view[space + 1 : at]
         pending = pending[at:]
@@ -127,7 +128,8 @@ def _read_binary(part: Part, dim: int) -> tuple[list[str], bytearray]:
             break
     if pending.strip():
         raise FirthError(f"{part.name} breaks off in the middle of row {len(words) + 1:,}. Is it complete?")
-    return words, data
+    # word2vec.c cuts long words, even inside a character.
+    return b" ".join(words).decode(errors="replace").split(" ")[: len(words)], data
 
 
 def _read_text(part: Part) -> tuple[int, int, list[str], bytearray]:

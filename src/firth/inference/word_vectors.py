@@ -12,7 +12,7 @@ from firth.core import checks
 from firth.core.errors import FirthError, close_spellings
 from firth.corpus.words import WordLevelTokenizer, WordTokenizer
 from firth.evaluation import sets
-from firth.evaluation.words import TOP_WORDS, Scorer, unit_rows
+from firth.evaluation.words import TOP_WORDS, Scorer, lengths, unit_rows
 from firth.inference.folder import ModelFolder
 from firth.inference.texts import as_texts
 from firth.inference.vector_files import FORMATS, write_vectors
@@ -33,7 +33,7 @@ class WordVectors:
             raise FirthError(
                 f"{len(words):,} words need as many vectors, not an array of {self.vectors.shape}."
             )
-        self._rows = {word: row for row, word in reversed(list(enumerate(self.words)))}
+        self._rows = dict(zip(reversed(self.words), reversed(range(len(self.words))), strict=True))
         self._folder: ModelFolder | None = None
         self._tokenizer: WordLevelTokenizer | None = None
 
@@ -65,13 +65,13 @@ class WordVectors:
     def similar(self, word: str, top: int = 10) -> list[Neighbour]:
         """The nearest other words, by cosine."""
         row = self._row(word)
-        return self._nearest(self._unit_VD[row], [row], top)
+        return self._nearest(self.vectors[row], [row], top)
 
     def analogy(self, a: str, b: str, c: str, top: int = 10) -> list[Neighbour]:
         """`a` is to `b` as `c` is to which word? The nearest to b - a + c, other than those three."""
         rows = [self._row(word) for word in (a, b, c)]
-        a_D, b_D, c_D = self._unit_VD[rows]
-        return self._nearest(unit_rows((b_D - a_D + c_D)[None])[0], rows, top)
+        a_D, b_D, c_D = unit_rows(self.vectors[rows])
+        return self._nearest(b_D - a_D + c_D, rows, top)
 
     def embed(self, texts: str | Iterable[str], pooling: str = "mean") -> Any:
         """A row for each text: the mean of its known words' vectors, or zero if it has none.
@@ -154,8 +154,8 @@ class WordVectors:
         return vectors if len(vectors) == len(self) else None
 
     @cached_property
-    def _unit_VD(self) -> np.ndarray:
-        return unit_rows(self.vectors)
+    def _length_V(self) -> np.ndarray:
+        return lengths(self.vectors)
 
     def _find(self, word: str) -> int | None:
         """A word as given, or else as training would have spelled it."""
@@ -172,8 +172,8 @@ class WordVectors:
             raise FirthError(f"{word!r} is not in the vocabulary.{hint}")
         return row
 
-    def _nearest(self, unit_D: np.ndarray, excluded: list[int], top: int) -> list[Neighbour]:
-        cosine_V = self._unit_VD @ unit_D
+    def _nearest(self, vector_D: np.ndarray, excluded: list[int], top: int) -> list[Neighbour]:
+        cosine_V = self.vectors @ unit_rows(vector_D[None])[0] / self._length_V
         cosine_V[excluded] = -np.inf
         count = min(checks.integer("top", top), len(self) - len(set(excluded)))
         best = np.sort(np.argpartition(-cosine_V, count - 1)[:count])
