@@ -211,6 +211,11 @@ class Transformer(Learner):
         super().on_train_start()
         for layer in self.backbone.layers if self.compile_layers else ():
             layer.compile(dynamic=True)  # the number of targets varies
+        if self.device.type == "cpu" and self.trainer.precision == "32-true" and not self.compile_layers:
+            # Numba compiles or loads the kernels here, and not on the clock of the first step.
+            hidden_BTD, _ = self.backbone(Tokens(*[torch.zeros(1, 2, dtype=torch.long)] * 2))
+            if trained := [own for own in self.backbone.parameters() if own.requires_grad]:
+                torch.autograd.grad(hidden_BTD.sum(), trained, allow_unused=True)
 
     def train_on(self, text: Text) -> Step:
         step, data = self.global_step, self.data

@@ -77,7 +77,7 @@ class FusedEngine:
         copies = len(self.tables)
         tokens = batch.tokens / (self.ranks.size * copies)  # for each replica
         turns = max(1, math.ceil(tokens / self.merge_every)) if self.replicas else 1
-        # Longer tasks spend less on Python and on the hot rows, but many threads' copies of those would drift apart.
+        # Long tasks spend less on Python and on the hot rows, but many threads' copies of those would drift apart.
         task_tokens = max(65_536 // max(self.threads, 2), 8192)
         tasks = self.threads // copies * max(1, round(tokens * copies / (turns * self.threads * task_tokens)))
         parts = batch.cut(self.ranks.size * copies * turns * tasks, self.ranks)

@@ -72,9 +72,9 @@ class Attend(torch.autograd.Function):
             _unpack(context.saved_tensors, *context.dropout),
             to_seen_BQHE.contiguous().numpy(),
         )
-        q, k, v, _, _, segment = (torch.empty(array.shape) for array in given)
+        q, k, v, _, _, segment = (to_seen_BQHE.new_empty(array.shape) for array in given)
         r_GRHE, bias_G2HE = (
-            torch.zeros(_groups(given), *array.shape) for array in (given.r_RHE, given.bias_2HE)
+            q.new_zeros(_groups(given), *array.shape) for array in (given.r_RHE, given.bias_2HE)
         )
         to = [
             Inputs(*(x.numpy() for x in (q, k, v, r, bias, segment)))
