@@ -4,6 +4,7 @@ The layer is credited with its three matrix products, and with nothing for its e
 that its tensors hold at once, for a batch and for one eight times as large.
 """
 
+import os
 import statistics
 from functools import partial
 from itertools import accumulate
@@ -43,6 +44,7 @@ def main() -> None:
     options = parser.parse_args()
     device = options.device
     torch.set_num_threads(options.threads)
+    os.environ["KINETO_LOG_LEVEL"] = "6"  # silences the profiler
     keep_freed_memory()  # as in training
 
     print(f"{processor()}, {options.threads} threads.\n")

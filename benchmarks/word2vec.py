@@ -9,6 +9,7 @@ import re
 import shutil
 import statistics
 import subprocess
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -78,10 +79,20 @@ def run_firth(path: Path, variant: Variant, seed: int, options: argparse.Namespa
     model = kind(approximation, dim=variant.dim, engine=variant.engine, seed=seed)
     tokenizer, device = WhitespaceTokenizer(), "cpu" if variant.engine == "fused" else options.device
     data = Word2VecData(Corpus(TextFiles(path), tokenizer, val_fraction=0), seed=seed)
+    if options.gensim_rates:
+        model._lr_at = partial(_gensim_rate, model, data, options)  # type: ignore[method-assign]
     bare_trainer(max_epochs=options.epochs, accelerator=device).fit(model, data)
     speed = model.tokens_seen / model.stopwatch.seconds
     vectors = WordVectors(tokenizer.words, model.embedding.weight.detach().cpu().numpy())
     return scored(speed, vectors, speed * _flops_per_word(model.cpu(), data) / machine_flops(device))
+
+
+def _gensim_rate(model: Any, data: Word2VecData, options: argparse.Namespace, step: int) -> float:
+    """With `corpus_file`, a thread takes its own words for the progress of all, so its rate falls more slowly."""
+    epoch, within = divmod(step / data.steps_per_epoch, 1)
+    if step == model.global_step + 1 and not within:  # the rate at the end of an epoch's last step
+        epoch, within = epoch - 1, 1
+    return model.lr * max(1 - (epoch + within / options.threads) / options.epochs, 0)
 
 
 def _flops_per_word(model: Any, data: Word2VecData) -> float:
@@ -125,28 +136,30 @@ def run_fasttext(path: Path, variant: Variant, seed: int, options: argparse.Name
 PEERS = {"gensim": run_gensim, "fastText": run_fasttext}
 
 
+def _cells(results: list[Result]) -> list[str]:
+    mean = Result(*map(statistics.mean, zip(*results, strict=True)))
+    return [f"{mean.words_per_second / 1e3:,.0f}", f"{100 * mean.analogies:.1f}", f"{mean.wordsim:.3f}"]
+
+
 def print_results(variant: Variant, peer: str, ours: list[Result], theirs: list[Result]) -> None:
-    we, they = (Result(*map(statistics.mean, zip(*side, strict=True))) for side in (ours, theirs))
     ratios = [a.words_per_second / b.words_per_second for a, b in zip(ours, theirs, strict=True)]
-    print_row(
-        variant.name,
-        peer,
-        f"{we.words_per_second / 1e3:,.0f} / {they.words_per_second / 1e3:,.0f}",
-        record(variant.name, peer, variant.target if peer == "gensim" else None, ratios, we.limit),
-        f"{100 * we.analogies:.1f} / {100 * they.analogies:.1f}",
-        f"{we.wordsim:.3f} / {they.wordsim:.3f}",
-    )
+    target, limit = variant.target if peer == "gensim" else None, statistics.mean(own.limit for own in ours)
+    speeds, *scores = map(" / ".join, zip(_cells(ours), _cells(theirs), strict=True))
+    print_row(variant.name, peer, speeds, record(variant.name, peer, target, ratios, limit), *scores)
 
 
 def main() -> None:
     parser = parser_for(__doc__, seeds=3, epochs=3, threads=2)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument(
-        "--peers", nargs="+", choices=PEERS, default=list(PEERS)[: 1 + bool(shutil.which("fasttext"))]
+        "--peers", nargs="*", choices=PEERS, default=list(PEERS)[: 1 + bool(shutil.which("fasttext"))]
     )
     parser.add_argument("--dim", type=int, help="in the place of each variant's own")
     parser.add_argument("--engine", choices=("fused", "autograd"), help="likewise")
     parser.add_argument("--device", default="cpu", help="for the autograd engine")
+    parser.add_argument(
+        "--gensim-rates", action="store_true", help="let Firth's learning rate fall as gensim's"
+    )
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
 
@@ -161,13 +174,18 @@ def main() -> None:
     print_header("Variant", "Peer", "k words/s", "Speed-up", "Analogies %", "WS-353")
     with words_of(options.corpus) as path:
         for variants in by_settings.values():
-            runs = [(run_firth, variant) for variant in reversed(variants)]
-            runs += [(PEERS[peer], variants[0]) for peer in options.peers]
-            rounds = [[run(path, own, seed, options) for run, own in runs] for seed in range(options.seeds)]
-            columns = [list(column) for column in zip(*rounds, strict=True)]
-            for variant, ours in zip(variants, columns[len(variants) - 1 :: -1], strict=True):
-                for peer, theirs in zip(options.peers, columns[len(variants) :], strict=True):
-                    print_results(variant, peer, ours, theirs)
+            ours: dict[Variant, list[Result]] = {variant: [] for variant in variants}
+            theirs: dict[str, list[Result]] = {peer: [] for peer in options.peers}
+            for seed in range(options.seeds):
+                for variant, own in ours.items():
+                    own.append(run_firth(path, variant, seed, options))
+                for peer, own in theirs.items():
+                    own.append(PEERS[peer](path, variants[0], seed, options))
+            for variant, own in ours.items():
+                for peer in theirs:
+                    print_results(variant, peer, own, theirs[peer])
+                if not theirs:
+                    print_row(variant.name, "", *_cells(own)[:1], "", *_cells(own)[1:])
 
 
 if __name__ == "__main__":

@@ -137,7 +137,7 @@ def measure(shape: tuple[int, ...], options: argparse.Namespace) -> tuple[list[n
 def main() -> None:
     parser = parser_for(__doc__, corpus=False, steps=15, threads=2)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS[:2])
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS[:1])
     parser.add_argument("--dropout", type=float, default=0.1)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
