@@ -48,7 +48,7 @@ def test_sweep_on_two_ranks_gives_a_group_of_runs_that_fills_the_dashboard(last)
     settings = [*settings.split(), "data=text", "data.path=text", "tokenizer=word"]
     firth_command("train", *([*settings, "-m"] if last else ["-m", *settings])).ok()
     assert not processes_of(os.environ["FIRTH_TEST"])
-    assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["0", "1", "sweep.json"]
+    assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["0", "1", "report.html", "sweep.json"]
 
     runs = [of_type("run", record)[0] for job in "01" for record in records(f"out/{job}")]
     assert [run["display_name"] for run in runs] == ["model=skipgram", "model=xlnet"]

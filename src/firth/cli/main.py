@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from firth import __version__
-from firth.cli import dashboard, queries, resume, texts
+from firth.cli import dashboard, queries, report, resume, texts
 from firth.core.errors import Failed, Stopped, mistake_in
 from firth.core.process import set_up_process
 
@@ -58,5 +58,6 @@ def _parser() -> argparse.ArgumentParser:
     resume.add_command(commands)
     queries.add_commands(commands)
     texts.add_commands(commands)
+    report.add_command(commands)
     dashboard.add_command(commands)
     return parser

@@ -14,6 +14,7 @@ from firth.core.errors import Failed, FirthError
 from firth.runs import launch
 from firth.runs.folder import RunFolder, locked
 from firth.runs.placement import Placement, leads
+from firth.runs.report import write_report
 from firth.runs.scheduler import run_jobs
 from firth.runs.signals import stop_with_parent
 from firth.runs.sweep import MARKER, Sweep
@@ -72,6 +73,7 @@ def run_sweep(sweep: Sweep, trust_code: bool, changes: Mapping[str, Any]) -> Non
     print_table([["Job", sweep.metric(), "Folder"], *rows])
     if caveat := sweep.caveat():
         print(f"Warning: {caveat}", file=sys.stderr)
+    print(f"The report is in {write_report([sweep.path])}.", file=sys.stderr)
     if failed := sum(not job.result() for job in sweep.jobs):
         where = "above" if sweep.jobs_at_once == 1 else "in their folders"
         raise Failed(f"{failed} of {len(sweep.jobs)} jobs failed. Their messages are {where}.")

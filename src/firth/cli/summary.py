@@ -11,6 +11,7 @@ from firth.core.formats import read_json
 from firth.evaluation.sets import INSTALL_HINT, named_sets_installed
 from firth.inference.folder import ModelFolder
 from firth.runs.folder import RunFolder
+from firth.runs.report import REPORT
 
 _UNITS = {"word-vectors": "words", "classifier": "examples"}
 _NOTES = {
@@ -36,7 +37,7 @@ def print_summary(folder: RunFolder) -> None:
         print_table(
             [[name.capitalize() for name in examples[0]], *(list(row.values()) for row in examples[:4])]
         )
-    print(f"\nThe model is in {folder.model}.")
+    print(f"\nThe model is in {folder.model}, and a report in {folder.path / REPORT}.")
     run = str(folder.path)
     if words:
         step = ["similar", run, examples[0]["word"]]

@@ -11,7 +11,7 @@ from firth.training.learner import Learner
 from firth.transformer import Transformer, TransformerData
 from firth.word2vec import Word2Vec
 
-_ROWS, _VECTORS, _WORDS = 16, 1000, 100_000
+_ROWS, _WORDS = 16, 100_000
 _TELLING_WORDS = ("france", "war", "three", "money")  # anyone can judge their neighbours
 
 
@@ -27,12 +27,12 @@ def examples(model: Learner, data: CorpusData) -> list[dict[str, str]]:
     return []
 
 
-def embeddings(model: Learner) -> tuple[list[str], np.ndarray]:
+def embeddings(model: Learner, count: int = 1000) -> tuple[list[str], np.ndarray]:
     """The most frequent tokens, and their input vectors."""
     if isinstance(model, Word2Vec) and isinstance(model.tokenizer, WordLevelTokenizer):
-        tokens, vectors = list(model.tokenizer.words[:_VECTORS]), model.embedding.weight[:_VECTORS]
+        tokens, vectors = list(model.tokenizer.words[:count]), model.embedding.weight[:count]
     elif isinstance(model, Transformer):
-        ids = model.counts_V.argsort(descending=True, stable=True)[:_VECTORS]
+        ids = model.counts_V.argsort(descending=True, stable=True)[:count]
         ids = ids[model.counts_V[ids] > 0]
         tokens, vectors = (
             [model.vocabulary.decode([i]) for i in ids.tolist()],

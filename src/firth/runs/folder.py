@@ -27,6 +27,7 @@ class RunFolder:
         self.best_checkpoint = path / "checkpoints" / "best.ckpt"
         self.model = path / "model"
         self.examples = path / "examples.json"
+        self.exhibits = path / "exhibits.json"
         self.result = path / "result.json"
 
     def read_marker(self) -> dict[str, Any]:

@@ -18,11 +18,13 @@ from firth.core.settings import construct, parameters, section
 from firth.inference.folder import save
 from firth.runs.checkpoints import Checkpoints
 from firth.runs.examples import embeddings, examples
+from firth.runs.exhibits import exhibits
 from firth.runs.experiment import Experiment
 from firth.runs.folder import RunFolder, check_free, locked, new_run
 from firth.runs.history import History
 from firth.runs.placement import Placement, leads
 from firth.runs.progress import ProgressReport
+from firth.runs.report import write_report
 from firth.runs.trainer import make_trainer, quieten_lightning
 from firth.tracking import Findings, Tracker
 from firth.training.checkpoint import read_checkpoint
@@ -133,6 +135,7 @@ class Run:
                     save(model, self.folder.model)
                 shown = examples(model, data), *embeddings(model)
                 write_json(self.folder.examples, shown[0])
+                write_json(self.folder.exhibits, exhibits(model, data))
             if len(self.experiment.corpus.store.test):
                 if self.leads and not model.keeps_best:  # Lightning sends it to the others
                     self._load_best()
@@ -142,6 +145,8 @@ class Run:
                 result = {"steps": trainer.global_step, "train_seconds": seconds, "tokens": tokens}
                 result |= {"tokens_per_second": tokens / seconds} | model.scores
                 write_json(self.folder.result, result)
+                self.history.write()
+                write_report([self.folder.path])
                 self.tracker.conclude(Findings(result, *shown, self.folder.model))
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()

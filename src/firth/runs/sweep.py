@@ -125,14 +125,19 @@ class Sweep:
         metric, done = self.metric(), [job for job in self.jobs if job.result()]
         if done and not any(metric in job.result() for job in done):
             return f"No job measured {metric}. Each job's result.json lists what rank_by can name."
-        if not metric.endswith(("nll", "perplexity", "accuracy")):
-            return None
-        if len({job.folder.read_marker()["corpus"] for job in done}) > 1:
-            return f"The jobs have different texts or vocabularies, so their {metric} is not comparable."
-        baselines = [job.result().get("val/unigram_nll", 0) for job in done]
-        if "gap" not in metric and done and max(baselines) - min(baselines) > 1e-4:
-            return f"The jobs predict different targets, so their {metric} is not comparable."
+        return incomparable(metric, [job.folder for job in done])
+
+
+def incomparable(metric: str, finished: list[RunFolder]) -> str | None:
+    """Why these runs' figures for a metric do not compare, if they do not."""
+    if not metric.endswith(("nll", "perplexity", "accuracy")):
         return None
+    if len({folder.read_marker().get("corpus") for folder in finished}) > 1:
+        return f"The jobs have different texts or vocabularies, so their {metric} is not comparable."
+    baselines = [read_json(folder.result).get("val/unigram_nll", 0) for folder in finished]
+    if "gap" not in metric and finished and max(baselines) - min(baselines) > 1e-4:
+        return f"The jobs predict different targets, so their {metric} is not comparable."
+    return None
 
 
 def _sign(metric: str) -> int:

@@ -1,0 +1,123 @@
+"""What runs have recorded, read back from their folders. Runs that differ only in their seed form a group."""
+
+import csv
+import json
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from firth.core.errors import FirthError
+from firth.core.formats import read_json
+from firth.core.reading import open_lines
+from firth.runs.folder import RunFolder
+from firth.runs.sweep import MARKER, Sweep
+
+_INCIDENTAL = ("seed", "run_dir", "logger.", "launcher.", "checkpoint.")  # they do not set a group apart
+
+
+class Score(NamedTuple):
+    mean: float
+    deviation: float | None  # the standard deviation, given several runs
+    runs: int
+
+
+class Record:
+    """One run. `settings` has keys such as `model.dim`, and `result` is empty until the run has finished."""
+
+    def __init__(self, folder: RunFolder, name: str = "") -> None:
+        folder.read_marker()
+        self.folder, self.name = folder, name
+        self.settings = dict(_flat(folder.read_config()))
+        self.result: dict[str, float] = _read_mapping(folder.result)
+        if not all(isinstance(value, int | float) for value in self.result.values()):
+            raise _damaged(folder.result)
+
+    @cached_property
+    def curves(self) -> dict[str, dict[int, float]]:
+        """Each metric's values, by step."""
+        curves: dict[str, dict[int, float]] = defaultdict(dict)
+        if self.folder.metrics.exists():
+            with open_lines(self.folder.metrics) as lines:
+                try:
+                    for row in csv.DictReader(lines):
+                        step = int(row.pop("step"))
+                        for name in filter(row.get, row):
+                            curves[name][step] = float(row[name])
+                except (KeyError, TypeError, ValueError, csv.Error) as error:
+                    raise _damaged(self.folder.metrics) from error
+        return dict(curves)
+
+    @cached_property
+    def exhibits(self) -> dict[str, Any]:
+        return _read_mapping(self.folder.exhibits)
+
+
+class Group(NamedTuple):
+    name: str
+    settings: dict[str, Any]  # those in which the groups differ
+    records: list[Record]
+
+    def score(self, metric: str) -> Score | None:
+        values = [record.result[metric] for record in self.records if metric in record.result]
+        if not values:
+            return None
+        return Score(statistics.fmean(values), statistics.stdev(values) if values[1:] else None, len(values))
+
+
+def read_runs(*paths: str | Path) -> list[Group]:
+    """The runs in these folders of runs or of sweeps, grouped over their seeds."""
+    alike: dict[str, list[Record]] = defaultdict(list)
+    for record in {record.folder.path.resolve(): record for record in _records(paths)}.values():
+        own = {key: value for key, value in record.settings.items() if not key.startswith(_INCIDENTAL)}
+        alike[json.dumps(own, sort_keys=True, default=str)].append(record)
+    settings = [json.loads(key) for key in alike]
+    keys = dict.fromkeys(key for records in alike.values() for key in records[0].settings)
+    varying = [key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)]
+    differences = [{key: own.get(key) for key in varying} for own in settings]
+    names = [_name(records[0], own) for records, own in zip(alike.values(), differences, strict=True)]
+    return [
+        Group(name if names.count(name) == 1 else f"{name} ({records[0].folder.path})", own, records)
+        for name, own, records in zip(names, differences, alike.values(), strict=True)
+    ]
+
+
+def _records(paths: Iterable[str | Path]) -> Iterator[Record]:
+    for path in (Path(path).expanduser() for path in paths):
+        if (path / MARKER).exists():
+            yield from (Record(job.folder, job.name) for job in Sweep(path).jobs)
+        else:
+            yield Record(RunFolder(path))
+
+
+def _name(record: Record, differences: Mapping[str, Any]) -> str:
+    """A job's own overrides, or else the few settings that set it apart, or else its folder."""
+    if overrides := [part for part in record.name.split(" ") if part and not part.startswith(_INCIDENTAL)]:
+        return " ".join(overrides)
+    if 0 < len(differences) <= 2:
+        return " ".join(f"{key}={value}" for key, value in differences.items())
+    if differences:
+        return record.folder.path.resolve().name
+    return str(record.settings.get("model"))
+
+
+def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif key == "_target_":
+            yield prefix.rstrip("."), str(value).rpartition(".")[2]
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _read_mapping(path: Path) -> dict[str, Any]:
+    if not isinstance(content := read_json(path) if path.exists() else {}, dict):
+        raise _damaged(path)
+    return content
+
+
+def _damaged(path: Path) -> FirthError:
+    return FirthError(f"{path} is damaged. Restore it from a copy.")

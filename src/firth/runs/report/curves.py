@@ -1,0 +1,96 @@
+"""A metric over the steps, as SVG: for each group the mean of its seeds, and their range as a band."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from firth.runs.records import Group
+from firth.runs.report.markup import Markup, tag
+
+_COLOURS = (
+    "#2a6fb0",
+    "#e07b20",
+    "#3a9a5c",
+    "#c83e4d",
+    "#8661b5",
+    "#8c613c",
+    "#d66fb3",
+    "#777",
+    "#a8a620",
+    "#22a7b8",
+)
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 336, 8, 178
+_MOST_POINTS = 250
+
+
+def swatch(index: int) -> Markup:
+    return tag("svg", tag("path", d="M0 5h22", **_pen(index)), width=22, height=10, class_="swatch")
+
+
+def chart(metric: str, groups: Sequence[Group]) -> Markup | None:
+    lines = {index: line for index, group in enumerate(groups) if len(line := _line(metric, group))}
+    if not any(len(line) > 1 for line in lines.values()):
+        return None
+    every = np.concatenate(list(lines.values()))
+    x_ticks, y_ticks = _ticks(0, every[:, 0].max()), _ticks(every[:, 2].min(), every[:, 3].max())
+
+    def x_of(step: float) -> float:
+        return round(_LEFT + (_RIGHT - _LEFT) * step / x_ticks[-1], 1)
+
+    def y_of(value: float) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * (value - y_ticks[0]) / (y_ticks[-1] - y_ticks[0]), 1)
+
+    def points(line: np.ndarray, column: int) -> str:
+        return " ".join(f"{x_of(row[0])},{y_of(row[column])}" for row in line)
+
+    parts = [tag("path", d=f"M{_LEFT} {y_of(y)}H{_RIGHT}", class_="grid") for y in y_ticks]
+    parts += [tag("text", _label(y), x=_LEFT - 6, y=y_of(y) + 4, text_anchor="end") for y in y_ticks]
+    parts += [tag("text", _label(x), x=x_of(x), y=_BOTTOM + 16, text_anchor="middle") for x in x_ticks]
+    for index, line in lines.items():
+        pen = _pen(index)
+        parts.append(
+            tag(
+                "polygon",
+                points=f"{points(line, 2)} {points(line[::-1], 3)}",
+                fill=pen["stroke"],
+                opacity=0.15,
+            )
+        )
+        parts.append(tag("polyline", tag("title", groups[index].name), points=points(line, 1), **pen))
+        parts.append(tag("circle", cx=x_of(line[-1, 0]), cy=y_of(line[-1, 1]), r=2.5, fill=pen["stroke"]))
+    return tag("figure", tag("figcaption", metric), tag("svg", *parts, viewBox="0 0 356 200", role="img"))
+
+
+def _line(metric: str, group: Group) -> np.ndarray:
+    """Rows of step, mean, least and most."""
+    curves = [record.curves.get(metric, {}) for record in group.records]
+    steps, rows = sorted(set().union(*curves)), []
+    for step in steps[:: -math.ceil(len(steps) / _MOST_POINTS) or 1][::-1]:  # the last one always
+        if values := [own[step] for own in curves if math.isfinite(own.get(step, math.nan))]:
+            rows.append([step, np.mean(values), min(values), max(values)])
+    return np.array(rows)
+
+
+def _pen(index: int) -> dict[str, object]:
+    dashes = ("none", "6 3", "2 2")[index // len(_COLOURS) % 3]
+    return {
+        "stroke": _COLOURS[index % len(_COLOURS)],
+        "stroke_dasharray": dashes,
+        "stroke_width": 1.8,
+        "fill": "none",
+    }
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """A few round numbers that enclose the range."""
+    span = max(high - low, 1e-3 * abs(high)) or 1
+    unit = 10 ** math.floor(math.log10(span / 5))
+    step = next(unit * factor for factor in (1, 2, 5, 10, 20) if span / (unit * factor) <= 5)
+    first = math.floor(low / step)
+    return [step * n for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
+
+
+def _label(value: float) -> str:
+    size, letter = (1e6, "M") if abs(value) >= 1e6 else (1e3, "k") if abs(value) >= 1e4 else (1, "")
+    return f"{value / size:g}{letter}"
