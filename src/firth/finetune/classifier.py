@@ -20,6 +20,7 @@ from firth.core import checks, random
 from firth.core.errors import FirthError
 from firth.finetune.data import Example, LabelledData
 from firth.finetune.encoders import ContentStream, Encoder, MeanOfWords, Texts
+from firth.inference.folder import ModelFolder
 from firth.inference.loading import load_for
 from firth.inference.word_vectors import WordVectors
 from firth.training.data import CorpusData, Padding
@@ -77,6 +78,13 @@ class Classifier(Learner):
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"lr": self.lr or None}
+
+    @staticmethod
+    def open(folder: ModelFolder) -> Any:
+        """What `firth.load` returns."""
+        from firth.finetune.trained import TextClassifier  # which imports this file
+
+        return TextClassifier(folder)
 
     # Setting up.
 

@@ -1,20 +1,15 @@
 """From whatever a user calls MODEL to an object that answers queries."""
 
-import importlib
 import re
 from pathlib import Path
 from typing import Any
 
 from firth.core.errors import FirthError
+from firth.core.settings import find_class
 from firth.inference.folder import DESCRIPTION_FILE, ModelFolder
 from firth.inference.vector_files import read_vectors
 from firth.inference.word_vectors import WordVectors
 
-# A kind of model folder, and what opens it. Each is imported only when needed, since most import torch.
-_OPENERS = {
-    "language-model": ("firth.inference.language_model", "LanguageModel"),
-    "classifier": ("firth.finetune.trained", "TextClassifier"),
-}
 _NAMES = {"WordVectors": "word vectors", "LanguageModel": "a Transformer", "TextClassifier": "a classifier"}
 _HUB_NAME = re.compile(
     r"xlnet-(base|large)-cased|(?!(runs|outputs|models)/)[\w-]+/[\w-]*xlnet[\w-]*", re.IGNORECASE
@@ -32,16 +27,27 @@ def load(model: str | Path, *, trust_code: bool = False) -> Any:
         return WordVectors(*read_vectors(path))
     if not (path / DESCRIPTION_FILE).exists():
         from firth.inference.huggingface import import_folder
-        from firth.inference.language_model import LanguageModel
 
-        return LanguageModel(import_folder(path, trust_code))
+        return _language_model(import_folder(path, trust_code))
     folder = ModelFolder(path, trust_code)
     if folder.kind == "word-vectors":
         return WordVectors._from_folder(folder)
-    if not isinstance(folder.kind, str) or folder.kind not in _OPENERS:
+    if folder.kind == "language-model":
+        return _language_model(folder)
+    if folder.kind != "classifier":
         raise FirthError(f"{folder.path} holds a model of an unknown kind, {folder.kind!r}. Upgrade Firth.")
-    module, name = _OPENERS[folder.kind]
-    return getattr(importlib.import_module(module), name)(folder)
+    # It belongs to a higher layer, so its own class opens it.
+    if not (
+        opener := getattr(find_class("model", folder.description.get("model"), trust_code), "open", None)
+    ):
+        raise folder.damaged("it names no Classifier")
+    return opener(folder)
+
+
+def _language_model(source: Any) -> Any:
+    from firth.inference.language_model import LanguageModel  # imports torch
+
+    return LanguageModel(source)
 
 
 def load_for(use: str, model: str | Path, trust_code: bool, *kinds: str) -> Any:

@@ -14,6 +14,7 @@ from firth.transformer.permutations import (
     Span,
     Uniform,
 )
+from firth.transformer.text import Task, Text
 from firth.transformer.xlnet import XLNet
 
 __all__ = [
@@ -26,6 +27,8 @@ __all__ = [
     "Permutation",
     "RightToLeft",
     "Span",
+    "Task",
+    "Text",
     "Transformer",
     "TransformerData",
     "Uniform",
