@@ -24,9 +24,8 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
             axes.plot(
                 row["target"], place, "D", color="white", markeredgecolor="#222", markersize=4, label="target"
             )
-        axes.annotate(
-            f"{median:.1f}x", (max(most, row["target"] or 0), place), (6, -3), textcoords="offset points"
-        )
+        end = max(most, row["target"]) if row["target"] and row["target"] < most + 1 else most
+        axes.annotate(f"{median:.1f}x", (end, place), (6, -3), textcoords="offset points")
     axes.set_yticks(range(len(rows)), [row["work"] for row in rows])
     axes.set(xlabel="Times as fast", ylim=(len(rows) - 0.4, -0.6), xmargin=0.1)
     axes.spines[["top", "right"]].set_visible(False)

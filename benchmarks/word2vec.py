@@ -51,7 +51,7 @@ class Variant(NamedTuple):
 
 VARIANTS = {
     "skipgram-ns": Variant("Skip-gram, negative sampling", 10),
-    "skipgram-autograd": Variant("The same on the autograd engine", 1, engine="autograd"),
+    "skipgram-autograd": Variant("Skip-gram on the autograd engine", 1, engine="autograd"),
     "skipgram-ns-300": Variant("Skip-gram, negative sampling, 300 dimensions", 10, dim=300),
     "skipgram-hs": Variant("Skip-gram, hierarchical", 7, hierarchical=True),
     "cbow-ns": Variant("CBOW, negative sampling", 3.5, skipgram=False),

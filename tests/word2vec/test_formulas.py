@@ -142,7 +142,7 @@ def test_kernel_uses_nothing_that_is_particular_to_x86():
     table = np.zeros((2, LANES * 2), np.float32)
     emit(table, table, WORDS, BOUNDS[:0], BOUNDS[:0], kernel.EACH_WORD, 0.1, tile, (0,), 0, 0)
     (code,) = emit.inspect_llvm().values()
-    assert "fmuladd" in code
+    assert f"<{LANES} x float>" in code
     assert "llvm.x86" not in code
 
 

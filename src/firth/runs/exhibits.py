@@ -1,10 +1,12 @@
 """What a report shows of a model. It is stored with the run, so that a report needs neither the model nor torch."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from firth.core import random
+from firth.core.errors import FirthError
 from firth.evaluation.words import unit_rows
 from firth.inference.language_model import LanguageModel
 from firth.runs.examples import embeddings
@@ -23,7 +25,8 @@ def exhibits(model: Learner, data: CorpusData) -> dict[str, Any]:
         text = data.held_out_batches(store.val if len(store.val) else store.train)[0].text
         found["masks"] = _masks(model, text[:1, :_MASK_LENGTH])
         if model.reads_queries and len(store.val) and not model.untrained_for("gaps", 2 / _FILLED_LENGTH):
-            found["fillings"] = _fillings(LanguageModel(model), text)
+            with suppress(FirthError):  # a tokenizer that cannot spell a gap must not cost the run
+                found["fillings"] = _fillings(LanguageModel(model), text)
     return found
 
 

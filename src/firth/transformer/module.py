@@ -219,7 +219,8 @@ class Transformer(Learner):
 
     def train_on(self, text: Text) -> Step:
         step, data = self.global_step, self.data
-        torch.manual_seed(random.key(self.seed, "dropout", step, self.global_rank))
+        seeded = torch.default_generator if self.device.type == "cpu" else torch  # which takes a millisecond
+        seeded.manual_seed(random.key(self.seed, "dropout", step, self.global_rank))
         task = self.pose(text, random.generator(self.seed, "task", step))
         targets = int(task.target_BT.sum())
         key_BT = (random.key(self.seed, "noise", step) >> 1) + np.arange(text.ids_BT.size).reshape(
