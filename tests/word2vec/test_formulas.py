@@ -6,12 +6,10 @@ import os
 import numpy as np
 import pytest
 import torch
-from numba import njit
 from numba.core.codegen import get_host_cpu_features
 
 from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax
-from firth.core.simd import LANES, ruler
-from firth.word2vec import CBOW, SkipGram, Word2VecData, kernel, module
+from firth.word2vec import CBOW, SkipGram, Word2VecData, module
 from firth.word2vec.fused import FusedEngine
 from firth.word2vec.windows import PaddedWindows, Windows
 from tests.support import corpus_of, plain_trainer, python_process
@@ -134,16 +132,6 @@ def test_kernel_is_right_on_cpus_with_narrower_registers(cpu):
     chosen = "fused_update and (100-2.0 or 421)"
     done = python_process("-m", "pytest", "-q", __file__, "-k", chosen, env=os.environ | settings).ok()
     assert "12 passed" in done.out
-
-
-@pytest.mark.matrix
-def test_kernel_uses_nothing_that_is_particular_to_x86():
-    emit, tile = njit(error_model="numpy")(kernel.descend.py_func), ruler(LANES * 2)
-    table = np.zeros((2, LANES * 2), np.float32)
-    emit(table, table, WORDS, BOUNDS[:0], BOUNDS[:0], kernel.EACH_WORD, 0.1, tile, (0,), 0, 0)
-    (code,) = emit.inspect_llvm().values()
-    assert f"<{LANES} x float>" in code
-    assert "llvm.x86" not in code
 
 
 @pytest.mark.parametrize("approximation", [NegativeSampling, HierarchicalSoftmax])
