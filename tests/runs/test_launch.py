@@ -91,9 +91,9 @@ def test_hung_rank_ends_the_job(clusters):
 
 @pytest.mark.matrix
 def test_mistake_on_every_rank_is_one_message(clusters, capfd):
-    assert (
-        "loader.batch_size=1" in firth_command(*command(clusters, "xlnet"), "loader.batch_size=1").refusal()
-    )
+    refusal = firth_command(*command(clusters, "xlnet"), "loader.batch_size=1").refusal()
+    assert "1 row(s) for all 2 ranks" in refusal
+    assert "loader.batch_size" in refusal
     assert not Path("run").exists()
     assert "diverged" in firth_command(*command(clusters, "word2vec"), "model.lr=500").refusal()
     assert "Traceback" not in capfd.readouterr().err
