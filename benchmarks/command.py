@@ -7,14 +7,12 @@ installation.
 
 import shutil
 import statistics
-import subprocess
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import firth
-from benchmarks.common import parser_for, print_header, processor, seconds, words_of
+from benchmarks.common import parser_for, print_header, processor, python, seconds, words_of
 from benchmarks.word2vec import Result, Variant, print_results, scored
 
 GENSIM = """
@@ -24,12 +22,6 @@ words, out, epochs, threads, seed = *sys.argv[1:3], *map(int, sys.argv[3:])
 model = Word2Vec(corpus_file=words, sg=1, epochs=epochs, workers=threads, seed=seed)
 model.wv.save_word2vec_format(out, binary=True)
 """
-
-
-def python(*arguments: object) -> None:
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
 
 
 def with_firth(words: Path, out: Path, epochs: int, threads: int, seed: int, *more: str) -> None:

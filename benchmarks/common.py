@@ -6,6 +6,8 @@ import os
 import platform
 import re
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -18,7 +20,7 @@ import torch
 from lightning import Trainer
 
 from firth.core.formats import read_json, write_json
-from firth.corpus import StateOfTheUnion, TextFiles, WordTokenizer
+from firth.corpus import Corpus, StateOfTheUnion, TextFiles, WhitespaceTokenizer, WordTokenizer
 
 RESULTS = Path("runs/benchmarks.json")
 
@@ -52,6 +54,16 @@ def words_of(corpus: Path | None) -> Iterator[Path]:
                 length += len(words)
             file.write("\n")
         yield path
+
+
+def corpus_of(words: Path, max_words: int | None = None) -> Corpus:
+    return Corpus(TextFiles(words), WhitespaceTokenizer(max_words=max_words), val_fraction=0)
+
+
+def python(*arguments: object) -> None:
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
 
 
 def bare_trainer(**settings: Any) -> Trainer:

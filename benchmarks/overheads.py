@@ -15,6 +15,7 @@ import torch
 
 from benchmarks.common import (
     bare_trainer,
+    corpus_of,
     parser_for,
     print_header,
     print_row,
@@ -24,16 +25,12 @@ from benchmarks.common import (
     words_of,
 )
 from benchmarks.xlnet import firth_loss, take_step
-from firth.corpus import Corpus, TextFiles, WhitespaceTokenizer
+from firth.corpus import Corpus
 from firth.transformer import TransformerData, XLNet
 from firth.word2vec import SkipGram, Word2VecData
 from firth.word2vec.fused import FusedEngine
 
 _WORD2VEC_STEPS, _XLNET_STEPS = 4, 20
-
-
-def corpus_of(path: Path, max_words: int | None = None) -> Corpus:
-    return Corpus(TextFiles(path), WhitespaceTokenizer(max_words=max_words), val_fraction=0)
 
 
 def in_lines_of(length: int, words: Path) -> Corpus:

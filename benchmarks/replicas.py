@@ -7,13 +7,12 @@ More ranks than cores still show the quality and the traffic, but not the speed.
 import csv
 import json
 import statistics
-import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import firth
-from benchmarks.common import parser_for, print_header, print_row, processor, spread, words_of
+from benchmarks.common import parser_for, print_header, print_row, processor, python, spread, words_of
 
 # Threads with `deterministic` compute what ranks do, and 64 of them fit on a small machine.
 SETUPS = {
@@ -38,10 +37,15 @@ def run(words: Path, setup: str, seed: int, epochs: int) -> Result:
     folder = words.with_name(f"{setup} {seed}")
     settings = f"{SETUPS[setup]} seed={seed} trainer.max_epochs={epochs} data=text data.val_fraction=0"
     unscored = "tokenizer=whitespace model.similarity=[] model.analogies=[]"
-    command = [sys.executable, "-m", "firth", "train", f"data.path={words}", f"run_dir={folder}"]
-    done = subprocess.run([*command, *settings.split(), *unscored.split()], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
+    python(
+        "-m",
+        "firth",
+        "train",
+        f"data.path={words}",
+        f"run_dir={folder}",
+        *settings.split(),
+        *unscored.split(),
+    )
     vectors = firth.load(folder)
     assert isinstance(vectors, firth.WordVectors)
     with (folder / "metrics.csv").open() as file:
