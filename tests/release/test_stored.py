@@ -1,0 +1,88 @@
+"""What users stored with a release opens, gives the same answers, and resumes."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import firth
+from firth.runs import read_runs
+from tests.release.recipes import RUNS, STOPPED_AT, TEXTS, answers
+from tests.support import firth_command, history_of, result_of
+
+STORED = Path(__file__).parent / "stored" / "05fe381"
+ANSWERS = json.loads((STORED / "answers.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def _in_a_copy_with_an_empty_cache(_fresh_state, tmp_path, monkeypatch):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setenv("FIRTH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.syspath_prepend(tmp_path / "extending")
+
+
+def leaves(tree):
+    parts = tree.values() if isinstance(tree, dict) else tree
+    return [leaf for part in parts for leaf in leaves(part)] if isinstance(tree, dict | list) else [tree]
+
+
+def assert_same_to_rounding(run, released):
+    """Another processor adds in another order."""
+    run, released = Path(run), Path(released)
+    ours, theirs = ([*history_of(folder), result_of(folder)] for folder in (run, released))
+    for row, expected in zip(ours, theirs, strict=True):
+        timeless = {name: value for name, value in expected.items() if "second" not in name}
+        assert {name: row[name] for name in timeless} == pytest.approx(timeless, rel=2e-4, abs=1e-7)
+    weights = (load_file(folder / "model" / "model.safetensors") for folder in (run, released))
+    torch.testing.assert_close(*weights, rtol=0, atol=2e-4)
+
+
+def test_no_path_of_a_machine_is_stored():
+    files = [path for path in STORED.rglob("*") if path.is_file()]
+    assert len(files) > 100
+    assert not [
+        path for path in files for root in (b"/tmp/", b"/home/", b"/root/") if root in path.read_bytes()
+    ]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_finished_run_gives_the_same_answers(name):
+    found = answers(name, firth.load(f"finished/{name}", trust_code=name == "prefix"))
+    assert leaves(found) == pytest.approx(leaves(ANSWERS[name]), abs=1e-3)
+
+
+def test_exported_folder_gives_the_same_scores():
+    scores = [score.log_prob for score in firth.load("exported").score(TEXTS)]
+    assert scores == pytest.approx(ANSWERS["xlnet"]["score"], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_stopped_run_resumes_to_the_released_result(name):
+    outcome = firth_command("resume", f"stopped/{name}", *["--trust-code"] * (name == "prefix")).ok()
+    assert f"Resuming from step {STOPPED_AT}" in outcome.err
+    assert_same_to_rounding(f"stopped/{name}", f"finished/{name}")
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_released_command_gives_the_released_losses(name):
+    firth_command("train", *RUNS[name].split(), "run_dir=again").ok()
+    assert_same_to_rounding("again", f"finished/{name}")
+
+
+def test_stopped_sweep_resumes():
+    finished = result_of(Path("sweep/0"))
+    table = firth_command("resume", "sweep").ok().out
+    assert [f"seed={seed}" in table for seed in range(3)] == [True] * 3
+    assert result_of(Path("sweep/0")) == finished
+    assert_same_to_rounding("sweep/1", "finished/skipgram")
+    assert sum(group.score("val/nll").runs for group in read_runs("sweep")) == 3
+
+
+def test_report_covers_released_runs():
+    firth_command("report", *Path("finished").iterdir(), "stopped/xlnet", "sweep", "-o", "all.html").ok()
+    page = Path("all.html").read_text()
+    assert f"{result_of(Path('finished/xlnet'))['val/gap_nll']:.3f}" in page
+    assert "Attention masks" in page

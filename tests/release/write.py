@@ -1,0 +1,71 @@
+"""Writes `stored/` with the code of a release. Run it once for each release, and never to make a test pass.
+
+git archive 05fe381 --prefix=release/ | tar -x
+PYTHONPATH=release/src:. python tests/release/write.py release tests/release/stored/05fe381
+"""
+
+import importlib
+import json
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import firth
+from firth.training.learner import Learner
+from tests.release.recipes import PACKAGES, RUNS, STOPPED_AT, SWEEP, answers, arguments_of
+from tests.support import firth_command, write_clusters, write_labelled
+
+
+def stop(*arguments):
+    def hook(model, *_):
+        if model.global_step == STOPPED_AT:
+            signal.raise_signal(signal.SIGTERM)
+
+    with mock.patch.object(Learner, "on_train_batch_end", hook):
+        assert firth_command(*arguments).status == 143
+
+
+def stop_sweep(sweep, *_):
+    """One job finishes, one is stopped, and one never starts."""
+    firth_command("resume", sweep.jobs[0].folder.path).ok()
+    stop("resume", sweep.jobs[1].folder.path)
+    sys.exit()
+
+
+def write(release):
+    write_clusters(Path("corpus.txt"), lines=250)
+    write_labelled(Path("labelled.csv"), rows=50)
+    shutil.copytree(release / "examples" / "extending", "extending")
+    sys.path.insert(0, "extending")
+    found = {}
+    for name, settings in RUNS.items():
+        firth_command("train", *settings.split(), f"run_dir=finished/{name}").ok()
+        stop("train", *settings.split(), f"run_dir=stopped/{name}")
+        found[name] = answers(name, firth.load(f"finished/{name}", trust_code=True))
+    firth.load("finished/xlnet").export("exported")
+    with mock.patch("firth.cli.resume.run_jobs", stop_sweep):
+        firth_command("train", *SWEEP.split(), "run_dir=sweep").ok()
+    Path("answers.json").write_text(json.dumps(found) + "\n")
+    packages = [importlib.import_module(f"firth{name}") for name in PACKAGES]
+    names = {f"{p.__name__}.{name}": arguments_of(getattr(p, name)) for p in packages for name in p.__all__}
+    Path("names.json").write_text(json.dumps(names) + "\n")
+    for path in [*Path().rglob("report.html"), *Path().rglob(".lock")]:  # both are made again
+        path.unlink()
+
+
+if __name__ == "__main__":
+    release, out = (Path(argument).absolute() for argument in sys.argv[1:])
+    assert Path(firth.__file__).is_relative_to(release)
+    out.mkdir(parents=True)
+    os.chdir(out)
+    sys.dont_write_bytecode = True
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        mock.patch.dict(os.environ, FIRTH_CACHE=cache),
+        mock.patch.multiple(Path, absolute=lambda path: path, cwd=Path),  # stored paths stay relative
+    ):
+        write(release)
