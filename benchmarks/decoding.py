@@ -18,7 +18,7 @@ from transformers import XLNetLMHeadModel
 from benchmarks.common import parser_for, print_header, print_row, processor, record
 from firth.corpus import CharTokenizer
 from firth.inference.language_model import LanguageModel
-from firth.transformer import XLNet
+from firth.transformer import TransformerXL, XLNet
 from firth.transformer.vocabulary import Vocabulary
 
 LENGTH, GAPS, PROMPT, NEW_TOKENS = 256, 32, 16, 128
@@ -31,6 +31,7 @@ def small_model() -> LanguageModel:
     model = XLNet(layers=4, dim=256, heads=4, mem_len=128)
     model.tokenizer, model.vocabulary, model.seq_len = tokenizer, Vocabulary(tokenizer), LENGTH
     model.build(np.ones(model.vocabulary.size, np.int64), empty=False)
+    assert isinstance(model.backbone, TransformerXL)
     model.backbone.initialise(0, std=0.1)  # large enough for the context to decide each token
     assert model.approximation.bias is not None
     model.approximation.bias.data[~model.vocabulary.writable_V] = -1e4

@@ -26,9 +26,10 @@ from benchmarks.common import (
 )
 from benchmarks.xlnet import firth_loss, take_step
 from firth.corpus import Corpus
+from firth.training.records import Setup
 from firth.transformer import TransformerData, XLNet
 from firth.word2vec import SkipGram, Word2VecData
-from firth.word2vec.fused import FusedEngine
+from firth.word2vec.engines.hogwild import Hogwild
 
 _WORD2VEC_STEPS, _XLNET_STEPS = 4, 20
 
@@ -49,9 +50,10 @@ def fit_skipgram(corpus: Corpus, threads: int) -> float:
 
 
 def bare_kernel(corpus: Corpus, threads: int) -> float:
-    (model := SkipGram()).prepare(data := Word2VecData(corpus), "cpu")
+    (model := SkipGram()).prepare(data := Word2VecData(corpus), Setup())
+    data.resolve_defaults(model)
     weight = model.get_parameter("embedding.weight")
-    engine = FusedEngine(weight, model.approximation, model.sampler, model.kernel_inputs(), threads)
+    engine = Hogwild(weight, model.approximation, model.sampler, model.kernel_inputs(), threads)
     engine.compile(corpus.store.train)
     batches = [data.train_batch(step) for step in range(_WORD2VEC_STEPS)]
     took = seconds(lambda: [engine.step(batch, 0.025, 0.025) for batch in batches])
@@ -66,10 +68,10 @@ def fit_xlnet(corpus: Corpus, device: str) -> float:
 
 
 def bare_xlnet(corpus: Corpus, device: str) -> float:
-    (model := XLNet()).prepare(data := TransformerData(corpus, batch_size=32, seq_len=64), device)
+    (model := XLNet()).prepare(data := TransformerData(corpus, batch_size=32, seq_len=64), Setup(device))
     optimizer, loss = model.to(device).configure_optimizers(), firth_loss(model)
     texts, random = [data.train_batch(step) for step in range(_XLNET_STEPS)], np.random.default_rng(0)
-    tasks = [(text, model.pose(text, random)) for text in texts]
+    tasks = [(text, model.make_task(text, random)) for text in texts]
 
     def steps() -> None:
         for task in tasks:

@@ -9,9 +9,10 @@ import re
 import shutil
 import statistics
 import subprocess
-from functools import partial
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -34,7 +35,8 @@ from benchmarks.common import (
 from firth import WordVectors
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
 from firth.word2vec import CBOW, SkipGram, Word2VecData
-from firth.word2vec.decisions import planner
+from firth.word2vec.engines.decisions import planner
+from firth.word2vec.engines.fused import FusedEngine
 
 
 class Variant(NamedTuple):
@@ -80,21 +82,20 @@ def run_firth(path: Path, variant: Variant, seed: int, options: argparse.Namespa
     model = kind(approximation, dim=variant.dim, engine=variant.engine, seed=seed)
     device = "cpu" if variant.engine == "fused" else options.device
     data = Word2VecData(corpus_of(path), seed=seed)
-    if options.gensim_rates:
-        model._lr_at = partial(_gensim_rate, model, data, options)  # type: ignore[method-assign]
-    bare_trainer(max_epochs=options.epochs, accelerator=device).fit(model, data)
+    rates = mock.patch.object(FusedEngine, "learning_rates", lambda _: _gensim_rates(model, data, options))
+    with rates if options.gensim_rates else nullcontext():
+        bare_trainer(max_epochs=options.epochs, accelerator=device).fit(model, data)
     speed = model.tokens_seen / model.stopwatch.seconds
     return scored(
         speed, vectors_of(model), speed * _flops_per_word(model.cpu(), data) / machine_flops(device)
     )
 
 
-def _gensim_rate(model: Any, data: Word2VecData, options: argparse.Namespace, step: int) -> float:
+def _gensim_rates(model: Any, data: Word2VecData, options: argparse.Namespace) -> list[float]:
     """With `corpus_file`, a thread takes its own words for the progress of all, so its rate falls more slowly."""
-    epoch, within = divmod(step / data.steps_per_epoch, 1)
-    if step == model.global_step + 1 and not within:  # the rate at the end of an epoch's last step
-        epoch, within = epoch - 1, 1
-    return model.lr * max(1 - (epoch + within / options.threads) / options.epochs, 0)
+    epoch, step = divmod(model.global_step, data.steps_per_epoch)
+    ends = (epoch + at / data.steps_per_epoch / options.threads for at in (step, step + 1))
+    return [model.lr * (1 - end / options.epochs) for end in ends]
 
 
 def _flops_per_word(model: Any, data: Word2VecData) -> float:

@@ -22,7 +22,7 @@ import torch
 from transformers import XLNetConfig, XLNetLMHeadModel
 
 from benchmarks.common import machine_flops, parser_for, print_header, print_row, processor, record, spread
-from firth.core.native import keep_freed_memory
+from firth.kernels.native import keep_freed_memory
 from firth.transformer import Uniform, XLNet
 from firth.transformer.huggingface import to_huggingface
 from firth.transformer.text import Task, Text
@@ -43,7 +43,7 @@ def firth_loss(model: XLNet) -> Loss:
 def huggingface_loss(model: Any, compact: bool) -> Loss:
     def loss(text: Text, task: Task) -> torch.Tensor:
         ids, rank, target = (
-            torch.tensor(a, device=model.device) for a in (text.ids_BT, task.rank_BT, task.target_BT)
+            torch.tensor(a, device=model.device) for a in (text.ids_BT, task.order_BT, task.target_BT)
         )
         mapping = torch.eye(ids.shape[1], device=model.device).expand(len(ids), -1, -1)
         labels = ids.where(target, -100)
@@ -104,7 +104,7 @@ def serve(pipe: Connection, system: str, shape: tuple[int, ...], options: argpar
     while pipe.recv():
         ids_BT = random.integers(size, size=all_BT.shape)
         text = Text(ids_BT, ids_BT, all_BT, all_BT, all_BT)
-        task = objective.pose(text, random)
+        task = objective.make_task(text, random)
         started = time.perf_counter()
         take_step(value := loss(text, task), model, optimizer)
         result = value.item()  # waits for the device

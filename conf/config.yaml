@@ -3,6 +3,8 @@ defaults:
   - data: sotu
   - hardware: auto
   - logger: csv
+  - callbacks/divergence
+  - callbacks: null
   - model: skipgram # brings its own default approximation and tokenizer
   - sweep: null
   - experiment: null
@@ -13,22 +15,25 @@ defaults:
 run_dir: null # must be new or empty; by default runs/DATE_TIME_MODEL
 seed: 0
 init_from: null # a trained model to go on from, or for a classifier to build on
+ckpt_path: null # a checkpoint to train on from, in a new folder, with its optimiser and its step
 deterministic: false # the same bytes from run to run, with several threads or a GPU too; slower
 rank_by: null # the metric in the table of a sweep; by default val/gap_nll, or val/nll for word2vec
 jobs_at_once: null # jobs of a sweep that run side by side; by default one, or with SLURM all
 grids: null # for a sweep that is not one grid: names, each with overrides as on a command line
 probe: null # overrides for a classifier that a sweep trains on each of its models, as in 'data=eras'
 
-trainer: # docs/commands.md lists further keys, to add with +trainer.NAME=VALUE
+trainer: # takes any argument of Lightning's Trainer, as in trainer.max_time=00:01:00:00
   max_epochs: null # with neither limit set, the model's default length
   max_steps: null
   val_check_interval: null # steps between validations; by default each epoch, or five times for a Transformer
-  precision: null # 32-true or bf16-mixed; by default bf16-mixed for a Transformer on a GPU that has it
+  precision: null # by default 32-true, or bf16-mixed for a Transformer on a GPU that has it
   log_every_n_steps: null # by default about 200 rows in all, and at least one every 50 steps
 
 checkpoint:
   every_n_steps: null
   every_seconds: 600 # there is always one at the end too
+  monitor: val/nll # the metric that chooses best.ckpt
+  mode: null # min or max; by default min for an nll, a loss, a perplexity or an error, and otherwise max
 
 hydra: # Firth makes the run folder itself
   output_subdir: null

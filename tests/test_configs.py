@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks.experiments import summarise
-from firth.cli.composing import conf_folder
 from firth.cli.train import plan
+from firth.core.instantiation import conf_folder
 from firth.corpus import CharTokenizer
 from firth.runs import read_runs
-from firth.runs.run import Run
+from firth.runs.config import Experiment
 from tests.support import firth_command, write_labelled
 
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in conf_folder().glob("*/*.yaml"))
@@ -23,6 +23,7 @@ NEEDS = {  # of an option, or of a whole group
     "experiment=ptb": TEXT,
     "experiment=xlnet_base": TEXT,
     "model=classifier": "data=eras init_from=model",
+    "backbone": "model=xlnet",
     "permutation": "model=xlnet",
     "size": "model=xlnet",
     "tokenizer": "model=xlnet",
@@ -42,7 +43,7 @@ def test_option_composes_into_runs_that_pass_their_checks(option):
     tokenizer.save(Path())
     jobs = jobs_of(option, *NEEDS.get(option, NEEDS.get(option.partition("=")[0], "")).split())
     for job in jobs:
-        Run(job.config, trust_code=False)
+        Experiment(job.config, trust_code=False)
     assert len({json.dumps(job.config) for job in jobs}) == len(jobs) > 0
     group, _, name = option.partition("=")
     if group == "experiment" and (each := JOBS.get(name.removesuffix("_quick"))):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import firth
-from firth.runs.checkpoints import Checkpoints
+from firth.training.callbacks.checkpoints import Checkpoints
 from tests.support import assert_same_run, firth_command, result_of
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "extending"

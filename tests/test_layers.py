@@ -1,6 +1,7 @@
 """A package imports from lower layers only, as the table in the manual lists them."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def upward(package, source):
         other = rest.partition(".")[0]
         if top == "firth" and other != package and LAYERS.get(other, LAYERS["inference"]) >= LAYERS[package]:
             yield name
-        if top in ("hydra", "omegaconf") and package != "cli":
+        if top in ("hydra", "omegaconf") and package not in ("cli", "core"):
             yield name
 
 
@@ -42,6 +43,21 @@ def test_manual_lists_every_package():
 def test_imports_point_one_way(package):
     files = (ROOT / "src" / "firth" / package).rglob("*.py")
     assert [(file.name, name) for file in files for name in upward(package, file.read_text())] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Not even within a function, or for their types. A package's `__init__` only gathers names."""
+    files = {
+        ".".join(path.relative_to(ROOT / "src").with_suffix("").parts): path
+        for path in ROOT.glob("src/firth/**/[!_]*.py")
+    }
+    graph = {
+        module: {found for name in named_in(path.read_text()) for found in (name, name.rpartition(".")[0])}
+        & (files.keys() - {module})
+        for module, path in files.items()
+    }
+    assert "firth.core.errors" in graph["firth.corpus.words"]
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 @pytest.mark.parametrize(

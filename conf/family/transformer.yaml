@@ -2,6 +2,9 @@
 # What XLNet, the causal model and the masked model share. `size` gives the values that are ??? here.
 defaults:
   - _self_
+  - /backbone: transformer_xl
+  - /optimizer: adamw
+  - /scheduler: linear
   - /approximation: softmax
   - /tokenizer: unigram
   - /size: tiny
@@ -14,7 +17,7 @@ model:
   dropout: ???
   mem_len: ??? # tokens of earlier text that each layer also attends to
   init: local # each head starts on a neighbouring token; or paper, with every weight from normal(0, 0.02)
-  lr: ??? # AdamW's rate at the end of the warm-up; it then falls linearly to zero
+  lr: ??? # the peak rate, at the end of the warm-up
   warmup: 0.05 # as a share of the run
   weight_decay: 0.01 # not on biases and norms
   clip: 1.0 # the largest norm of the gradient; 0 for no limit

@@ -3,6 +3,8 @@
 defaults:
   - /approximation: negative_sampling
   - /tokenizer: word
+  - /optimizer: null
+  - /scheduler: linear
   - _self_
 
 model:
@@ -10,8 +12,8 @@ model:
   window: 5 # each window reaches over 1 to this many words on each side
   subsample: 1.0e-3 # words more frequent than this are thinned out; 0 keeps them all
   engine: auto # fused (a CPU kernel), autograd (plain PyTorch), or auto: fused wherever it applies
-  optimizer: null # sgd or adam; by default sgd on the fused engine and adam on autograd
-  lr: null # falls linearly to zero; by default one that suits the model and the optimizer
+  optimizer: null # sgd or adam, by default as suits the engine; the optimizer group has all others
+  lr: null # the peak rate; by default one that suits the model and the optimizer
   merge_every: null # corpus tokens that a fused replica trains on between merges; by default 4096 to 262144
   similarity: null # names or files of word-similarity sets; by default the named ones, if installed
   analogies: null # likewise; [] for none

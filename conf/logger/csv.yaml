@@ -1,2 +1,2 @@
 # metrics.csv alone, which every run writes.
-name: csv
+{}

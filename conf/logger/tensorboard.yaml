@@ -1,2 +1,3 @@
 # TensorBoard's event files, in the run folder.
-_target_: firth.tracking.TensorBoard
+tensorboard:
+  _target_: firth.tracking.TensorBoard

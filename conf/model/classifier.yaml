@@ -1,5 +1,10 @@
 # @package _global_
 # Labels for texts or pairs of texts, from the model in `init_from`. Use it with data=labelled.
+defaults:
+  - /optimizer: adamw
+  - /scheduler: linear
+  - _self_
+
 model:
   _target_: firth.finetune.Classifier
   frozen: null # train only the linear layer; by default for word vectors, and not for a Transformer

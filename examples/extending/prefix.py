@@ -23,14 +23,14 @@ class Prefix(Transformer):
         super().__init__(approximation, **settings)
         self.longest = longest
 
-    def pose(self, text: Text, random: Generator) -> Task:
+    def make_task(self, text: Text, random: Generator) -> Task:
         rows, length = text.ids_BT.shape
         place_T, cut_B1 = np.arange(length), random.integers(1 + int(self.longest * length), size=(rows, 1))
         # The input at t is the token before it. Equal ranks see each other.
         return Task(text.previous_BT, np.maximum(place_T, cut_B1), text.eligible_BT & (place_T >= cut_B1))
 
-    def pose_held_out(self, text: Text, random: Generator) -> Task:
-        return self.pose_gaps(text, text.eligible_BT, random)
+    def make_held_out_task(self, text: Text, random: Generator) -> Task:
+        return self.make_gap_task(text, text.eligible_BT, random)
 
-    def pose_gaps(self, text: Text, gap_BT: np.ndarray, random: Generator) -> Task:
+    def make_gap_task(self, text: Text, gap_BT: np.ndarray, random: Generator) -> Task:
         return Task(text.previous_BT, np.broadcast_to(np.arange(gap_BT.shape[1]), gap_BT.shape), gap_BT)

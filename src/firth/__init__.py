@@ -1,9 +1,18 @@
 """Firth: self-supervised text representations. `firth.load(MODEL)` opens a trained one."""
 
+from typing import TYPE_CHECKING
+
 from firth.core.errors import FirthError
-from firth.inference.folder import save
+from firth.core.extras import imported_on_use
 from firth.inference.loading import load
 from firth.inference.word_vectors import WordVectors
+from firth.storage.folder import save
+
+if TYPE_CHECKING:
+    from firth.finetune import TextClassifier
+    from firth.inference.language_model import LanguageModel
 
 __version__ = "0.1.0"
-__all__ = ["FirthError", "WordVectors", "load", "save"]
+__all__ = ["FirthError", "LanguageModel", "TextClassifier", "WordVectors", "load", "save"]
+# These two import torch, which word vectors do without.
+__getattr__ = imported_on_use(LanguageModel="firth.inference.language_model", TextClassifier="firth.finetune")

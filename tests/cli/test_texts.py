@@ -10,7 +10,7 @@ from firth.corpus.passages import Passage
 from firth.corpus.store import stream_of
 from firth.transformer import Causal, LeftToRight, Masked, Mixed, XLNet
 from firth.transformer.data import held_out_text
-from firth.transformer.predictors import Question
+from firth.transformer.generation.predictors import Question
 from tests.support import firth_command, result_of
 from tests.transformer.models import language_model
 

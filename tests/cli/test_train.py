@@ -29,7 +29,7 @@ def test_default_run_learns_english_and_prints_nothing_stray():
     assert len({near.word for near in firth.load(run).similar("france")} & set(countries.split())) >= 4
     assert "fused engine" in outcome.err
     assert all(
-        line.startswith(("Using", "Tokenising", "Training", "Run folder")) or "words/s" in line
+        line.startswith(("Using", "Compiling", "Tokenising", "Training", "Run folder")) or "words/s" in line
         for line in outcome.err.splitlines()
     )
     assert f"firth similar {run} france" in outcome.out
@@ -74,11 +74,11 @@ def test_run_folder_holds_the_whole_run(vectors_run):
         ("approximation.tree=huffman", "It comes with approximation=hierarchical_softmax."),
         ("data.val_fraction=1", "data.val_fraction"),
         ("trainer.max_epochs=0", "trainer.max_epochs"),
-        ("+trainer.precision=bf16-mixed", "float32"),
-        ("+trainer.gradient_clip_val=1", "trainer.gradient_clip_val"),
-        ("model.engine=autograd trainer.precision=16-mixed", "trainer.precision"),
+        ("model.engine=fused +trainer.precision=bf16-mixed", "float32"),
+        ("model.engine=fused +trainer.gradient_clip_val=1", "trainer.gradient_clip_val"),
+        ("model.engine=autograd trainer.precision=8", "Precision 8"),
         ("+trainer.limit_train_batches=0", "trainer.limit_train_batches"),
-        ("+trainer.check_val_every_n_epoch=1 trainer.val_check_interval=9", "not both"),
+        ("+trainer.check_val_every_n_epoch=1 trainer.val_check_interval=9", "6 batches of an epoch"),
         ("+corpus=text.txt", "corpus does not apply"),
         ("+size.dim=3", "size has no settings"),
         ("hardware.threads=0", "hardware.threads"),
@@ -169,7 +169,7 @@ def test_hydras_own_run_folder_is_honoured(train):
 
 
 def test_lack_of_memory_is_one_message(train, monkeypatch):
-    monkeypatch.setattr("firth.word2vec.SkipGram.train_on", lambda *_: torch.empty(1 << 60))
+    monkeypatch.setattr("firth.word2vec.SkipGram.compute_loss", lambda *_: torch.empty(1 << 60))
     assert "Out of memory" in train().refusal()
 
 

@@ -11,6 +11,7 @@ import firth
 from firth.corpus import StateOfTheUnion
 from firth.finetune import Classifier, Eras, Labelled, LabelledData
 from firth.training.learner import Learner
+from firth.training.records import Setup
 from tests.support import (
     TOPICS,
     assert_same_run,
@@ -84,7 +85,7 @@ def test_scores_are_those_of_the_predictions(vectors_run):
 def test_each_layer_moves_at_its_own_rate(xlnet_run):
     data = LabelledData(Labelled(write_labelled(Path("t.csv"))))
     model = Classifier(xlnet_run, lr=1e-4, layer_decay=0.5, warmup=0, weight_decay=0, dropout=0, clip=0)
-    model.prepare(data, "cpu")
+    model.prepare(data, Setup())
     torch.nn.init.normal_(model.head.weight, std=0.1)
     backbone = model.encoder.backbone
     weights = [

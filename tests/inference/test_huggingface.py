@@ -102,7 +102,7 @@ def test_hub_name_with_weights_in_the_older_format(published, monkeypatch):
     ("change", "cause"),
     [
         ({"model_type": "bert"}, "only xlnet"),
-        ({"ff_activation": "relu"}, "ff_activation"),
+        ({"ff_activation": "silu"}, "ff_activation"),
         ({"n_layer": 3}, "do not match"),
     ],
 )

@@ -11,7 +11,8 @@ import torch
 from lightning import Callback
 
 from firth.cli.train import plan
-from firth.runs.run import Run
+from firth.runs.config import Experiment
+from firth.runs.trainer import make_trainer
 
 
 class Probe(Callback):
@@ -26,20 +27,21 @@ class Probe(Callback):
 
 def observe(arguments):
     ((config, _),), *_ = plan(arguments)
-    run, probe = Run(config, True), Probe()
-    run.experiment.start_from_model()
-    run.prepare()
-    run.trainer.callbacks = [probe]
-    run.trainer.validate(run.model, datamodule=run.data, verbose=False)
-    before = dict(run.model.scores)
-    run.trainer.fit(run.model, datamodule=run.data)
-    weights = {name: value.clone() for name, value in run.model.state_dict().items()}
+    experiment, probe = Experiment(config, True), Probe()
+    experiment.read_init_from()
+    experiment.prepare()
+    trainer, model = make_trainer(experiment, None), experiment.model
+    trainer.callbacks = [] if model.prefers_cpu else [probe]  # the fused engine has no gradient
+    trainer.validate(model, datamodule=experiment.data, verbose=False)
+    before = dict(model.scores)
+    trainer.fit(model, datamodule=experiment.data)
+    weights = {name: value.clone() for name, value in model.state_dict().items()}
     return {
         "threads": torch.get_num_threads(),
         "gradient": probe.gradient,
         "weights": weights,
         "before": before,
-        "after": run.model.scores,
+        "after": model.scores,
     }
 
 

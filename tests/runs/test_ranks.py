@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from firth.runs.placement import Placement
+from firth.runs.launch.placement import Placement
 from firth.training.ranks import Ranks
 from tests.runs import on_ranks
 from tests.support import firth_command, python_process, write_labelled

@@ -13,9 +13,9 @@ import pytest
 
 from firth import FirthError
 from firth.runs import read_runs
-from firth.runs.hardware import Hardware
-from firth.runs.scheduler import share_of_machine
-from firth.runs.sweep import Planned, Sweep
+from firth.runs.launch.hardware import Hardware
+from firth.runs.sweep.folder import Planned, Sweep
+from firth.runs.sweep.jobs import share_of_machine
 from tests.support import firth_command, result_of, write_labelled
 
 
@@ -207,7 +207,7 @@ def test_probes_wait_for_their_own_models_and_group_by_seed(common, monkeypatch)
             )
         )
 
-    monkeypatch.setattr("firth.runs.scheduler._start", start)
+    monkeypatch.setattr("firth.runs.sweep.jobs._start", start)
     Path("mine/data").mkdir(parents=True)
     Path("mine/data/own.yaml").write_text(
         f"defaults: [labelled, _self_]\npath: {write_labelled(Path('labels.csv'))}"

@@ -7,10 +7,11 @@ import pytest
 import torch
 from transformers import XLNetConfig, XLNetLMHeadModel
 
-from firth.core import native
+from firth.kernels import native
 from firth.transformer import kernels
-from firth.transformer.attention import Sight
-from firth.transformer.backbone import PADDING, Backbone, Tokens, remember
+from firth.transformer.backbones.attention import AttentionInputs
+from firth.transformer.backbones.base import PADDING, Queries, Shape, Tokens, remember
+from firth.transformer.backbones.transformer_xl import TransformerXL
 from firth.transformer.huggingface import to_huggingface
 from firth.transformer.kernels.attention import Attend
 from firth.transformer.kernels.dropout import dropout
@@ -35,8 +36,9 @@ def gradients_of(model):
 @pytest.mark.parametrize(
     "features", ["", "memory", "segments", "padding", "backwards", "memory segments padding backwards"]
 )
-def test_logits_and_gradients_match_hugging_face(features, query):
-    model = random_model(SIZE)
+@pytest.mark.parametrize("kernel", [False, True], ids=["formula", "kernel"])
+def test_logits_and_gradients_match_hugging_face(features, query, kernel):
+    model = random_model(SIZE).train(kernel)  # without dropout, that only turns the kernels on
     theirs = twin(model, mem_len=7, reuse_len=5, bi_data="backwards" in features)
     backwards = torch.tensor([0, 0, 1, 1]) if "backwards" in features else None
     memory = mems = None
@@ -53,7 +55,7 @@ def test_logits_and_gradients_match_hugging_face(features, query):
     rank = torch.zeros_like(ids).scatter(1, read, torch.arange(1, 4).expand(ROWS, -1))
     segments = torch.randint(3, ids.shape) if "segments" in features else None
     tokens = Tokens(ids, rank.where(present, PADDING), segments, backwards)
-    hidden, _ = model.backbone(tokens, read, query, memory)
+    hidden, _ = model.backbone(tokens, *((None, Queries.at(tokens, read)) if query else (read, None)), memory)
     logits = hidden @ model.approximation.weight.T + model.approximation.bias
 
     expected = theirs(
@@ -94,15 +96,16 @@ def loss_and_gradients(backbone, length=7):
     tokens = Tokens(
         ids, torch.rand(ids.shape).argsort(), torch.randint(2, ids.shape), torch.tensor([0, 1, 0])
     )
-    loss = backbone(tokens, read, query=True)[0].sin().mean()
+    loss = backbone(tokens, queries=Queries.at(tokens, read))[0].sin().mean()
     return loss, [gradient.to_dense() for gradient in torch.autograd.grad(loss, list(backbone.parameters()))]
 
 
 @pytest.mark.parametrize(("dim", "heads", "length"), [(16, 2, 7), (140, 2, 83), (6, 3, 1)])
 def test_kernels_equal_the_formulas(monkeypatch, dim, heads, length):
-    backbone = Backbone(SIZE, dim, 2, heads, 3 * dim + 1)
+    (backbone := TransformerXL()).build(Shape(SIZE, dim, 2, heads, 3 * dim + 1))
     backbone.initialise(0, std=dim**-0.5)
     compiled = loss_and_gradients(backbone, length)
+    assert all(layer.kernel_agrees and layer.attention.kernel_agrees for layer in backbone.layers)
     monkeypatch.setattr(kernels, "apply_to", lambda x: False)
     torch.testing.assert_close(compiled, loss_and_gradients(backbone, length))
 
@@ -121,7 +124,7 @@ def test_gradient_under_dropout_is_the_slope_of_the_loss():
 def test_kernels_drop_at_their_rate_and_keep_the_mean():
     # Equal scores over the rows of an identity matrix show each weight.
     zeros, eye = torch.zeros(40, 64, 1, 64), torch.eye(64)
-    sight = Sight(None, torch.arange(64).expand(40, 64, -1), torch.zeros(40, 64, 64).bool(), None)
+    sight = AttentionInputs(None, torch.arange(64).expand(40, 64, -1), torch.zeros(40, 64, 64).bool(), None)
     values, biases = eye[:, None].expand_as(zeros), zeros[0, :2]
     weights = 64 * Attend.apply(sight, 0.2, zeros, zeros, values, zeros[0], biases, torch.empty(0, 0, 0))
     units = (
@@ -147,7 +150,7 @@ def test_compiled_gelu_and_its_slope_are_exact_to_float32():
 def test_activation_checkpointing_changes_nothing_even_with_dropout():
     backbone = random_model(SIZE, dropout=0.3).backbone.train()
     expected = loss_and_gradients(backbone)
-    backbone.recompute = True
+    backbone.activation_checkpointing = True
     torch.testing.assert_close(loss_and_gradients(backbone), expected)
 
 
@@ -188,7 +191,7 @@ def test_error_on_another_thread_reaches_the_caller():
 
 
 def test_hook_on_a_feed_forward_layer_is_not_passed_over():
-    backbone, seen = random_model(SIZE).backbone, []
+    backbone, seen = random_model(SIZE).backbone.train(), []
     backbone.layers[0].expand.register_forward_hook(lambda layer, inputs, output: seen.append(output.shape))
     loss_and_gradients(backbone)
     assert seen == [(3, 14, 64)]

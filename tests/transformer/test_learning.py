@@ -11,9 +11,8 @@ from lightning import Trainer
 import firth
 from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax
 from firth.corpus import CharTokenizer, Corpus, TextFiles
-from firth.transformer import Causal, Full, Masked, TransformerData, XLNet
-from firth.transformer.attention import sinusoids
-from firth.transformer.backbone import Backbone
+from firth.transformer import Causal, Full, Masked, Shape, TransformerData, TransformerXL, XLNet
+from firth.transformer.backbones.attention import sinusoids
 from firth.transformer.data import HeldOut
 from tests.support import corpus_of, plain_trainer
 from tests.transformer.models import text_of
@@ -62,7 +61,7 @@ def test_no_objective_beats_the_entropy_of_random_tokens(tmp_path, make, layout)
 
 @pytest.mark.parametrize(("dim", "heads"), [(128, 4), (768, 12)])
 def test_each_head_starts_on_a_neighbour(dim, heads):
-    (backbone := Backbone(10, dim, 1, heads, dim)).initialise(0, local=True)
+    (backbone := TransformerXL()).build(Shape(10, dim, 1, heads, dim), init="local")
     attention, distances = backbone.layers[0].attention, torch.arange(-60.0, 61)
     keys = attention.position(sinusoids(distances, dim)).view(len(distances), heads, -1)
     peaks = distances[(keys * attention.position_bias).sum(2).argmax(0)]
@@ -118,7 +117,7 @@ def test_xlnet_fills_correlated_gaps_jointly_and_the_masked_model_cannot(tmp_pat
         eod = model.vocabulary.eod
         text = text_of([[eod, *row, eod, row[0]] for row in rows])
         gaps = np.tile(np.isin(np.arange(7), [2, 3]), (k, 1))
-        hidden, _ = model(text, model.pose_gaps(text, gaps, np.random.default_rng(0)))
+        hidden, _ = model(text, model.make_gap_task(text, gaps, np.random.default_rng(0)))
         log_probs, _ = model.approximation.judge(hidden, torch.tensor(text.ids_BT[gaps]))
         joint[type(model)] = -log_probs.sum().item() / k
     assert joint == pytest.approx({XLNet: math.log(k), Masked: 2 * math.log(k)}, abs=0.15)
@@ -136,9 +135,9 @@ def test_training_draws_anew_and_validation_does_not(clusters):
     drawn = []
 
     class Watched(XLNet):
-        def pose(self, text, random):
-            task = super().pose(replace(text, starts_word_BT=text.present_BT), random)
-            drawn.append((self.training, task.rank_BT.tobytes()))
+        def make_task(self, text, random):
+            task = super().make_task(replace(text, starts_word_BT=text.present_BT), random)
+            drawn.append((self.training, task.order_BT.tobytes()))
             return task
 
     for seed in (0, 1):
@@ -159,7 +158,7 @@ def test_memory_carries_text_from_one_step_to_the_next(clusters):
 def test_rate_warms_up_and_then_falls(clusters, monkeypatch):
     rates = []
     monkeypatch.setattr(
-        Causal, "on_train_batch_end", lambda self, *_: rates.append(self.optimizers().param_groups[0]["lr"])
+        Causal, "on_before_optimizer_step", lambda _, optimizer: rates.append(optimizer.param_groups[0]["lr"])
     )
     fitted(Causal(lr=1e-3, dim=8, warmup=0.3), corpus_of(clusters), 10)
     assert [rate * 28_000 for rate in rates] == pytest.approx([7, 14, 21, 28, 24, 20, 16, 12, 8, 4])
@@ -170,7 +169,7 @@ def test_saved_model_predicts_as_before(clusters, approximation):
     model = fitted(XLNet(approximation(), **SMALL), corpus_of(clusters), 3).eval()
     firth.save(model, "model")
     text = text_of(np.arange(20))
-    task = model.pose(text, np.random.default_rng(0))
+    task = model.make_task(text, np.random.default_rng(0))
     assert torch.equal(
         *(m.approximation.log_probs(m(text, task)[0]) for m in (model, firth.load("model").module))
     )

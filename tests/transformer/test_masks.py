@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax
 from firth.transformer import Causal, Full, Uniform
-from firth.transformer.permutations import ranks
+from firth.transformer.objectives.permutations import factorisation_order
 from firth.transformer.text import Task
 from tests.transformer.models import random_model, text_of
 
@@ -65,7 +65,7 @@ def test_target_depends_on_exactly_what_comes_before_it(
     )
     target, order = permutation.targets(text, random), permutation.order(kinds.shape, random)
     memory = memory_of([1, 2, 3]) if remembers else None
-    found = influence(text, ranks(order, target, ordered), target, memory, reuse_len)
+    found = influence(text, factorisation_order(order, target, ordered), target, memory, reuse_len)
 
     def time(i):
         return i >= (reuse_len or 0), target[0, i], order[0, i]
@@ -120,4 +120,4 @@ def test_probabilities_of_all_sequences_sum_to_one_in_any_order(approximation):
         task = Task(text.ids_BT, np.tile(order, (81, 1)), text.eligible_BT)
         assert total_probability(model, text, task) == pytest.approx(1, abs=1e-5)
     causal = random_model(3, Causal, approximation=approximation())
-    assert total_probability(causal, text, causal.pose(text, None)) == pytest.approx(1, abs=1e-5)
+    assert total_probability(causal, text, causal.make_task(text, None)) == pytest.approx(1, abs=1e-5)

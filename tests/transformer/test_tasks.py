@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import chisquare
 
 from firth.corpus import Corpus, TextFiles, UnigramTokenizer
+from firth.training.records import Setup
 from firth.transformer import (
     Blockwise,
     Full,
@@ -25,7 +26,7 @@ BLANK = text_of(np.zeros((4000, 64), int))
 
 
 def posed(permutation, text=BLANK, **settings):
-    return XLNet(permutation=permutation, **settings).pose(text, np.random.default_rng(0))
+    return XLNet(permutation=permutation, **settings).make_task(text, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("k", [1, 2.5, 6])
@@ -53,19 +54,19 @@ def test_spans_are_whole_words_with_a_chance_of_one_over_their_length():
 def test_context_comes_first_and_is_ordered_only_on_request():
     together, ordered = posed(Span()), posed(Span(), context="ordered")
     target, count = together.target_BT, together.target_BT.sum(1)
-    assert ((together.rank_BT > 0) == target).all()
-    assert (together.rank_BT.sum(1) == count * (count + 1) // 2).all()
-    assert (np.sort(ordered.rank_BT) == np.arange(64)).all()
-    assert ((ordered.rank_BT >= 64 - count[:, None]) == target).all()
+    assert ((together.order_BT > 0) == target).all()
+    assert (together.order_BT.sum(1) == count * (count + 1) // 2).all()
+    assert (np.sort(ordered.order_BT) == np.arange(64)).all()
+    assert ((ordered.order_BT >= 64 - count[:, None]) == target).all()
 
 
 def test_each_permutation_has_its_order():
-    assert (posed(LeftToRight()).rank_BT == np.arange(64)).all()
-    assert (posed(RightToLeft()).rank_BT == np.arange(64)[::-1]).all()
-    _, counts = np.unique(posed(Full(), BLANK[:, :3]).rank_BT, axis=0, return_counts=True)
+    assert (posed(LeftToRight()).order_BT == np.arange(64)).all()
+    assert (posed(RightToLeft()).order_BT == np.arange(64)[::-1]).all()
+    _, counts = np.unique(posed(Full(), BLANK[:, :3]).order_BT, axis=0, return_counts=True)
     assert len(counts) == 6
     assert chisquare(counts).pvalue > 0.001
-    rank = posed(Blockwise(k=1, block_size=4)).rank_BT - 1
+    rank = posed(Blockwise(k=1, block_size=4)).order_BT - 1
     assert (rank // 4 == np.arange(64) // 4).all()
     assert chisquare(np.bincount(rank[:, 0])).pvalue > 0.001
 
@@ -77,14 +78,14 @@ def test_corruption_is_80_10_10_and_validation_masks_all(clusters, spans):
         TransformerData(corpus_of(clusters), 2000),
         np.random.default_rng(0),
     )
-    model.prepare(data, "cpu")
+    model.prepare(data, Setup())
     text = data.train_batch(0)
-    task = model.pose(text, random)
+    task = model.make_task(text, random)
     changed, masked = task.input_BT != text.ids_BT, task.input_BT == data.vocabulary.mask
     assert not changed[~task.target_BT].any()
     assert [part[task.target_BT].mean() for part in (masked, ~changed)] == pytest.approx([0.8, 0.1], abs=0.01)
     assert task.input_BT[changed & ~masked].max() < data.corpus.tokenizer.size
-    held_out = model.pose_held_out(text, random)
+    held_out = model.make_held_out_task(text, random)
     assert ((held_out.input_BT == data.vocabulary.mask) == held_out.target_BT).all()
 
 

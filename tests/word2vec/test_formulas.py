@@ -9,8 +9,9 @@ import torch
 from numba.core.codegen import get_host_cpu_features
 
 from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax
-from firth.word2vec import CBOW, SkipGram, Word2VecData, module
-from firth.word2vec.fused import FusedEngine
+from firth.word2vec import CBOW, SkipGram, Word2VecData
+from firth.word2vec.engines import autograd
+from firth.word2vec.engines.hogwild import Hogwild
 from firth.word2vec.windows import PaddedWindows, Windows
 from tests.support import corpus_of, plain_trainer, python_process
 
@@ -112,7 +113,7 @@ def test_fused_update_equals_autograd_sgd(kind, settings, approximation, dim, sc
         torch.optim.SGD(reference.parameters(), lr=0.1).step()
 
         layer = model.approximation
-        engine = FusedEngine(model.embedding.weight, layer, model.sampler, model.kernel_inputs(), threads)
+        engine = Hogwild(model.embedding.weight, layer, model.sampler, model.kernel_inputs(), threads)
         decisions = engine.plan(Windows(WORDS, bounds), 0)
         if approximation is NegativeSampling:
             decisions[:, 1:] = 2 * noise_of(model, windows).numpy() + 1
@@ -139,7 +140,7 @@ def test_kernel_is_right_on_cpus_with_narrower_registers(cpu):
 def test_grouping_windows_by_reach_changes_no_step(monkeypatch, clusters, kind, approximation):
     states = []
     for fewest in (1, 10**9):
-        monkeypatch.setattr(module, "_FEWEST_TO_GROUP", fewest)
+        monkeypatch.setattr(autograd, "_FEWEST_TO_GROUP", fewest)
         model = kind(
             approximation(), dim=8, window=7, engine="autograd", optimizer="sgd", similarity=[], analogies=[]
         )

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from firth.training.ranks import Ranks
 from firth.word2vec import SkipGram, Word2VecData
 from firth.word2vec.data import Stretches
-from firth.word2vec.replicas import OVERSHOOT, Replicas
+from firth.word2vec.engines.replicas import OVERSHOOT, Replicas
 from tests.support import corpus_of, plain_trainer
 
 NO_DECISIONS = np.full((1, 1), -1, np.int32)

@@ -9,7 +9,7 @@ from scipy.stats import binomtest, chisquare
 from firth.approximation import NegativeSampling
 from firth.corpus.store import Stream
 from firth.word2vec.data import epoch_batch
-from firth.word2vec.decisions import planner
+from firth.word2vec.engines.decisions import planner
 from firth.word2vec.windows import Windows, WindowSampler
 
 

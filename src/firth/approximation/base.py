@@ -141,6 +141,6 @@ class _Dots(torch.autograd.Function):
         return a_BND @ b_BXD.mT
 
     @staticmethod
-    def backward(context: Any, to_BNX: Tensor) -> tuple[Tensor, Tensor]:
-        a_BND, b_BXD = (x.to(to_BNX.dtype) for x in context.saved_tensors)
-        return to_BNX @ b_BXD, to_BNX.mT @ a_BND
+    def backward(context: Any, grad_BNX: Tensor) -> tuple[Tensor, Tensor]:
+        a_BND, b_BXD = (x.to(grad_BNX.dtype) for x in context.saved_tensors)
+        return grad_BNX @ b_BXD, grad_BNX.mT @ a_BND

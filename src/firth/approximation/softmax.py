@@ -60,8 +60,8 @@ class _InChunks(torch.autograd.Function):
         target_XT: Tensor,
         counted_XT: Tensor,
     ) -> Tensor:
-        loss, to_hidden_XD = weight_VD.new_zeros(()), torch.empty_like(hidden_XD)
-        to_weight_VD, to_bias_V = (
+        loss, grad_hidden_XD = weight_VD.new_zeros(()), torch.empty_like(hidden_XD)
+        grad_weight_VD, grad_bias_V = (
             torch.empty_like(weight_VD),
             None if bias_V is None else torch.zeros_like(bias_V),
         )
@@ -70,9 +70,9 @@ class _InChunks(torch.autograd.Function):
         )
         chunks = max(1, round(len(hidden_XD) / size))
         parts = (
-            x.tensor_split(chunks) for x in (hidden_XD, target_XT, counted_XT.to(loss.dtype), to_hidden_XD)
+            x.tensor_split(chunks) for x in (hidden_XD, target_XT, counted_XT.to(loss.dtype), grad_hidden_XD)
         )
-        for chunk, (h_XD, target_XT, counted_XT, to_h_XD) in enumerate(zip(*parts, strict=True)):
+        for chunk, (h_XD, target_XT, counted_XT, grad_h_XD) in enumerate(zip(*parts, strict=True)):
             score_XV = F.linear(h_XD, weight_VD, bias_V)
             product = score_XV.dtype  # lower than the weights', under autocast
             score_XV = score_XV.to(loss.dtype)
@@ -81,16 +81,16 @@ class _InChunks(torch.autograd.Function):
 
             c_X1 = counted_XT.sum(1, keepdim=True)
             score_XV.exp_().scatter_add_(1, target_XT, -counted_XT / c_X1.where(c_X1 != 0, 1))
-            if to_bias_V is not None:
-                to_bias_V.addmv_(score_XV.T, c_X1[:, 0])
+            if grad_bias_V is not None:
+                grad_bias_V.addmv_(score_XV.T, c_X1[:, 0])
             score_XV = score_XV.to(product)
-            to_h_XD.copy_(score_XV @ weight_VD * c_X1)
+            grad_h_XD.copy_(score_XV @ weight_VD * c_X1)
             if product == loss.dtype:
-                to_weight_VD.addmm_(score_XV.T, h_XD * c_X1, beta=bool(chunk))
+                grad_weight_VD.addmm_(score_XV.T, h_XD * c_X1, beta=bool(chunk))
             else:
-                (to_weight_VD.add_ if chunk else to_weight_VD.copy_)(score_XV.T @ (h_XD * c_X1))
+                (grad_weight_VD.add_ if chunk else grad_weight_VD.copy_)(score_XV.T @ (h_XD * c_X1))
             del score_XV
-        context.gradients = to_hidden_XD, to_weight_VD, to_bias_V
+        context.gradients = grad_hidden_XD, grad_weight_VD, grad_bias_V
         return loss
 
     @staticmethod

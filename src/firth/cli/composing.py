@@ -1,6 +1,7 @@
-"""From a command line to the config of each job. With `overrides.py`, the only code that knows Hydra."""
+"""From a command line to the config of each job. With `overrides.py`, the only code that composes configs."""
 
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -14,18 +15,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, flag_override
 from omegaconf.errors import OmegaConfBaseException
 
-import firth
-from firth.cli.overrides import explain, quoted
+from firth.cli.overrides import added_or_set, as_typed, explain, first_choice, quoted
 from firth.core.errors import FirthError
-from firth.runs.sweep import Planned, key_of
+from firth.core.instantiation import conf_folder
+from firth.runs.sweep.folder import Planned, key_of
 
+_SWEEP_FLAGS = ("-m", "--multirun")
+_SHOWING_FLAGS = ("-c", "--cfg", "-i", "--info", "-h", "--help")
 _EXECUTORS = {"SlurmLauncher": "slurm", "LocalLauncher": "local"}
-
-
-def conf_folder() -> Path:
-    """Inside the package when it came from a wheel, and beside `src` in a checkout."""
-    package = Path(firth.__file__).parent
-    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
 
 
 def compose(arguments: list[str]) -> tuple[list[Planned], bool, Path | None]:
@@ -33,12 +30,7 @@ def compose(arguments: list[str]) -> tuple[list[Planned], bool, Path | None]:
 
     Hydra only composes the configs. They run once it has returned, and it can add nothing to their errors.
     """
-    flags = [argument for argument in arguments if argument in ("-m", "--multirun")]
-    sys.argv = [
-        "firth train",
-        *flags,
-        *(quoted(item, bool(flags)) for item in arguments if item not in flags),
-    ]
+    sys.argv = ["firth train", *_for_hydra(arguments)]
     jobs: list[Planned] = []
     sweep_dirs: set[str] = set()
 
@@ -54,10 +46,12 @@ def compose(arguments: list[str]) -> tuple[list[Planned], bool, Path | None]:
             raise _Refusal(
                 "size has no settings of its own. Set model.KEY, loader.KEY or tokenizer.vocab_size."
             )
+        overrides = list(map(as_typed, state.overrides.task))
+        _check_no_logger_is_lost(config, overrides)
         config.pop("size", None)  # it only feeds other keys
         if not sweep_dirs and state.run.dir != ".":
             config["run_dir"] = config["run_dir"] or state.run.dir
-        jobs.append(Planned(config | _launcher(state.launcher), list(state.overrides.task)))
+        jobs.append(Planned(config | _launcher(state.launcher), overrides))
 
     with tempfile.TemporaryDirectory() as scratch:
         # Without the first, Hydra would print errors itself, and exit with 1.
@@ -67,6 +61,35 @@ def compose(arguments: list[str]) -> tuple[list[Planned], bool, Path | None]:
         except (HydraException, OmegaConfBaseException, _Refusal) as error:
             raise FirthError(explain(error, conf_folder())) from error
     return jobs, bool(sweep_dirs), next(map(Path, sweep_dirs - {scratch}), None)
+
+
+def _for_hydra(arguments: list[str]) -> list[str]:
+    sweeping = any(argument in _SWEEP_FLAGS for argument in arguments)
+    given = [
+        added_or_set(quoted(argument, sweeping)) for argument in arguments if argument not in _SWEEP_FLAGS
+    ]
+    if any(argument.partition("=")[0] in _SHOWING_FLAGS for argument in given):  # of a sweep, the first job
+        return [first_choice(argument) or argument for argument in given]
+    # Hydra first composes one config without the overrides that sweep, in which the others would find no keys.
+    # So each group that sweeps is first set to its first option.
+    prepared = ["--multirun"] if sweeping else []
+    for argument in given:
+        first = first_choice(argument) if "." not in key_of(argument) else None
+        prepared += [first, argument] if first else [argument]
+    return prepared
+
+
+def _check_no_logger_is_lost(config: dict[str, Any], overrides: list[str]) -> None:
+    """Hydra merges a list of options into one section, where a second `_target_` replaces the first."""
+    for override in overrides:
+        if listed := re.fullmatch(r"logger=\[(.*)\]", override):
+            node, options = config["logger"], set(listed[1].split(",")) - {"csv", ""}
+            found = ("_target_" in node) + sum(isinstance(v, dict) and "_target_" in v for v in node.values())
+            if found < len(options):
+                raise _Refusal(
+                    f"In {override}, one logger replaces another. In your own logger's file, "
+                    "put its keys under a name, as conf/logger/tensorboard.yaml does."
+                )
 
 
 def _launcher(node: Any) -> dict[str, Any]:

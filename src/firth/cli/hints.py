@@ -7,19 +7,31 @@ from pathlib import Path
 
 import yaml
 
-_GROUPS = ("model", "data", "approximation", "tokenizer", "permutation", "hardware", "logger")
+_GROUPS = (
+    "model",
+    "data",
+    "approximation",
+    "tokenizer",
+    "permutation",
+    "hardware",
+    "logger",
+    "callbacks",
+    "optimizer",
+    "scheduler",
+    "backbone",
+)
 
 
 def hint(key: str, conf: Path) -> str:
     owners = defaultdict(list)
     for path in (path for group in _GROUPS for path in sorted((conf / group).glob("*.yaml"))):
-        for own in set(_keys(path, conf)):
-            owners[own].append(f"{path.parent.name}={path.stem}")
+        for name in set(_keys(path, conf)):
+            owners[name].append(f"{path.parent.name}={path.stem}")
     if key in owners:
         return f"It comes with {' or '.join(owners[key])}."
     known = sorted({*owners, *_keys(conf / "config.yaml", conf)} - {key})
     nearest = difflib.get_close_matches(_name(key), map(_name, known), n=1, cutoff=0.7)
-    if meant := [own for own in known if _name(own) in nearest]:
+    if meant := [other for other in known if _name(other) in nearest]:
         return f"Did you mean {' or '.join(meant)}?"
     return "Add --help to the same options to list theirs."
 

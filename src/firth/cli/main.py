@@ -28,7 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             options.run(options)
         sys.stdout.flush()
     except Stopped as stop:
-        print(stop, file=sys.stderr, end="\n" * bool(str(stop)))
+        if str(stop):  # only rank 0 has a message
+            print(stop, file=sys.stderr)
         sys.exit(stop.status)
     except Failed as failure:
         print(f"firth: {failure}", file=sys.stderr)

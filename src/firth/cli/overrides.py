@@ -4,8 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import MissingConfigException, OverrideParseException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 
 from firth.cli.hints import hint
 from firth.core.extras import how_to_install
@@ -13,6 +14,7 @@ from firth.core.extras import how_to_install
 _PATH_KEYS = (
     "run_dir",
     "init_from",
+    "ckpt_path",
     "data.path",
     "data.val_path",
     "data.test_path",
@@ -22,6 +24,30 @@ _PATH_KEYS = (
     "model.similarity",
     "model.analogies",
 )
+# These sections hold the arguments of any class, so a key need not be in conf/ already.
+_OPEN_KEY = re.compile(
+    r"\+{0,2}((?:trainer|callbacks|optimizer|scheduler)\.[^=]+=.*|logger\.(?:\w+\.[^=]+|_target_)=.*)", re.S
+)
+
+
+def added_or_set(argument: str) -> str:
+    """With Hydra's `++`, if it is in one of the open sections."""
+    return f"++{found[1]}" if (found := _OPEN_KEY.fullmatch(argument)) else argument
+
+
+def as_typed(override: str) -> str:
+    return found[1] if (found := _OPEN_KEY.fullmatch(override)) else override
+
+
+def first_choice(argument: str) -> str | None:
+    """For an override that sweeps, the override of its first job."""
+    try:
+        (override,) = OverridesParser.create().parse_overrides([argument])
+        if override.is_sweep_override():
+            return f"{override.get_key_element()}={next(iter(override.sweep_string_iterator()))}"
+    except (HydraException, StopIteration):  # a flag, a glob, or a mistake that Hydra will explain
+        pass
+    return None
 
 
 def quoted(argument: str, sweeping: bool) -> str:

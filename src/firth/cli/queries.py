@@ -19,7 +19,9 @@ def add_model_command(
 ) -> ArgumentParser:
     parser: ArgumentParser = commands.add_parser(name, help=help, description=help)
     parser.set_defaults(run=run)
-    kinds = "a run folder, a model folder, a vector file, or a Hugging Face XLNet folder or name"
+    kinds = (
+        "a run folder, a model folder, a checkpoint, a vector file, or a Hugging Face XLNet folder or name"
+    )
     parser.add_argument("model", metavar="MODEL", help=kinds)
     parser.add_argument("--trust-code", action="store_true", help="import classes from outside Firth")
     if prints:

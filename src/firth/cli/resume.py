@@ -11,13 +11,13 @@ import yaml
 from firth.cli.printing import print_table
 from firth.cli.summary import print_summary
 from firth.core.errors import Failed, FirthError
-from firth.runs import launch
+from firth.core.signals import stop_with_parent
 from firth.runs.folder import RunFolder, locked
-from firth.runs.placement import Placement, leads
+from firth.runs.launch.launcher import resume_elsewhere
+from firth.runs.launch.placement import Placement, leads
 from firth.runs.report import write_report
-from firth.runs.scheduler import run_jobs
-from firth.runs.signals import stop_with_parent
-from firth.runs.sweep import MARKER, Sweep
+from firth.runs.sweep.folder import MARKER, Sweep
+from firth.runs.sweep.jobs import run_jobs
 
 
 def add_command(commands: Any) -> None:
@@ -40,8 +40,10 @@ def _resume(options: Namespace) -> None:
     folder.read_marker()
     if folder.result.exists():
         print(f"The run in {path} has already finished.", file=sys.stderr)
-    else:
-        launch.resume(folder, options.trust_code, changes)
+    elif not resume_elsewhere(folder, options.trust_code, changes):
+        from firth.runs import run  # imports torch
+
+        run.resume(folder, options.trust_code, changes)
     if leads():
         print_summary(folder)
 

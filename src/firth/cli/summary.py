@@ -1,5 +1,6 @@
 """What a user sees when a run has finished."""
 
+import math
 import shlex
 import shutil
 import sys
@@ -9,9 +10,9 @@ from typing import Any
 from firth.cli.printing import print_table, visible
 from firth.core.formats import read_json
 from firth.evaluation.sets import INSTALL_HINT, named_sets_installed
-from firth.inference.folder import ModelFolder
 from firth.runs.folder import RunFolder
 from firth.runs.report import REPORT
+from firth.storage.folder import ModelFolder
 
 _UNITS = {"word-vectors": "words", "classifier": "examples"}
 _TRAINED_ON_GAPS = [f"firth.transformer.{name}" for name in ("Masked", "Span", "Uniform")]
@@ -32,7 +33,7 @@ def print_summary(folder: RunFolder) -> None:
     print_table(_scores(result))
     if "val/nll" not in result:
         print("There is no val/nll, since no held-out text was scored.")
-    elif result["val/nll"] >= result["val/unigram_nll"]:
+    elif result["val/nll"] >= result.get("val/unigram_nll", math.inf):
         print("On held-out text it does no better than counts alone. More text or a longer run may help.")
     if model.kind == "word-vectors" and not named_sets_installed():
         print(INSTALL_HINT)
@@ -65,7 +66,8 @@ def _scores(result: dict[str, Any]) -> list[list[object]]:
         *where, score = name.split("/")
         prefix = "/".join(where)
         if score == "nll":
-            rows.append([name, value, f"nats; counts alone give {result[f'{prefix}/unigram_nll']:.3f}"])
+            baseline = result.get(f"{prefix}/unigram_nll")  # a metric of the user's may have none
+            rows.append([name, value, "" if baseline is None else f"nats; counts alone give {baseline:.3f}"])
         elif score in ("spearman", "3cosadd", "3cosmul") and len(where) == 2:
             rows.append([name, value, f"on {result[f'{prefix}/coverage']:.0%} of the set"])
         elif score in (*_NOTES, "perplexity", "bits_per_character"):

@@ -14,27 +14,30 @@ from firth.cli.resume import refuse_sweep_in_a_rank, run_sweep
 from firth.cli.summary import print_summary
 from firth.core.errors import FirthError
 from firth.corpus.locations import keep_if_piped
-from firth.runs import launch
-from firth.runs.placement import leads
-from firth.runs.sweep import PROBES_SHARE, Planned, Sweep, key_of
+from firth.runs.launch.launcher import train_elsewhere
+from firth.runs.launch.placement import leads
+from firth.runs.sweep.folder import PROBES_SHARE, Planned, Sweep, key_of
 
 log = logging.getLogger(__name__)
 
 _SWEEP_KEYS = ("rank_by", "jobs_at_once", "search", "grids", "probe")  # they are not settings of a run
-_NOT_IN_A_PROBE = (*PROBES_SHARE, *_SWEEP_KEYS, "init_from", "run_dir", "hydra")
+_NOT_IN_A_PROBE = (*PROBES_SHARE, *_SWEEP_KEYS, "init_from", "ckpt_path", "run_dir", "hydra")
 
 
 def train(arguments: list[str]) -> None:
     jobs, settings, sweep_dir = plan(arguments)
     if settings is not None:
         refuse_sweep_in_a_rank()
-        from firth.runs.run import check_any
+        from firth.runs.config import check_any
 
         for group in filter(None, (jobs, settings["probes"])):
             check_any([job.config for job in group])
         run_sweep(Sweep.plan(jobs, sweep_dir, **settings), trust_code=True, changes={})
     elif jobs:  # --help has none
-        folder = launch.train(jobs[0].config)
+        if not (folder := train_elsewhere(jobs[0].config)):
+            from firth.runs import run  # imports torch
+
+            folder = run.train(jobs[0].config)
         if leads():
             print_summary(folder)
 
@@ -93,8 +96,12 @@ def _probes(line: object, arguments: list[str]) -> list[Planned]:
     search = [f"--config-dir={folder}"] if folder else []
     given = ["model=classifier", "init_from='later'"]
     probes = compose(["-m", *given, *_overrides("probe", line), *search])[0]
-    for override in (own for probe in probes for own in probe.overrides if own not in given):
-        if re.split(r"[./]", key := key_of(override))[0] in _NOT_IN_A_PROBE:
+    for override in (item for probe in probes for item in probe.overrides if item not in given):
+        key = key_of(override)
+        if re.split(r"[./]", key)[0] in _NOT_IN_A_PROBE and key not in (
+            "checkpoint.monitor",
+            "checkpoint.mode",
+        ):
             raise FirthError(f"A probe takes {key} from its job or its sweep. Set it outside probe.")
     _take_sweep_settings(probes)
     return probes
@@ -118,7 +125,22 @@ def _completed(jobs: list[Planned]) -> list[Planned]:
             if isinstance(paths := data.get(key), str | list):
                 data[key] = [keep(str(path)) for path in paths] if isinstance(paths, list) else keep(paths)
         if config.get("init_from") is not None:
-            from firth.runs.inheritance import inherit
+            from firth.runs.config import with_inherited_settings
 
-            config.update(inherit(config, overrides))
+            config.update(with_inherited_settings(config, set(map(key_of, overrides))))
+        if config.get("ckpt_path") is not None:
+            config["ckpt_path"] = str(Path(str(config["ckpt_path"])).expanduser().absolute())
+        _move_to_hardware(config)
     return jobs
+
+
+def _move_to_hardware(config: dict[str, Any]) -> None:
+    """Lightning's names for the hardware stand for the keys of `hardware`, which a resume may change."""
+    trainer, hardware = config.get("trainer"), config.get("hardware")
+    if not (isinstance(trainer, dict) and isinstance(hardware, dict)):
+        return
+    for theirs, ours in {"accelerator": "accelerator", "devices": "devices", "num_nodes": "nodes"}.items():
+        if (value := trainer.pop(theirs, None)) is not None:
+            hardware[ours] = "gpu" if value == "cuda" else value
+    if hardware.get("devices") in ("auto", -1):
+        hardware["devices"] = None if hardware.get("accelerator") == "gpu" else 1

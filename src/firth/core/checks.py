@@ -20,7 +20,9 @@ def number(name: str, value: object, *, positive: bool = False, below: float = m
         result = float(value)
         if (result > 0 if positive else result >= 0) and result < below:
             return result
-    bounds = ("above 0" if positive else "of at least 0") + (f" and below {below}" * (below < math.inf))
+    bounds = "above 0" if positive else "of at least 0"
+    if below < math.inf:
+        bounds += f" and below {below}"
     raise FirthError(f"{name} must be a number {bounds}, not {value!r}.")
 
 

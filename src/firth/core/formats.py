@@ -8,7 +8,7 @@ from typing import Any
 from firth.core.atomic import write_text
 from firth.core.errors import FirthError
 
-VERSIONS = {"firth-model": 1, "firth-run": 1, "firth-sweep": 1, "firth-checkpoint": 1, "firth-token-store": 1}
+VERSIONS = {"firth-model": 2, "firth-run": 2, "firth-sweep": 1, "firth-checkpoint": 2, "firth-token-store": 1}
 
 
 def stamp(name: str) -> dict[str, Any]:

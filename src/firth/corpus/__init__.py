@@ -1,8 +1,10 @@
 """Files to text, text to tokens, and the memory-mapped token store."""
 
 from firth.corpus.corpus import Corpus
+from firth.corpus.passages import Passage
 from firth.corpus.sources import HuggingFaceDataset, Source, StateOfTheUnion, Text8, TextFiles
 from firth.corpus.subwords import CharTokenizer, PretrainedTokenizer, UnigramTokenizer
+from firth.corpus.tokenizer import Tokenizer
 from firth.corpus.words import ChineseTokenizer, WhitespaceTokenizer, WordTokenizer
 
 __all__ = [
@@ -10,11 +12,13 @@ __all__ = [
     "ChineseTokenizer",
     "Corpus",
     "HuggingFaceDataset",
+    "Passage",
     "PretrainedTokenizer",
     "Source",
     "StateOfTheUnion",
     "Text8",
     "TextFiles",
+    "Tokenizer",
     "UnigramTokenizer",
     "WhitespaceTokenizer",
     "WordTokenizer",

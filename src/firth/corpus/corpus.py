@@ -5,11 +5,12 @@ import json
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -17,6 +18,7 @@ from firth.core import checks
 from firth.core.atomic import atomic_folder
 from firth.core.errors import FirthError
 from firth.core.formats import stamp
+from firth.core.settings import construct
 from firth.corpus.cache import cache_folder, file_digest, unusable_cache
 from firth.corpus.passages import Passage
 from firth.corpus.sources import Source
@@ -45,6 +47,13 @@ class Corpus:
             raise FirthError(
                 "data.val_fraction and data.test_fraction leave nothing to train on. Lower them."
             )
+
+    @classmethod
+    def described_by(cls, data: Mapping[str, Any], tokenizer: Tokenizer, trust_code: bool) -> "Corpus":
+        """From the `data` section of a config, which has the source's settings and the held-out shares."""
+        fractions = {key: data[key] for key in ("val_fraction", "test_fraction") if key in data}
+        source = {key: value for key, value in data.items() if key not in fractions}
+        return cls(construct("data", source, trust_code), tokenizer, **fractions)
 
     @cached_property
     def store(self) -> TokenStore:

@@ -11,12 +11,12 @@ import gc
 import os
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numba import njit
@@ -27,13 +27,24 @@ from firth.corpus.phrases import find_phrases, join_phrases
 from firth.corpus.splits import SPLITS
 from firth.corpus.store import batches, blocks_of, count_ids, mapped, open_stream, stream_writers
 
-if TYPE_CHECKING:
-    from firth.corpus.words import WordLevelTokenizer
-
 T = TypeVar("T")
 
 MOST_WORDS = 50_000_000  # distinct ones, which take about 150 bytes each
 _REMEMBERED_CHUNKS, _FEW_SLOTS = 500_000, 1 << 18
+
+
+class Words(Protocol):
+    """What counting needs of a tokenizer whose tokens are words."""
+
+    min_count: int
+    phrases: float | None
+    pairs: set[tuple[str, str]]
+
+    @property
+    def splits_at_spaces(self) -> bool: ...
+    def split(self, text: str) -> list[str]: ...
+    def choose_words(self, words: Sequence[str], counts: np.ndarray) -> None: ...
+    def ids_of(self, words: Iterable[str]) -> list[int]: ...
 
 
 @contextmanager
@@ -49,9 +60,7 @@ def _uncollected() -> Iterator[None]:
 
 
 @_uncollected()
-def write_words(
-    folder: Path, passages: Iterable[tuple[str, Passage]], tokenizer: "WordLevelTokenizer"
-) -> None:
+def write_words(folder: Path, passages: Iterable[tuple[str, Passage]], tokenizer: Words) -> None:
     """Fit the tokenizer, and write each split's ids and offsets."""
     numbers = _Numbers()
     spellings = _Spellings(tokenizer.split, numbers)

@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +13,13 @@ import numpy as np
 
 from firth.core import checks, random
 from firth.core.errors import FirthError, close_spellings
+from firth.core.settings import construct, find_class, section
 from firth.corpus.cache import short_hash
 from firth.corpus.locations import Paths
 from firth.corpus.passages import normalise
 from firth.corpus.sources import Files, one_line
 from firth.corpus.tables import TEXT_NAMES, Column
-from firth.training.data import CorpusData
+from firth.training.data import LABELS_NEED_A_CLASSIFIER, CorpusData
 
 log = logging.getLogger(__name__)
 
@@ -138,6 +139,7 @@ class Labelled(Files):
 class LabelledData(CorpusData):
     """Each epoch goes through the examples in a new order."""
 
+    model_kind = "classifier"
     corpus: Any
 
     def __init__(self, corpus: Labelled, batch_size: int = 32, seed: int = 0) -> None:
@@ -146,6 +148,18 @@ class LabelledData(CorpusData):
         super().__init__(corpus, 1, seed)  # type: ignore[arg-type]
         self.batch_size = checks.integer("loader.batch_size", batch_size)
         self._order: tuple[int, np.ndarray] = (-1, np.empty(0))
+
+    @classmethod
+    def make_corpus(cls, config: Mapping[str, Any], trust_code: bool) -> Labelled:
+        if not issubclass(find_class("data", section(config, "data"), trust_code), Labelled):
+            raise FirthError(LABELS_NEED_A_CLASSIFIER)
+        if "tokenizer" in config:
+            raise FirthError("A classifier has the tokenizer of the model in init_from. Leave tokenizer out.")
+        return construct("data", config["data"], trust_code)
+
+    @property
+    def smallest_batch(self) -> float:
+        return len(self.corpus.store.train) // self.steps_per_epoch
 
     @cached_property
     def label_counts(self) -> dict[str, int]:
@@ -178,9 +192,9 @@ def _files_by_name(path: Paths) -> dict[str, Any]:
     folder = Path(path).expanduser() if isinstance(path, str | Path) and path else None
     files = sorted(folder.iterdir()) if folder and folder.is_dir() else []
     found = {
-        key: own
+        key: named
         for key, names in _FILE_NAMES.items()
-        if (own := [file for file in files if set(re.findall("[a-z]+", file.name.lower())) & set(names)])
+        if (named := [file for file in files if set(re.findall("[a-z]+", file.name.lower())) & set(names)])
     }
     return found if "path" in found else {}
 

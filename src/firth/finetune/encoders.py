@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from firth.corpus.tokenizer import Tokenizer
-from firth.transformer.backbone import PADDING, Backbone, Tokens
+from firth.transformer.backbones.base import PADDING, Backbone, Tokens
 from firth.transformer.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -66,8 +66,7 @@ class ContentStream(Encoder):
         self.width, self.segmented = backbone.embedding.embedding_dim, pairs or pooling == "cls"
         self._vocabulary: Vocabulary | None = None
         self._has_cut = False
-        for name, parameter in backbone.named_parameters():  # DDP refuses one that gets no gradient
-            parameter.requires_grad_(name != "query_start" and (self.segmented or "segment" not in name))
+        backbone.freeze_unused(queries=False, segments=self.segmented)
 
     def forward(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
         vocabulary = self._vocabulary = self._vocabulary or Vocabulary(tokenizer)
@@ -80,18 +79,15 @@ class ContentStream(Encoder):
             list(chain(*part)) for part in zip(*laid_out, strict=True)
         )
         arrays[1] = np.where(present_BT, np.arange(length_B.max()) * self.ordered, PADDING)
-        ids_BT, rank_BT, segment_BT = torch.from_numpy(arrays).to(self.backbone.query_start.device)
-        tokens = Tokens(ids_BT, rank_BT, segment_BT if self.segmented else None)
-        count_B1 = (rank_BT < PADDING).sum(1, keepdim=True)
+        ids_BT, order_BT, segment_BT = torch.from_numpy(arrays).to(self.backbone.embedding.weight.device)
+        tokens = Tokens(ids_BT, order_BT, segment_BT if self.segmented else None)
+        count_B1 = (order_BT < PADDING).sum(1, keepdim=True)
         if self.pooling == "cls":
             return self.backbone(tokens, count_B1 - 1)[0][:, 0]
-        return (self.backbone(tokens)[0] * (rank_BT < PADDING)[:, :, None]).sum(1) / count_B1
+        return (self.backbone(tokens)[0] * (order_BT < PADDING)[:, :, None]).sum(1) / count_B1
 
     def stages(self) -> list[list[Any]]:
-        return [
-            [self.backbone.embedding.weight],
-            *(list(layer.parameters()) for layer in self.backbone.layers),
-        ]
+        return self.backbone.stages()
 
     def _lay_out(self, texts: list[list[int]], vocabulary: Vocabulary) -> tuple[list[int], list[int]]:
         first, second = texts[0], texts[1] if len(texts) > 1 else []

@@ -40,6 +40,6 @@ class Eras(Labelled):
                 era = next(name for end, name in _ERAS.items() if year < end)
                 sentences = map(str.strip, _SENTENCE_END.split(file.read_text("utf-8")))
                 found[era] |= {s for s in sentences if 10 <= len(s.split()) <= 40 and not re.search(r"\d", s)}
-        for era, own in found.items():
-            for sentence in sorted(own, key=short_hash)[: round(self.sentences * _SHARES[split])]:
+        for era, distinct in found.items():
+            for sentence in sorted(distinct, key=short_hash)[: round(self.sentences * _SHARES[split])]:
                 yield Example((sentence,), era)

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from firth.core.errors import FirthError
-from firth.finetune.classifier import Classifier
 from firth.finetune.data import Example, Labelled
-from firth.inference.folder import ModelFolder
 from firth.inference.language_model import move
 from firth.inference.texts import as_texts
+from firth.storage.stored import StoredModel
 
 _ROWS_AT_ONCE = 32
 
@@ -25,13 +24,11 @@ class Prediction(NamedTuple):
 class TextClassifier:
     """`module` is the LightningModule, in evaluation mode."""
 
-    def __init__(self, folder: ModelFolder) -> None:
-        self.module = folder.module(Classifier)
-        self.module.tokenizer = tokenizer = folder.tokenizer()
+    def __init__(self, folder: Any) -> None:
+        """`folder` is a stored model, or a `Classifier` that has been trained."""
+        self.module = (folder.module() if isinstance(folder, StoredModel) else folder).eval()
         self.labels: list[str] = self.module.labels
         self.pairs: bool = self.module.design["pairs"]
-        if tokenizer.size != folder.description.get("tokenizer_size"):
-            raise folder.damaged("its tokenizer does not match its weights")
 
     def to(self, device: str) -> "TextClassifier":
         move(self.module, device)
@@ -49,7 +46,7 @@ class TextClassifier:
             log_prob_BC = self.module([[text.strip() for text in rows[row]] for row in batch])
             chances |= dict(zip(batch, log_prob_BC.exp().tolist(), strict=True))
         each = [dict(zip(self.labels, chances[row], strict=True)) for row in range(len(rows))]
-        return [Prediction(*max(own.items(), key=lambda item: item[1]), own) for own in each]
+        return [Prediction(*max(row.items(), key=lambda item: item[1]), row) for row in each]
 
     def read(self, path: str | Path, encoding: str = "utf-8") -> list[tuple[str, ...]]:
         """The texts of a table that has the columns of the training data. It needs no labels."""
@@ -66,7 +63,7 @@ class TextClassifier:
         if not rows:
             raise FirthError(f"{text} has no rows. Give a table with texts and labels.")
         self._check([row.texts for row in rows])
-        self.module.verdicts.reset()
+        self.module.head.reset()
         batches = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
         nll = sum(float(self.module.evaluate(batch)["nll"][0]) for batch in batches) / len(rows)
         return self.module.summarise({"nll": nll}) | {"examples": len(rows)}

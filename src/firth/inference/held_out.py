@@ -12,31 +12,17 @@ from firth.core import checks
 from firth.core.errors import FirthError
 from firth.corpus.sources import TextFiles
 from firth.corpus.store import stream_of
-from firth.training.learner import Learner
-from firth.transformer import Masked, Transformer
-from firth.transformer.data import held_out_text
-from firth.word2vec.data import held_out_stretches
 
 
 @torch.inference_mode()
-def score_text(model: Learner, path: str | Path, max_tokens: int | None, encoding: str) -> dict[str, float]:
+def score_text(model: Any, path: str | Path, max_tokens: int | None, encoding: str) -> dict[str, float]:
     """With `max_tokens`, on so many tokens from all over the file."""
     assert model.tokenizer is not None
     stream = stream_of(TextFiles(path, encoding).passages(), model.tokenizer)
     limit = 1 << 62 if max_tokens is None else checks.integer("max_tokens", max_tokens)
-    batches: list[Any]
-    if isinstance(model, Transformer):
-        batches = held_out_text(stream, model.vocabulary, limit)
-    else:
-        batches = held_out_stretches(stream, limit) if len(stream) else []
-
     sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    batch: Any
-    for batch in batches:
-        parts = model.evaluate(batch)
-        if isinstance(model, Masked) and not model.sequential:
-            parts |= model.unmask_in_turn(batch)
-        for name, (total, count) in parts.items():
+    for batch in model.held_out_batches(stream, limit):
+        for name, (total, count) in model.evaluate_fully(batch).items():
             sums[name] += float(total), float(count)
     if not sums["nll"][1]:
         raise FirthError(f"{path} has nothing to predict. Give more text, in words that the model knows.")

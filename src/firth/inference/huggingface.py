@@ -20,8 +20,9 @@ from firth.core.extras import require
 from firth.core.formats import check_stamp, read_json, stamp, write_json
 from firth.core.settings import construct
 from firth.corpus.subwords import TOKENIZER_FILE, PretrainedTokenizer, SubwordTokenizer
-from firth.transformer import Masked, Transformer, XLNet
+from firth.transformer import Masked, Queries, Tokens, Transformer, TransformerXL, XLNet
 from firth.transformer.huggingface import from_huggingface, to_huggingface
+from firth.transformer.huggingface_reference import ACTIVATIONS, reference_logits
 from firth.transformer.vocabulary import SPECIAL_TOKENS, Vocabulary
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ _SHAPE = {
     "dropout": "dropout",
 }
 # The backbone computes only this.
-_FIXED = {"ff_activation": "gelu", "attn_type": "bi", "clamp_len": -1, "layer_norm_eps": 1e-12}
+_FIXED = {"attn_type": "bi", "clamp_len": -1, "layer_norm_eps": 1e-12}
 _PUBLISHED_LENGTH = 512
 _NEVER = -1e4  # the bias of a token that a model lacks
 
@@ -47,30 +48,39 @@ def export_folder(model: Transformer, path: Path) -> None:
         raise _no_form(f"its output layer is a softmax, and this model's is {type(layer).__name__}")
     if not isinstance(tokenizer, SubwordTokenizer):
         raise _no_form("its tokenizer is not from the `tokenizers` library. Train with tokenizer=unigram")
+    activation = _activation_of(model)
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise FirthError(f"{path} is in use, and Firth never overwrites a folder. Choose a new one.")
 
-    weights = to_huggingface(dict(model.named_parameters(remove_duplicate=False)), model.heads)
+    try:
+        weights = to_huggingface(dict(model.named_parameters(remove_duplicate=False)), model.heads)
+    except KeyError as error:
+        raise _no_form(f"its XLNet has no place for this model's weight {error.args[0]}") from error
     del weights["lm_loss.weight"]  # it is tied
     if isinstance(layer, NegativeSampling):  # whose log-probabilities are a softmax too
         weights["lm_loss.bias"] = weights["lm_loss.bias"] + layer.noise.probabilities().log()
+    weights = {name: weight.detach().float().cpu().contiguous().clone() for name, weight in weights.items()}
+    if not _gives_the_same_results(model, weights, activation):
+        raise _no_form(
+            "its XLNet would give other results from these weights, since this model's code differs"
+        )
     backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())
     backend.add_special_tokens(list(SPECIAL_TOKENS))
     if [backend.token_to_id(token) for token in SPECIAL_TOKENS] != vocabulary.special_ids:
         raise _no_form("its vocabulary has an ordinary token that is spelled like a special one")
 
-    own = model.describe() | {"approximation": Softmax().describe()}
+    plain = {"approximation": Softmax().describe(), "backbone": TransformerXL(activation).describe()}
     config = {"model_type": "xlnet", "architectures": ["XLNetLMHeadModel"], "vocab_size": vocabulary.size}
     config |= {theirs: getattr(model, ours) for ours, theirs in _SHAPE.items()} | _FIXED
+    config["ff_activation"] = activation
     config |= {"mem_len": model.mem_len or None, "bi_data": False, "pad_token_id": vocabulary.pad}
     config |= {"bos_token_id": vocabulary.eod, "eos_token_id": vocabulary.eod}
-    config["firth"] = stamp("firth-model") | {"model": own, "seq_len": model.seq_len}
+    config["firth"] = stamp("firth-model") | {"model": model.describe() | plain, "seq_len": model.seq_len}
     # XLNetTokenizer would strip accents, and turn the spelling in bytes off.
     names = dict(zip(("eos", "sep", "cls", "pad", "mask"), SPECIAL_TOKENS, strict=True))
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "split_special_tokens": True}
     with atomic_folder(path) as stage:
-        tensors = {name: weight.detach().cpu().contiguous().clone() for name, weight in weights.items()}
-        (stage / "model.safetensors").write_bytes(save(tensors, {"format": "pt"}))
+        (stage / "model.safetensors").write_bytes(save(weights, {"format": "pt"}))
         (stage / TOKENIZER_FILE).write_text(backend.to_str(), encoding="utf-8")
         write_json(stage / "config.json", config)
         write_json(stage / "tokenizer_config.json", settings | {f"{k}_token": v for k, v in names.items()})
@@ -84,13 +94,18 @@ def import_folder(path: Path, trust_code: bool) -> Transformer:
     for key, value in (_FIXED | {"tie_word_embeddings": True}).items():
         if config.get(key, value) != value:
             raise FirthError(f"{path} has {key}={config[key]}, and Firth's XLNet can only have {value}.")
-    description = {"_target_": "firth.transformer.XLNet", "init": "paper"}
-    if own := config.get("firth"):
-        check_stamp("firth-model", own, path / "config.json")
-        description = own["model"]
+    description: dict[str, Any] = {"_target_": "firth.transformer.XLNet", "init": "paper"}
+    if exported := config.get("firth"):
+        check_stamp("firth-model", exported, path / "config.json")
+        description = exported["model"]
+    if (activation := config.get("ff_activation", "gelu")) not in ACTIVATIONS:
+        raise FirthError(
+            f"{path} has ff_activation={activation}, and Firth reads only {', '.join(ACTIVATIONS)}."
+        )
+    description = description | {"backbone": TransformerXL(activation).describe()}
     shape = {ours: config[theirs] for ours, theirs in _SHAPE.items() if theirs in config}
     model = construct("model", description | shape | {"mem_len": config.get("mem_len") or 0}, trust_code)
-    model.seq_len = own["seq_len"] if own else _PUBLISHED_LENGTH
+    model.seq_len = exported["seq_len"] if exported else _PUBLISHED_LENGTH
     model.tokenizer = _tokenizer(path)
     model.vocabulary = vocabulary = Vocabulary(model.tokenizer)
 
@@ -116,6 +131,42 @@ def import_folder(path: Path, trust_code: bool) -> Transformer:
         return model.restore(state | {"counts_V": torch.from_numpy(np.zeros(vocabulary.size, np.int64))})
     except (KeyError, RuntimeError) as error:
         raise FirthError(f"The weights in {path} do not match its config.json. Download it again.") from error
+
+
+def _activation_of(model: Transformer) -> str:
+    backbone = model.backbone
+    if not isinstance(backbone, TransformerXL):
+        raise _no_form(
+            f"its XLNet is a Transformer-XL, and this model's backbone is {type(backbone).__name__}"
+        )
+    if backbone.norm != "post":
+        raise _no_form(
+            f"its XLNet normalises after each block, and this model has backbone.norm={backbone.norm}"
+        )
+    if backbone.activation not in ACTIVATIONS:
+        raise _no_form(f"its XLNet has no activation {backbone.activation}")
+    return backbone.activation
+
+
+@torch.no_grad()
+def _gives_the_same_results(model: Transformer, weights: dict[str, Tensor], activation: str) -> bool:
+    """On a row of random tokens in a random order, in both streams. This shows any edit to the model's code."""
+    generator, length = torch.Generator().manual_seed(0), max(model.seq_len, 8)
+    ids_T = torch.randint(model.vocabulary.size, (length,), generator=generator)
+    order_T, segment_T = torch.randperm(length, generator=generator), torch.arange(length) * 2 // length
+    tokens = Tokens(*(x[None].to(model.device) for x in (ids_T, order_T, segment_T)))
+    every = Queries.at(tokens, torch.arange(length, device=model.device)[None])
+    streams = model.backbone(tokens)[0], model.backbone(tokens, queries=every)[0]
+    try:
+        references = reference_logits(weights, model.layers, activation, ids_T, order_T, segment_T)
+    except (KeyError, RuntimeError):  # a weight is missing, or has another shape
+        return False
+    for hidden_1TD, logit_TV in zip(streams, references, strict=True):
+        ours_TV = model.approximation.log_probs(hidden_1TD[0]).cpu()
+        seeing_T = order_T > 0  # the two differ on purpose for a query that sees nothing
+        if not torch.allclose(ours_TV[seeing_T], logit_TV.log_softmax(1)[seeing_T], rtol=1e-5, atol=2e-3):
+            return False
+    return True
 
 
 def _weights(path: Path) -> dict[str, Tensor]:

@@ -15,15 +15,13 @@ import torch
 
 from firth.core import checks, random
 from firth.core.errors import FirthError
-from firth.inference.folder import ModelFolder
-from firth.inference.gaps import Filling, GappedText
 from firth.inference.held_out import score_text
 from firth.inference.huggingface import export_folder
 from firth.inference.texts import ORDERS, POOLINGS, as_texts
 from firth.transformer import Transformer
-from firth.transformer.decoding import Sampler, ban_all_but
-from firth.transformer.predictors import LeftToRight, Predictor, Question, Unmasking, predictor_for
-from firth.transformer.vocabulary import Vocabulary
+from firth.transformer.generation.decoding import Sampler, ban_all_but
+from firth.transformer.generation.gaps import Filling, GappedText
+from firth.transformer.generation.predictors import NextToken, Predictor, Question, Unmasking
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -52,15 +50,14 @@ class LanguageModel:
     A method that takes texts also takes a single one, and always returns a result for each.
     """
 
-    def __init__(self, source: ModelFolder | Transformer) -> None:
-        self.module = (_restore(source) if isinstance(source, ModelFolder) else source).eval()
+    def __init__(self, module: Transformer) -> None:
+        self.module = module.eval()
         self.vocabulary = self.module.vocabulary
         self.tokenizer = self.vocabulary.tokenizer
         self._warned: set[str] = set()
 
     def to(self, device: str) -> "LanguageModel":
         move(self.module, device)
-        vars(self).pop("_predictor", None)
         return self
 
     @torch.inference_mode()
@@ -100,8 +97,10 @@ class LanguageModel:
                 total[question.order] += log_probs / samples
         pseudo, spell = isinstance(predictor, Unmasking), self.vocabulary.spellings
         return [
-            Score(float(own.sum()), ids.tolist(), [None, *own[1:].tolist()], [spell[i] for i in ids], pseudo)
-            for ids, own in zip(rows, totals, strict=True)
+            Score(
+                float(each.sum()), ids.tolist(), [None, *each[1:].tolist()], [spell[i] for i in ids], pseudo
+            )
+            for ids, each in zip(rows, totals, strict=True)
         ]
 
     @torch.inference_mode()
@@ -126,7 +125,7 @@ class LanguageModel:
         The ranking is by log-probability, divided by the number of tokens to the power `length_penalty`.
         """
         predictor, sampler = self._predictor, Sampler(temperature, top_k, top_p)
-        if isinstance(predictor, LeftToRight):
+        if isinstance(predictor, NextToken):
             raise FirthError(
                 "A causal model cannot see the text after a gap. Use generate, or train model=xlnet."
             )
@@ -147,8 +146,8 @@ class LanguageModel:
         if method == "sample":
             return gapped.sample(predictor, sampler, count, _seed(seed))
         if candidates is not None:
-            lists: Any = [candidates] if all(isinstance(own, str) for own in candidates) else candidates
-            found, count = gapped.rank(predictor, [as_texts(own) for own in lists]), top or 1 << 30
+            lists: Any = [candidates] if all(isinstance(item, str) for item in candidates) else candidates
+            found, count = gapped.rank(predictor, [as_texts(texts) for texts in lists]), top or 1 << 30
         else:
             found = gapped.search(
                 predictor, 1 if method == "greedy" else max(checks.integer("beam", beam), count)
@@ -170,9 +169,9 @@ class LanguageModel:
             for row, token, log_prob in self._write(batch, max_tokens, **settings):
                 chosen[row].append((token, log_prob))
             return [
-                Generation(prompt, self._text(prompt, ids), sum(log_prob for _, log_prob in own), ids)
-                for (prompt, _), own in zip(batch, chosen, strict=True)
-                for ids in [[token for token, _ in own]]
+                Generation(prompt, self._text(prompt, ids), sum(log_prob for _, log_prob in steps), ids)
+                for (prompt, _), steps in zip(batch, chosen, strict=True)
+                for ids in [[token for token, _ in steps]]
             ]
 
         return self._in_batches(write, rows, [max(len(prompt) // 4, 32) for prompt, _ in rows])
@@ -200,12 +199,12 @@ class LanguageModel:
         checks.choice("pooling", pooling, POOLINGS)
 
         def read(batch: list[np.ndarray]) -> list[np.ndarray]:
-            windows = self._predictor.content(batch, ordered=isinstance(self._predictor, LeftToRight))
-            hidden_BTD = torch.cat(list(windows), 1).cpu().numpy()
-            own = [hidden_TD[1 : len(ids)] for hidden_TD, ids in zip(hidden_BTD, batch, strict=True)]
+            windows = self._predictor.content(batch)
+            hidden_BTD = torch.cat(list(windows), 1).float().cpu().numpy()
+            each = [hidden_TD[1 : len(ids)] for hidden_TD, ids in zip(hidden_BTD, batch, strict=True)]
             if pooling == "none":
-                return [hidden_TD.copy() for hidden_TD in own]
-            return [(h[-1:] if pooling == "last" else h / max(len(h), 1)).sum(0) for h in own]
+                return [hidden_TD.copy() for hidden_TD in each]
+            return [(h[-1:] if pooling == "last" else h / max(len(h), 1)).sum(0) for h in each]
 
         rows = self._encode(texts)
         vectors = self._in_batches(read, rows, list(map(len, rows)))
@@ -229,7 +228,7 @@ class LanguageModel:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return predictor_for(self.module)
+        return self.module.predictor()
 
     @property
     def _kind(self) -> str:
@@ -322,12 +321,3 @@ def move(module: torch.nn.Module, device: str) -> None:
 
 def _seed(seed: int | None) -> int:
     return secrets.randbits(63) if seed is None else checks.integer("seed", seed, low=0)
-
-
-def _restore(folder: ModelFolder) -> Transformer:
-    tokenizer, module = folder.tokenizer(), folder.module(Transformer)
-    module.tokenizer, module.vocabulary = tokenizer, Vocabulary(tokenizer)
-    module.seq_len = checks.integer("seq_len", folder.description.get("seq_len", module.seq_len))
-    if module.vocabulary.size != len(module.counts_V):
-        raise folder.damaged("its tokenizer does not match its weights")
-    return module

@@ -1,52 +1,62 @@
 """From whatever a user calls MODEL to an object that answers queries."""
 
+import logging
 import re
 from pathlib import Path
 from typing import Any
 
 from firth.core.errors import FirthError
-from firth.core.settings import find_class
-from firth.inference.folder import DESCRIPTION_FILE, ModelFolder
 from firth.inference.vector_files import read_vectors
 from firth.inference.word_vectors import WordVectors
+from firth.storage.folder import DESCRIPTION_FILE, ModelFolder
+from firth.storage.stored import StoredModel
 
+log = logging.getLogger(__name__)
+
+CHECKPOINT_SUFFIX = ".ckpt"
 _NAMES = {"WordVectors": "word vectors", "LanguageModel": "a Transformer", "TextClassifier": "a classifier"}
 _HUB_NAME = re.compile(
     r"xlnet-(base|large)-cased|(?!(runs|outputs|models)/)[\w-]+/[\w-]*xlnet[\w-]*", re.IGNORECASE
 )
-_ADVICE = "Give a run folder, a model folder, a vector file, or a Hugging Face XLNet folder or name."
+_ADVICE = (
+    "Give a run folder, a model folder, a checkpoint, a vector file, or a Hugging Face XLNet folder or name."
+)
 
 
 def load(model: str | Path, *, trust_code: bool = False) -> Any:
     """Open a model as `WordVectors`, a `LanguageModel` or a `TextClassifier`.
 
-    A folder may name classes from outside Firth. They are imported only with `trust_code`.
+    A stored model may name classes from outside Firth. They are imported only with `trust_code`.
     """
     path = locate(model)
-    if not path.is_dir():
+    stored: StoredModel
+    if path.suffix == CHECKPOINT_SUFFIX and not path.is_dir():
+        from firth.storage.checkpoint import Checkpoint  # imports torch
+
+        stored = Checkpoint(path, trust_code)
+        if path != Path(model).expanduser():
+            log.warning("The run in %s has not finished. Using its checkpoint of step %d", model, stored.step)
+    elif not path.is_dir():
         return WordVectors(*read_vectors(path))
-    if not (path / DESCRIPTION_FILE).exists():
+    elif (path / DESCRIPTION_FILE).exists():
+        stored = ModelFolder(path, trust_code)
+    else:
         from firth.inference.huggingface import import_folder
 
         return _language_model(import_folder(path, trust_code))
-    folder = ModelFolder(path, trust_code)
-    if folder.kind == "word-vectors":
-        return WordVectors._from_folder(folder)
-    if folder.kind == "language-model":
-        return _language_model(folder)
-    if folder.kind != "classifier":
-        raise FirthError(f"{folder.path} holds a model of an unknown kind, {folder.kind!r}. Upgrade Firth.")
-    # It belongs to a higher layer, so its own class opens it.
-    kind = find_class("model", folder.description.get("model"), trust_code)
-    if not (opener := getattr(kind, "open", None)):
-        raise folder.damaged("it names no Classifier")
-    return opener(folder)
+    if stored.kind == "word-vectors":
+        return WordVectors._from_stored(stored)
+    if stored.kind == "language-model":
+        return _language_model(stored.module())
+    if stored.kind != "classifier":
+        raise FirthError(f"{stored.path} holds a model of an unknown kind, {stored.kind!r}. Upgrade Firth.")
+    return stored.module().trained()  # it belongs to a higher layer
 
 
-def _language_model(source: Any) -> Any:
+def _language_model(module: Any) -> Any:
     from firth.inference.language_model import LanguageModel  # imports torch
 
-    return LanguageModel(source)
+    return LanguageModel(module)
 
 
 def load_for(use: str, model: str | Path, trust_code: bool, *kinds: str) -> Any:
@@ -64,7 +74,7 @@ def load_vectors(model: str | Path, trust_code: bool) -> WordVectors:
 
 
 def locate(model: str | Path) -> Path:
-    """A vector file, or the folder that holds model.json or config.json."""
+    """A vector file, a checkpoint, or the folder that holds model.json or config.json."""
     path = Path(model).expanduser()
     if not path.exists():
         return _download(str(model))
@@ -74,8 +84,11 @@ def locate(model: str | Path) -> Path:
         if (folder / name).exists():
             return folder
     if (path / "run.json").exists():
+        for name in ("last", "best"):
+            if (checkpoint := path / "checkpoints" / f"{name}{CHECKPOINT_SUFFIX}").exists():
+                return checkpoint
         raise FirthError(
-            f"The run in {path} has not finished, so it has no model. If it was stopped, firth resume continues it."
+            f"The run in {path} has not finished, and has no checkpoint yet. firth resume continues it."
         )
     raise FirthError(f"{path} holds no {DESCRIPTION_FILE}. {_ADVICE}")
 

@@ -13,9 +13,9 @@ from firth.core.errors import FirthError, close_spellings
 from firth.corpus.words import WordLevelTokenizer, WordTokenizer
 from firth.evaluation import sets
 from firth.evaluation.words import TOP_WORDS, Scorer, lengths, unit_rows
-from firth.inference.folder import ModelFolder
 from firth.inference.texts import as_texts
 from firth.inference.vector_files import FORMATS, write_vectors
+from firth.storage.stored import StoredModel
 
 
 class Neighbour(NamedTuple):
@@ -34,17 +34,17 @@ class WordVectors:
                 f"{len(words):,} words need as many vectors, not an array of {self.vectors.shape}."
             )
         self._rows = dict(zip(reversed(self.words), reversed(range(len(self.words))), strict=True))
-        self._folder: ModelFolder | None = None
+        self._stored: StoredModel | None = None
         self._tokenizer: WordLevelTokenizer | None = None
 
     @classmethod
-    def _from_folder(cls, folder: ModelFolder) -> "WordVectors":
-        tokenizer = folder.tokenizer()
-        (vectors,) = folder.weights("numpy", ["embedding.weight"]).values()
+    def _from_stored(cls, stored: StoredModel) -> "WordVectors":
+        tokenizer = stored.tokenizer()
+        (vectors,) = stored.weights("numpy", ["embedding.weight"]).values()
         if not isinstance(tokenizer, WordLevelTokenizer) or len(tokenizer.words) != len(vectors):
-            raise folder.damaged("its vocabulary does not match its vectors")
+            raise stored.damaged("its vocabulary does not match its vectors")
         model = cls(tokenizer.words, vectors)
-        model._folder, model._tokenizer = folder, tokenizer
+        model._stored, model._tokenizer = stored, tokenizer
         return model
 
     def __repr__(self) -> str:
@@ -82,7 +82,7 @@ class WordVectors:
         each = [self.vectors[[self._rows[word] for word in self.tokens(text)]] for text in as_texts(texts)]
         if pooling == "none":
             return each
-        return np.array([own.sum(0) / max(len(own), 1) for own in each], np.float32).reshape(
+        return np.array([rows.sum(0) / max(len(rows), 1) for rows in each], np.float32).reshape(
             -1, self.vectors.shape[1]
         )
 
@@ -106,14 +106,11 @@ class WordVectors:
         self, text: str | Path, max_tokens: int | None = None, encoding: str = "utf-8"
     ) -> dict[str, float]:
         """The likelihood of a file, as in a validation."""
-        if self._folder is None:
+        if self._stored is None:
             raise FirthError("A vector file cannot predict text. Give the run folder or the model folder.")
         from firth.inference.held_out import score_text  # imports torch
-        from firth.word2vec import Word2Vec
 
-        module = self._folder.module(Word2Vec)
-        module.tokenizer = self.tokenizer
-        return score_text(module, text, max_tokens, encoding)
+        return score_text(self._stored.module(), text, max_tokens, encoding)
 
     def evaluate(
         self, similarity: sets.SetNames = None, analogies: sets.SetNames = None, top_words: int = TOP_WORDS
@@ -137,7 +134,7 @@ class WordVectors:
         checks.choice("The format of word vectors", format, FORMATS)
         vectors = self.vectors
         if checks.choice("table", table, ("input", "output")) == "output":
-            if self._folder is None:
+            if self._stored is None:
                 raise FirthError(
                     "A vector file has no output table. Give the run folder or the model folder."
                 )
@@ -148,9 +145,9 @@ class WordVectors:
 
     def output_vectors(self) -> np.ndarray | None:
         """Those by which the words are predicted. A vector file has none, and a tree's belong to its nodes."""
-        if self._folder is None:
+        if self._stored is None:
             return None
-        (vectors,) = self._folder.weights("numpy", ["approximation.weight"]).values()
+        (vectors,) = self._stored.weights("numpy", ["approximation.weight"]).values()
         return vectors if len(vectors) == len(self) else None
 
     @cached_property

@@ -32,6 +32,11 @@ class RunFolder:
         self.exhibits = path / "exhibits.json"
         self.result = path / "result.json"
 
+    @classmethod
+    def elsewhere(cls) -> "RunFolder":
+        """For a rank that writes nothing, and so is never told the folder of a new run."""
+        return cls(Path())
+
     def read_marker(self) -> dict[str, Any]:
         if not self.marker.exists():
             raise FirthError(
@@ -105,7 +110,7 @@ def claim(path: Path | None, name: str, marker: str = "run.json") -> Path:
     """Take a folder by making its marker file. Of two runs that want the same one, exactly one gets it."""
     stem = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}"
     for attempt in itertools.count(1):
-        folder = path or Path("runs", stem + f"_{attempt}" * (attempt > 1))
+        folder = path or Path("runs", f"{stem}_{attempt}" if attempt > 1 else stem)
         if path:
             check_free(path)
         try:

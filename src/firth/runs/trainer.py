@@ -2,7 +2,8 @@
 
 import logging
 import os
-import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -10,57 +11,136 @@ from lightning import Callback, Trainer
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.loggers import Logger
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
+from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
-from firth.core.errors import FirthError
-from firth.runs.checkpoints import AtomicCheckpointIO
-from firth.runs.experiment import Experiment
-from firth.runs.placement import Placement
+from firth.core.errors import FirthError, in_one_line
+from firth.core.instantiation import instantiate
+from firth.runs import trainer_settings
+from firth.runs.config import Experiment
+from firth.runs.folder import RunFolder
+from firth.runs.launch.placement import Placement, leads
+from firth.runs.start import Start
+from firth.training.callbacks.checkpoints import AtomicCheckpointIO
+from firth.training.callbacks.progress import ProgressReport
+from firth.training.callbacks.resumption import Resumption
+
+log = logging.getLogger(__name__)
+
+# Lightning adds one of each unless it is told not to, and refuses one if it is.
+_ON_REQUEST = {
+    "enable_checkpointing": Checkpoint,
+    "enable_progress_bar": ProgressBar,
+    "enable_model_summary": ModelSummary,
+}
 
 
-def make_trainer(
-    experiment: Experiment, placement: Placement | None, logger: Logger, callbacks: list[Callback]
-) -> Trainer:
-    hardware = experiment.hardware
-    settings: dict[str, Any] = {"num_sanity_val_steps": 0, "deterministic": experiment.deterministic}
-    settings |= {name: value for name, value in experiment.trainer.items() if name != "overfit_batches"}
-    settings |= {limit: settings[limit] or -1 for limit in ("max_epochs", "max_steps")}
-    if settings["val_check_interval"]:  # counted across epochs
-        settings.setdefault("check_val_every_n_epoch", None)
+def make_trainer(experiment: Experiment, start: Start | None) -> Trainer:
+    """It gets its loggers once the run has a folder."""
+    hardware, arguments = experiment.hardware, _arguments(experiment)
+    if start and start.of_another_run and start.step >= experiment.steps:
+        raise FirthError(
+            f"{start.path} is already at step {start.step:,}, and this run has {experiment.steps:,}. "
+            "Raise trainer.max_steps or trainer.max_epochs: they count from the start of the first run."
+        )
+    callbacks: list[Callback] = [
+        experiment.checkpoints,
+        Resumption(new_run=bool(start and start.of_another_run)),
+        *experiment.callbacks,
+    ]
+    asked: dict[str, Any] = {
+        key: any(isinstance(c, kind) for c in callbacks) for key, kind in _ON_REQUEST.items()
+    }
+    if leads() and "enable_progress_bar" not in arguments and not asked["enable_progress_bar"]:
+        callbacks.append(ProgressReport())
 
+    plugins = arguments.pop("plugins", [])
+    plugins = plugins if isinstance(plugins, list) else [plugins]
+    if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+        plugins.append(AtomicCheckpointIO())
     # Naming the environment keeps Lightning from starting processes, and from acting on SLURM's variables.
-    environment: Any = LightningEnvironment()
-    if placement and placement.devices * placement.nodes > 1:
+    if (placement := Placement.current()) and placement.devices * placement.nodes > 1:
         # Without the last, Lightning would choose the number of threads anew.
         os.environ.update(placement.variables(), OMP_NUM_THREADS=str(hardware.threads))
-        environment = TorchElasticEnvironment()
-        # Otherwise DDP regroups the gradients after one step, and a resumed run would add them in another order.
-        settings["strategy"] = DDPStrategy(
-            find_unused_parameters=True, timeout=timedelta(seconds=hardware.timeout)
-        )
+        plugins.append(TorchElasticEnvironment())
+        if arguments.get("strategy", "auto") in ("auto", "ddp", "ddp_find_unused_parameters_true"):
+            # Otherwise DDP regroups the gradients after one step, and a resume would add them in another order.
+            timeout = timedelta(seconds=hardware.timeout)
+            arguments["strategy"] = DDPStrategy(find_unused_parameters=True, timeout=timeout)
+    else:
+        plugins.append(LightningEnvironment())
     try:
         trainer = Trainer(
             accelerator=hardware.device,
             devices=hardware.devices or 1,
             num_nodes=hardware.nodes,
-            logger=logger,
+            logger=experiment.loggers.history,
             callbacks=callbacks,
-            plugins=[AtomicCheckpointIO(), environment],
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            **settings,
+            plugins=plugins,
+            **asked | arguments,
         )
-    except (MisconfigurationException, ValueError, TypeError) as error:
-        raise FirthError(f"Lightning refuses the trainer settings: {error}") from error
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
+        raise FirthError(f"Lightning refuses the trainer settings: {in_one_line(error)}") from error
+    _check_strategy(trainer.strategy)
+    if "precision" in arguments and trainer.precision != trainer_settings.precision(arguments):
+        log.info("Using %s, since Lightning has no %s on a CPU", trainer.precision, arguments["precision"])
     # Its handler of SIGTERM saves nothing, and runs a collective operation inside the signal.
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
     return trainer
 
 
-def quieten_lightning() -> None:
-    """Its notices are about choices that Firth makes on purpose, and its tips are adverts."""
-    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module=r"lightning\.")
+def use_folder(trainer: Trainer, experiment: Experiment, folder: RunFolder) -> None:
+    checkpoints, profiler = experiment.checkpoints, trainer.profiler  # type: ignore[attr-defined]
+    checkpoints.last_path, checkpoints.best_path = folder.last_checkpoint, folder.best_checkpoint
+    checkpoints.how_to_resume = folder.how_to_resume()
+    trainer._default_root_dir = str(folder.path)  # type: ignore[attr-defined]
+    if leads() and experiment.trainer.get("profiler") and profiler.dirpath is None:
+        profiler.dirpath, profiler.filename = folder.path, profiler.filename or "profile"
+
+
+@contextmanager
+def in_users_terms() -> Iterator[None]:
+    """Some mistakes in the settings show only once Lightning is running."""
+    try:
+        yield
+    except MisconfigurationException as error:
+        raise FirthError(f"Lightning refuses the settings: {in_one_line(error)}") from error
+    except RuntimeError as error:
+        if str(error).startswith("Early stopping conditioned on"):
+            raise FirthError(in_one_line(error)) from error
+        raise
+
+
+def _arguments(experiment: Experiment) -> dict[str, Any]:
+    """The settings in the form that the Trainer takes. The DataModule sees to `overfit_batches`."""
+    arguments: dict[str, Any] = {"num_sanity_val_steps": 0, "deterministic": experiment.deterministic}
+    arguments |= {"max_epochs": -1, "max_steps": -1}
+    for name, value in experiment.trainer.items():
+        if value is not None and name != "overfit_batches":
+            arguments[name] = _objects_in(f"trainer.{name}", value, experiment.trust_code)
+    if isinstance(arguments.get("val_check_interval"), int | str | dict):  # counted across epochs
+        arguments.setdefault("check_val_every_n_epoch", None)
+    if isinstance(seconds := arguments.get("max_time"), int | float):
+        arguments["max_time"] = {"seconds": seconds}
+    return arguments
+
+
+def _objects_in(name: str, value: Any, trust_code: bool) -> Any:
+    if isinstance(value, list):
+        return [_objects_in(name, item, trust_code) for item in value]
+    return (
+        instantiate(name, value, trust_code) if isinstance(value, Mapping) and "_target_" in value else value
+    )
+
+
+def _check_strategy(strategy: Any) -> None:
+    whole_model = isinstance(strategy, SingleDeviceStrategy | DDPStrategy)
+    if not whole_model or type(strategy).__name__.startswith("DeepSpeed"):
+        raise FirthError(
+            f"trainer.strategy cannot be {type(strategy).__name__}: each rank must hold the whole model."
+        )
+    if getattr(strategy, "_start_method", "popen") != "popen":
+        raise FirthError(
+            "trainer.strategy cannot spawn or fork, because Firth starts the ranks itself. Use ddp."
+        )

@@ -20,6 +20,9 @@ class Findings(NamedTuple):
 class Tracker(Configurable):
     """This one does nothing. Only rank 0 calls a tracker."""
 
+    experiment: Any = None
+    """The client's own object once it is open, which a model or a callback finds in `logger.experiment`."""
+
     def open(self, folder: Path, run_id: str, config: dict[str, Any], step: int) -> None:
         """Start a record, or with a `run_id` that it has seen, go on after `step`."""
 

@@ -24,6 +24,7 @@ class TensorBoard(Tracker):
 
         # The steps after a checkpoint are taken again, and replace their earlier records.
         self.writer = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1 if step else None)
+        self.experiment = self.writer
         self.writer.add_text("config", _verbatim(config), step)
         log.info("To watch, run: %s", shlex.join(["tensorboard", "--logdir", str(folder)]))
 

@@ -65,13 +65,13 @@ class WeightsAndBiases(Tracker):
         if mode in ("online", "shared", "run"):
             try:
                 if wandb.login(prompt=False, verify=False):
-                    self.run = start("online")
+                    self.run = self.experiment = start("online")
                     return
                 log.warning("W&B has no key, so it records offline. To get one, run: wandb login")
             except wandb.Error as error:  # the training matters more than watching it
                 log.warning("W&B cannot go online, so it records offline: %s", error)
                 wandb.teardown()
-        self.run = start("disabled" if mode == "disabled" else "offline")
+        self.run = self.experiment = start("disabled" if mode == "disabled" else "offline")
 
     def log(self, metrics: Mapping[str, float], step: int) -> None:
         if step >= self.run.step:  # the server may already have steps that are being taken again

@@ -1,1 +1,15 @@
-"""What every model's LightningModule and DataModule have in common."""
+"""What all models share: the base LightningModule and DataModule, callbacks, optimisers and schedules."""
+
+from firth.training.callbacks.divergence import DivergenceCheck
+from firth.training.muon import Muon
+from firth.training.schedules import ConstantSchedule, CosineSchedule, LinearSchedule, Schedule, WSDSchedule
+
+__all__ = [
+    "ConstantSchedule",
+    "CosineSchedule",
+    "DivergenceCheck",
+    "LinearSchedule",
+    "Muon",
+    "Schedule",
+    "WSDSchedule",
+]

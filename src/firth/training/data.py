@@ -1,27 +1,67 @@
-"""The DataModule behind every model. A training batch is a pure function of the seed and the step."""
+"""The DataModule behind every model. A training batch is a pure function of the seed and its number."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from lightning import LightningDataModule, Trainer
 
 from firth.core import checks
-from firth.core.settings import Configurable
-from firth.corpus import Corpus
+from firth.core.errors import FirthError
+from firth.core.settings import Configurable, construct, find_class, section
+from firth.corpus import Corpus, Source
 from firth.corpus.store import Stream
 from firth.training.ranks import Ranks
 
+LABELS_NEED_A_CLASSIFIER = (
+    "model=classifier and data=labelled go together. For a table's text alone, use data=text."
+)
+
+
+def batches_done(trainer: Trainer) -> int:
+    """Since the start of the run. It is the number of steps, unless Lightning accumulates gradients."""
+    return trainer.fit_loop.epoch_loop.batch_progress.total.processed  # type: ignore[attr-defined]
+
 
 class CorpusData(Configurable, LightningDataModule, ABC):
+    model_kind: ClassVar[str | None] = None
+    """The `kind` of the models that it feeds."""
+
     def __init__(self, corpus: Corpus, val_tokens: int, seed: int) -> None:
         super().__init__()
         self.corpus = corpus
         self.val_tokens = checks.integer("loader.val_tokens", val_tokens)
         self.seed = checks.integer("seed", seed, low=0)
-        self.ranks = 1  # that will share the batches
         self.repeat: int | None = None  # if set, train on only so many batches, again and again
+
+    @classmethod
+    def make_corpus(cls, config: Mapping[str, Any], trust_code: bool) -> Any:
+        """What this DataModule reads, from the `data` and the `tokenizer` of a config."""
+        data = section(config, "data")
+        if not issubclass(find_class("data", data, trust_code), Source):
+            raise FirthError(LABELS_NEED_A_CLASSIFIER)
+        return Corpus.described_by(
+            data, construct("tokenizer", config.get("tokenizer"), trust_code), trust_code
+        )
+
+    @property
+    def smallest_batch(self) -> float:
+        """In rows, if the ranks share a batch out by rows."""
+        return math.inf
+
+    def check_suits(self, model: Any, ranks: int) -> None:
+        if self.model_kind not in (None, model.kind):
+            raise FirthError(f"{type(model).__name__} does not train on {type(self).__name__}.")
+        if self.smallest_batch < ranks:
+            raise FirthError(
+                f"A batch has {self.smallest_batch} row(s) for all {ranks} ranks together, "
+                "and each needs one. Raise loader.batch_size."
+            )
+
+    def resolve_defaults(self, model: Any) -> None:
+        """Choose the settings that are automatic, to suit a prepared model."""
 
     @property
     @abstractmethod
@@ -45,6 +85,7 @@ class CorpusData(Configurable, LightningDataModule, ABC):
 
     def train_dataloader(self) -> "Epoch":
         assert self.trainer is not None
+        self.resolve_defaults(self.trainer.lightning_module)
         return Epoch(self, self.trainer)
 
     def val_dataloader(self) -> "Batches":
@@ -55,7 +96,7 @@ class CorpusData(Configurable, LightningDataModule, ABC):
 
 
 class Epoch:
-    """It keeps no position of its own: the trainer's count of steps is the whole state of the data."""
+    """It keeps no position of its own: the trainer's count of batches is the whole state of the data."""
 
     def __init__(self, data: CorpusData, trainer: Trainer) -> None:
         self.data = data
@@ -66,7 +107,7 @@ class Epoch:
 
     def __iter__(self) -> Iterator[Any]:
         while True:  # Lightning stops at the length
-            step = self.trainer.global_step
+            step = batches_done(self.trainer)
             yield self.data.train_batch(step % self.data.repeat if self.data.repeat else step)
 
 

@@ -1,10 +1,13 @@
-"""The Transformer-XL backbone, its three objectives, and their DataModule."""
+"""The three objectives, their backbone, and their DataModule."""
 
-from firth.transformer.causal import Causal
+from firth.transformer.backbones.attention import AttentionInputs
+from firth.transformer.backbones.base import Backbone, Memory, Queries, Shape, Tokens
+from firth.transformer.backbones.transformer_xl import Layer, TransformerXL
 from firth.transformer.data import TransformerData
-from firth.transformer.masked import Masked
 from firth.transformer.module import Transformer
-from firth.transformer.permutations import (
+from firth.transformer.objectives.causal import Causal
+from firth.transformer.objectives.masked import Masked
+from firth.transformer.objectives.permutations import (
     Blockwise,
     Full,
     LeftToRight,
@@ -14,23 +17,31 @@ from firth.transformer.permutations import (
     Span,
     Uniform,
 )
+from firth.transformer.objectives.xlnet import XLNet
 from firth.transformer.text import Task, Text
-from firth.transformer.xlnet import XLNet
 
 __all__ = [
+    "AttentionInputs",
+    "Backbone",
     "Blockwise",
     "Causal",
     "Full",
+    "Layer",
     "LeftToRight",
     "Masked",
+    "Memory",
     "Mixed",
     "Permutation",
+    "Queries",
     "RightToLeft",
+    "Shape",
     "Span",
     "Task",
     "Text",
+    "Tokens",
     "Transformer",
     "TransformerData",
+    "TransformerXL",
     "Uniform",
     "XLNet",
 ]

@@ -19,7 +19,7 @@ from firth.core.errors import FirthError
 from firth.corpus import Corpus
 from firth.corpus.store import Stream
 from firth.training.data import CorpusData
-from firth.transformer.permutations import Span
+from firth.transformer.objectives.permutations import Span
 from firth.transformer.text import Text
 from firth.transformer.vocabulary import Vocabulary
 
@@ -37,7 +37,10 @@ class HeldOut(NamedTuple):
         gap_BT, padded = self.gap_BT, np.pad(self.gap_BT, [(0, 0), (1, 1)])
         long_BT = gap_BT & (padded[:, :-2] | padded[:, 2:])
         kinds = {name: gap_BT, f"short_{name}": gap_BT & ~long_BT, f"long_{name}": long_BT}
-        return {kind: (float(nll_BT[own_BT].sum()), int(own_BT.sum())) for kind, own_BT in kinds.items()}
+        return {
+            kind: (float(nll_BT[counted_BT].sum()), int(counted_BT.sum()))
+            for kind, counted_BT in kinds.items()
+        }
 
     def windows(self, length: int) -> Iterator[tuple[Text, np.ndarray]]:
         for start in range(0, self.gap_BT.shape[1], length):
@@ -61,6 +64,8 @@ class Circle:
 
 class TransformerData(CorpusData):
     """The settings are explained in `conf/family/transformer.yaml`."""
+
+    model_kind = "language-model"
 
     def __init__(
         self,
@@ -90,6 +95,10 @@ class TransformerData(CorpusData):
     @cached_property
     def circle(self) -> Circle:
         return Circle(self.corpus.store.train, self.vocabulary.eod)
+
+    @property
+    def smallest_batch(self) -> float:
+        return self.batch_size
 
     @property
     def steps_per_epoch(self) -> int:

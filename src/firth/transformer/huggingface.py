@@ -34,13 +34,15 @@ _IN_A_LAYER = {
 
 
 def to_huggingface(weights: Mapping[str, Tensor], heads: int) -> dict[str, Tensor]:
-    """From the named parameters of a `Transformer` with a full softmax."""
+    """From the named parameters of a `Transformer` with a full softmax. Any other raises a KeyError."""
     result = {}
     for name, weight in weights.items():
         if name in _OUTSIDE_LAYERS:
             result[_OUTSIDE_LAYERS[name]] = weight[None, None] if name.endswith("query_start") else weight
             continue
         depth, _, part = name.removeprefix("backbone.layers.").partition(".")
+        if part not in _IN_A_LAYER:
+            raise KeyError(name)
         if part.startswith("attention.") and part.endswith(".weight"):  # theirs are (width, head, its width)
             weight = (weight if "output" in part else weight.T).unflatten(1, (heads, -1))
         result[f"transformer.layer.{depth}.{_IN_A_LAYER[part]}"] = weight

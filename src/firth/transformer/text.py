@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Rows:
     def __getitem__(self, index: Any) -> Self:
         """The same part of every array."""
@@ -17,7 +17,7 @@ class _Rows:
         return replace(self, **{name: array[index] for name, array in arrays.items() if array is not None})
 
 
-@dataclass(frozen=True)
+@dataclass
 class Text(_Rows):
     ids_BT: np.ndarray
     previous_BT: np.ndarray  # the token before each, in the order of the row
@@ -28,10 +28,26 @@ class Text(_Rows):
     backwards_BT: np.ndarray | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(init=False)
 class Task(_Rows):
-    """Given `input_BT` under the mask of `rank_BT`, predict the text's own token wherever `target_BT` is set."""
+    """Feed `input_BT`, and predict the text's own token wherever `target_BT` is set.
+
+    `order_BT` is each token's place in the factorisation order, which decides what it attends to.
+    `rank_BT` is another name for it.
+    """
 
     input_BT: np.ndarray
-    rank_BT: np.ndarray
+    order_BT: np.ndarray
     target_BT: np.ndarray
+
+    def __init__(
+        self, input_BT: np.ndarray, order_BT: Any = None, target_BT: Any = None, *, rank_BT: Any = None
+    ) -> None:
+        self.input_BT, self.target_BT = input_BT, target_BT
+        self.order_BT = order_BT if rank_BT is None else rank_BT
+        if self.order_BT is None or target_BT is None:
+            raise TypeError("A Task needs input_BT, order_BT and target_BT.")
+
+    @property
+    def rank_BT(self) -> np.ndarray:
+        return self.order_BT

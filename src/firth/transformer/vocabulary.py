@@ -22,7 +22,8 @@ class Vocabulary:
         self.tokenizer = tokenizer
         spare = count(tokenizer.size)
         ids = [
-            next(spare) if (own := tokenizer.special_id(token)) is None else own for token in SPECIAL_TOKENS
+            next(spare) if (known := tokenizer.special_id(token)) is None else known
+            for token in SPECIAL_TOKENS
         ]
         self.eod, self.sep, self.cls, self.pad, self.mask = self.special_ids = ids
         self.unknown = tokenizer.unknown_id

@@ -15,8 +15,9 @@ from torch import Tensor
 
 from firth.approximation import Approximation
 from firth.core import checks
-from firth.training.data import CorpusData
-from firth.word2vec import kernel
+from firth.training.records import Setup
+from firth.word2vec.data import Word2VecData
+from firth.word2vec.engines import kernel
 from firth.word2vec.module import Word2Vec
 from firth.word2vec.windows import PaddedWindows, Windows
 
@@ -36,9 +37,13 @@ class CBOW(Word2Vec):
             checks.choice("model.input_gradient", input_gradient, ("undivided", "divided"))
         self.input_gradient = input_gradient
 
-    def settle(self, data: CorpusData, device: str) -> None:
-        super().settle(data, device)
-        self.input_gradient = self.input_gradient or ("undivided" if self.optimizer == "sgd" else "divided")
+    @property
+    def undivided(self) -> bool:
+        return self.input_gradient == "undivided" if self.input_gradient else self.uses_sgd
+
+    def resolve_defaults(self, data: Word2VecData, setup: Setup) -> None:
+        super().resolve_defaults(data, setup)
+        self.input_gradient = "undivided" if self.undivided else "divided"
 
     def loss(self, windows: PaddedWindows) -> Tensor:
         hidden_BD, centre_B1, _ = self.questions(windows)
@@ -51,9 +56,9 @@ class CBOW(Word2Vec):
         centre_B1, present_BW = windows.centre_B[:, None], windows.present_BW
         sum_BD = (self.embedding(windows.context_BW) * present_BW[:, :, None]).sum(1)
         mean_BD = sum_BD / present_BW.sum(1, keepdim=True)
-        if self.input_gradient == "undivided":
+        if self.undivided:
             mean_BD = mean_BD.detach() + (sum_BD - sum_BD.detach())
         return mean_BD, centre_B1, torch.ones_like(centre_B1, dtype=torch.bool)
 
     def kernel_inputs(self) -> int:
-        return kernel.MEAN_UNDIVIDED if self.input_gradient == "undivided" else kernel.MEAN_DIVIDED
+        return kernel.MEAN_UNDIVIDED if self.undivided else kernel.MEAN_DIVIDED

@@ -1,6 +1,7 @@
 """The DataModule of skip-gram and CBOW. A batch names stretches of the token store, and copies nothing."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -48,17 +49,10 @@ def epoch_batch(stream: Stream, steps: int, step: int, seed: int) -> Stretches:
     return Stretches(stream, np.array(spans, np.int64), random.key(seed, "windows", epoch))
 
 
-def default_batch_size(tokens: int, engine: str, optimizer: str, replicas: int = 1) -> int:
-    if engine == "fused":  # it updates word by word: a step is only the unit of logs, checkpoints and merges
-        alone = min(max(math.ceil(tokens / 16), 1 << 12), 1 << 20)
-        return min(alone * replicas, max(alone, math.ceil(tokens / 4)), 1 << 28)
-    if optimizer == "sgd":  # a frequent word's updates add up within a batch, and many at once overshoot
-        return 128
-    return min(max(math.ceil(tokens / 256), 1 << 8), 1 << 15)
-
-
 class Word2VecData(CorpusData):
     """`batch_size` is in corpus tokens, before subsampling. By default the model's engine chooses it."""
+
+    model_kind = "word-vectors"
 
     def __init__(
         self, corpus: Corpus, batch_size: int | None = None, val_tokens: int = 10_000, seed: int = 0
@@ -70,9 +64,12 @@ class Word2VecData(CorpusData):
             checks.integer("loader.batch_size", batch_size, high=1 << 28)
         self.batch_size = batch_size
 
+    def resolve_defaults(self, model: Any) -> None:
+        self.batch_size = self.batch_size or model.default_batch_size
+
     @property
     def steps_per_epoch(self) -> int:
-        assert self.batch_size is not None, "the model sets it in its setup"
+        assert self.batch_size is not None, "resolve_defaults sets it"
         return math.ceil(len(self.corpus.store.train) / self.batch_size)
 
     def train_batch(self, step: int) -> Stretches:

@@ -1,34 +1,34 @@
 """What skip-gram and CBOW share: the input table, the choice of engine, and validation.
 
-`loss` is the model's definition, and the autograd engine descends it. The fused engine computes the same
-gradient in its own kernel, so after changing a `loss`, train with `model.engine=autograd`.
+`loss` is the model's definition. The fused engine runs only while its kernel computes the same gradient.
 """
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from lightning import Trainer
 from torch import Tensor, nn
 
 from firth.approximation import Approximation, NegativeSampling
 from firth.core import checks, random
 from firth.core.errors import FirthError
+from firth.corpus.store import Stream
 from firth.corpus.words import WordLevelTokenizer
 from firth.evaluation.metrics import WordScores
 from firth.evaluation.sets import SetNames
-from firth.training import compiling
-from firth.training.data import CorpusData
-from firth.training.learner import Learner, Step
-from firth.word2vec.data import Stretches, Word2VecData, default_batch_size
-from firth.word2vec.decisions import has_planner
-from firth.word2vec.fused import FusedEngine
+from firth.training.learner import Learner, Sums
+from firth.training.optimizers import Factory
+from firth.training.records import Setup, Showcase, Step
+from firth.word2vec.data import Stretches, Word2VecData, held_out_stretches
+from firth.word2vec.engines import ENGINES, choose_engine
+from firth.word2vec.engines.base import Engine, trial_optimizer
+from firth.word2vec.inheritance import FromWordVectors
+from firth.word2vec.showcase import SEARCHED_WORDS, showcase
 from firth.word2vec.windows import PaddedWindows, Windows, WindowSampler
-
-_LAST_LR = 1e-4  # as a share of the first, as in word2vec.c
-_FEWEST_TO_GROUP = 4096  # tokens
 
 
 class Word2Vec(Learner):
@@ -36,7 +36,12 @@ class Word2Vec(Learner):
 
     kind = "word-vectors"
     token_name = "words"
+    inheritance = FromWordVectors()
+    lr_floor = 1e-4  # as in word2vec.c
     default_lr: ClassVar[dict[str, float]]
+
+    uses_sgd = False
+    """If true, the loss of a batch is a sum, and the rate is for one prediction. Otherwise it is a mean."""
 
     def __init__(
         self,
@@ -46,30 +51,30 @@ class Word2Vec(Learner):
         window: int = 5,
         subsample: float = 1e-3,
         engine: str = "auto",
-        optimizer: str | None = None,
+        optimizer: str | Factory | None = None,
         lr: float | None = None,
         merge_every: int | None = None,
         similarity: SetNames = None,
         analogies: SetNames = None,
         deterministic: bool = False,
         seed: int = 0,
+        scheduler: Factory | None = None,
     ) -> None:
-        super().__init__(seed)
+        if optimizer is not None and not callable(optimizer):
+            checks.choice("model.optimizer", optimizer, ("sgd", "adam"))
+        super().__init__(seed, optimizer, scheduler)
         self.approximation = NegativeSampling() if approximation is None else approximation
         self.approximation.default_to(noise_words=5, exclude="window")
         self.dim = checks.integer("model.dim", dim, high=100_000)
         self.window = checks.integer("model.window", window, high=10_000)
         self.subsample = checks.number("model.subsample", subsample, below=1)
-        self.engine = checks.choice("model.engine", engine, ("auto", "fused", "autograd"))
-        self.optimizer = (
-            None if optimizer is None else checks.choice("model.optimizer", optimizer, ("sgd", "adam"))
-        )
+        self.engine = checks.choice("model.engine", engine, ["auto", *(kind.name for kind in ENGINES)])
         self.lr = None if lr is None else checks.number("model.lr", lr, positive=True)
         self.merge_every = None if merge_every is None else checks.integer("model.merge_every", merge_every)
         self.deterministic = checks.flag("deterministic", deterministic)
         self.similarity, self.analogies = _plain(similarity), _plain(analogies)
-        self._fused: FusedEngine | None = None
-        self._check_engine("cpu")
+        self._engine_class: type[Engine] | None = None
+        self._running: Engine | None = None
 
     # What each model provides.
 
@@ -91,25 +96,6 @@ class Word2Vec(Learner):
 
     # Setting up.
 
-    def prefers_cpu(self) -> bool:
-        return self.engine != "autograd" and not self._obstacle("cpu")
-
-    def uses_autograd(self) -> bool:
-        return self.engine != "fused"
-
-    def settle(self, data: CorpusData, device: str) -> None:
-        if not isinstance(data, Word2VecData):
-            raise FirthError(f"{type(self).__name__} trains on Word2VecData, not on {type(data).__name__}.")
-        self._check_engine(device)
-        if self.engine == "auto":
-            self.engine = "autograd" if self._obstacle(device) else "fused"
-        self.optimizer = self.optimizer or ("sgd" if self.engine == "fused" else "adam")
-        self.lr = self.lr or self.default_lr[self.optimizer]
-        tokens = len(data.corpus.store.train)
-        replicas = data.ranks * (torch.get_num_threads() if self.deterministic else 1)
-        data.batch_size = data.batch_size or default_batch_size(tokens, self.engine, self.optimizer, replicas)
-        self.word_scores = WordScores(self.similarity, self.analogies)
-
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
         ids, counts_V = len(counts_V), counts_V[:-1]  # the last id is of the rare words, which are dropped
         self.sampler = WindowSampler(counts_V, ids, self.window, self.subsample)
@@ -125,134 +111,71 @@ class Word2Vec(Learner):
         self.unigram_nll_V: Tensor
         self.register_buffer("unigram_nll_V", torch.tensor(-np.log(kept_V / kept_V.sum())).float(), False)
 
-    def start_from(self, source: Any, data: CorpusData) -> None:
-        super().start_from(source, data)
-        assert isinstance(data.corpus.tokenizer, WordLevelTokenizer)
-        data.corpus.tokenizer.keep(source.words, source.tokenizer.pairs)
-
-    @torch.no_grad()
-    def inherit(self, source: Any, data: CorpusData) -> None:
-        """The old words' vectors. Their output vectors too, if both models have one for each word."""
-        assert isinstance(data.corpus.tokenizer, WordLevelTokenizer)
-        if source.vectors.shape[1] != self.dim:
-            raise FirthError(f"The vectors in init_from need model.dim={source.vectors.shape[1]}.")
-        rows = data.corpus.tokenizer.ids_of(source.words)
-        self.embedding.weight[rows] = torch.tensor(source.vectors)
-        outputs = source.output_vectors()
-        if outputs is not None and len(self.approximation.weight) == len(self.embedding.weight):
-            self.approximation.weight[rows] = torch.tensor(outputs)
-
-    def check_trainer(self, trainer: Trainer) -> None:
-        super().check_trainer(trainer)
-        if self.engine == "fused" and trainer.precision != "32-true":
-            raise FirthError("The fused kernel works in float32. Leave trainer.precision out.")
-        if self.merge_every and self.engine != "fused":
+    def resolve_defaults(self, data: Word2VecData, setup: Setup) -> None:
+        if self._engine_class and self._trainer and self._trainer.state.fn != "fit":
+            return
+        self._engine_class = engine = choose_engine(self, setup)
+        self.engine, self.uses_autograd, self.prefers_cpu = (
+            engine.name,
+            engine.uses_autograd,
+            engine.prefers_cpu,
+        )
+        if self.merge_every and self.uses_autograd:
             raise FirthError("model.merge_every applies to the fused engine. Leave it out.")
+        self.optimizer = self.optimizer or engine.default_optimizer
+        self.uses_sgd = isinstance(trial_optimizer(self, engine.default_optimizer), torch.optim.SGD)
+        self.lr = self.lr or self.default_lr["sgd" if self.uses_sgd else "adam"]
+        self.default_batch_size = engine.default_batch_size(self, len(data.corpus.store.train), setup)
+        self.word_scores = WordScores(self.similarity, self.analogies)
 
     def outline(self) -> str:
         words = self.embedding.num_embeddings
         return f"{words:,} vectors of {self.dim}, {type(self.approximation).__name__}, {self.engine} engine"
 
-    def default_length(self, steps_per_epoch: int) -> int:
-        return 5 * steps_per_epoch
+    def trainer_defaults(self, steps_per_epoch: int, steps: int | None, device: str) -> dict[str, Any]:
+        return {"max_steps": steps or 5 * steps_per_epoch}
 
     def chance_loss(self) -> float:
         return self.approximation.chance_loss()
 
-    def _obstacle(self, device: str) -> str | None:
-        """Why the fused kernel does not apply, if it does not."""
-        if not has_planner(self.approximation):
-            return f"it has no kernel for {type(self.approximation).__name__}"
-        if not type(self).loss.__module__.startswith("firth."):
-            return f"it has no kernel for the loss of {type(self).__name__}"
-        if self.optimizer == "adam":
-            return "it is plain SGD, and model.optimizer is adam"
-        return None if device == "cpu" else f"it runs on the CPU, and the device is {device}"
-
-    def _check_engine(self, device: str) -> None:
-        if self.engine == "fused" and (obstacle := self._obstacle(device)):
-            raise FirthError(f"model.engine=fused does not apply: {obstacle}. Use model.engine=auto.")
+    def showcase(self, data: Word2VecData) -> Showcase:
+        assert isinstance(self.tokenizer, WordLevelTokenizer)
+        vectors_VD = self.embedding.weight[:SEARCHED_WORDS].detach().float().cpu().numpy()
+        return showcase(self.tokenizer.words[:SEARCHED_WORDS], vectors_VD)
 
     # Training.
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        assert self.lr is not None
-        if self.optimizer == "adam":
-            return torch.optim.Adam(self.parameters(), self.lr, fused=self.device.type != "mps")
-        return torch.optim.SGD(self.parameters(), self.lr)
-
     def on_train_start(self) -> None:
-        super().on_train_start()
-        if self.engine == "fused":
-            weight: Any = self.embedding.weight
-            self._fused = FusedEngine(
-                weight,
-                self.approximation,
-                self.sampler,
-                self.kernel_inputs(),
-                torch.get_num_threads(),
-                self.deterministic,
-                self.ranks,
-                self.merge_every,
-            )
-            with compiling.announced():
-                self._fused.compile(self.data.corpus.store.train)
-        else:
-            self.sampler(self.data.corpus.store.train, np.zeros((1, 2), np.int64), 0)  # compiles
+        self._engine()  # Numba compiles or loads its kernels here, and not on the clock of the first step
 
-    def train_on(self, batch: Stretches) -> Step:
-        optimizer: Any = self.optimizers()
-        optimizer.param_groups[0]["lr"] = lr = self._lr_at(self.global_step)
-        loss: Tensor | float
-        if self._fused:
-            loss, predictions = self._fused.step(batch, lr, self._lr_at(self.global_step + 1))
-            predictions = int(self.ranks.sum(torch.tensor(predictions)))
-        else:
-            loss, predictions = self._find_gradient(batch)
-        optimizer.step()  # after the fused kernel there is no gradient, and this only counts the step
-        optimizer.zero_grad()
-        return Step(loss, predictions, batch.tokens)
-
-    def _find_gradient(self, batch: Stretches) -> tuple[Tensor, int]:
-        windows = self.sampler(batch.stream, batch.spans, batch.key)
-        key, own = random.key(self.seed, "noise", self.global_step), self.ranks.share(len(windows.bounds))
-        groups = [PaddedWindows.on(self.device, windows, self.window, key, own)]
-        lean = self.device.type == "cpu" and not self.approximation.scores_every_token
-        if lean and batch.tokens >= _FEWEST_TO_GROUP * self.ranks.size:
-            groups = list(groups[0].by_reach())
-            for parameter in self.parameters():
-                parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
-        # The rows of each group's gradient are added into those zeros, with no table of their own.
-        self.embedding.sparse = self.approximation.sparse = len(groups) > 1
-        total, predictions = torch.zeros((), device=self.device), self.predictions(windows)
-        for group in groups:
-            loss = self.loss(group)
-            # SGD's rate is for one prediction, as in the fused kernel.
-            self.add_gradient(
-                loss if self.optimizer == "sgd" else loss / max(predictions, 1), group is groups[-1]
-            )
-            total += loss.detach()
-        self.embedding.sparse = self.approximation.sparse = False
-        return total, predictions
-
-    def step_metrics(self) -> dict[str, float]:
-        metrics = {"lr": self._lr_at(self.global_step - 1)}
-        if self._fused and (sizes := self._fused.merge_bytes):
-            metrics |= {"merges": len(sizes), "bytes_per_merge": sum(sizes) / len(sizes)}
-        return metrics
+    def compute_loss(self, batch: Stretches) -> Step:
+        return self._engine().step(batch)
 
     def teardown(self, stage: str) -> None:
-        if self._fused:
-            self._fused.close()
-            self._fused = None
+        if self._running:
+            self._running.close()
+            self._running = None
 
-    def _lr_at(self, step: int) -> float:
-        assert self.lr is not None
-        return self.lr * max(1 - step / self.total_steps, _LAST_LR)
+    @contextmanager
+    def sparse_gradients(self) -> Iterator[None]:
+        """Within it, the gradient of each table holds only the rows that were looked up."""
+        self.embedding.sparse = self.approximation.sparse = True
+        try:
+            yield
+        finally:
+            self.embedding.sparse = self.approximation.sparse = False
+
+    def _engine(self) -> Engine:
+        assert self._engine_class
+        self._running = self._running or self._engine_class(self)
+        return self._running
 
     # Validation.
 
-    def evaluate(self, batch: Stretches) -> dict[str, tuple[Tensor | float, Tensor | float]]:
+    def held_out_batches(self, stream: Stream, tokens: int) -> list[Stretches]:
+        return held_out_stretches(stream, tokens) if len(stream) else []
+
+    def evaluate(self, batch: Stretches) -> Sums:
         windows = self.sampler(batch.stream, batch.spans, batch.key)
         if not len(windows.bounds):
             return {"nll": (0, 0), "unigram_nll": (0, 0)}
@@ -264,6 +187,9 @@ class Word2Vec(Learner):
             "unigram_nll": self.unigram_nll_V[target_BT],
         }
         return {name: ((nll * counted_BT).sum(), counted_BT.sum()) for name, nll in nll_BT.items()}
+
+    def evaluate_fully(self, batch: Stretches) -> Sums:
+        return self.evaluate(batch)
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
         if self.trainer.testing:  # the word sets are not part of the test split

@@ -9,9 +9,9 @@ from torch import nn
 from firth.approximation import NegativeSampling
 from firth.core import random
 from firth.corpus import Corpus
-from firth.word2vec import kernel
-from firth.word2vec.data import default_batch_size, epoch_batch
-from firth.word2vec.fused import FusedEngine
+from firth.word2vec.data import epoch_batch
+from firth.word2vec.engines import kernel
+from firth.word2vec.engines.hogwild import Hogwild, default_batch_size
 from firth.word2vec.windows import WindowSampler
 
 _DIM, _LR, _EPOCHS, _MOST_TOKENS = 64, 0.05, 5, 50_000_000
@@ -25,12 +25,12 @@ def pilot_vectors(corpus: Corpus, seed: int = 0) -> np.ndarray:
     start_VD = random.generator(seed, "pilot").uniform(-1 / _DIM, 1 / _DIM, (len(counts_V), _DIM))
     embedding = nn.Parameter(torch.from_numpy(start_VD).float())
     sampler = WindowSampler(counts_V, len(counts_V), window=5, subsample=1e-3)
-    engine = FusedEngine(embedding, approximation, sampler, kernel.MEAN_UNDIVIDED)
+    hogwild = Hogwild(embedding, approximation, sampler, kernel.MEAN_UNDIVIDED)
 
-    batch_size = default_batch_size(len(stream), "fused", "sgd")
+    batch_size = default_batch_size(len(stream))
     steps_per_epoch = math.ceil(len(stream) / batch_size)
     steps = min(_EPOCHS * steps_per_epoch, _MOST_TOKENS // batch_size)
     for step in range(steps):
         batch = epoch_batch(stream, steps_per_epoch, step, seed)
-        engine.step(batch, _LR * (1 - step / steps), _LR * (1 - (step + 1) / steps))
+        hogwild.step(batch, _LR * (1 - step / steps), _LR * (1 - (step + 1) / steps))
     return embedding.detach().numpy().copy()

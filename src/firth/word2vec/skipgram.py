@@ -12,7 +12,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from firth.word2vec import kernel
+from firth.word2vec.engines import kernel
 from firth.word2vec.module import Word2Vec
 from firth.word2vec.windows import PaddedWindows, Windows
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from firth.core.atomic import atomic_file
 from firth.core.errors import FirthError
-from firth.runs.records import read_runs
 from firth.runs.report.markup import Markup, tag
+from firth.runs.report.records import read_runs
 from firth.runs.report.sections import sections
 
 REPORT = "report.html"

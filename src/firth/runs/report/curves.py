@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from firth.runs.records import Group
 from firth.runs.report.markup import Markup, tag
+from firth.runs.report.records import Group
 
 _COLOURS = (
     "#2a6fb0",
@@ -67,7 +67,7 @@ def _line(metric: str, group: Group) -> np.ndarray:
     curves = [record.curves.get(metric, {}) for record in group.records]
     steps, rows = sorted(set().union(*curves)), []
     for step in steps[:: -math.ceil(len(steps) / _MOST_POINTS) or 1][::-1]:  # the last one always
-        if values := [own[step] for own in curves if math.isfinite(own.get(step, math.nan))]:
+        if values := [curve[step] for curve in curves if math.isfinite(curve.get(step, math.nan))]:
             rows.append([step, np.mean(values), min(values), max(values)])
     return np.array(rows)
 

@@ -10,11 +10,11 @@ class Markup(str):
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
     """An attribute such as `class_` or `stroke_width` is written as `class` or `stroke-width`."""
-    own = "".join(
+    written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"' for key, value in attributes.items()
     )
     inner = "".join(child if isinstance(child, Markup) else escape(str(child)) for child in children)
-    return Markup(f"<{name}{own}>" + f"{inner}</{name}>" * (name != "input"))
+    return Markup(f"<{name}{written}>" if name == "input" else f"<{name}{written}>{inner}</{name}>")
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]], kind: str = "") -> Markup:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from firth.core.errors import FirthError
-from firth.runs.records import Group, Record
 from firth.runs.report.curves import chart, swatch
 from firth.runs.report.markup import Markup, folded, number, table, tag
-from firth.runs.sweep import incomparable
+from firth.runs.report.records import Group, Record
+from firth.runs.sweep.folder import incomparable
 
 _HEADLINE = re.compile(
     r"(val|test)/(nll|unigram_nll|gap_nll|accuracy|f1|[^/]+/(spearman|3cosadd))|train_seconds"
@@ -21,10 +21,10 @@ def sections(groups: Sequence[Group]) -> Iterator[Markup]:
     yield from _scores(groups)
     yield from _curves(groups)
     yield from _settings(groups)
-    finished = [next((own for own in group.records if own.result), None) for group in groups[:_MOST_MODELS]]
+    finished = [next((run for run in group.records if run.result), None) for group in groups[:_MOST_MODELS]]
     models = {index: parts for index, record in enumerate(finished) if record and (parts := _model(record))}
     if models:
-        yield tag("h2", "Inside the model" + "s" * (len(groups) > 1))
+        yield tag("h2", "Inside the models" if len(groups) > 1 else "Inside the model")
     for index, parts in models.items():
         yield from [folded(_labelled(index, groups[index]), *parts)] if len(groups) > 1 else parts
 
@@ -42,12 +42,11 @@ def _scores(groups: Sequence[Group]) -> Iterator[Markup]:
         ),
         "numbers",
     )
-    notes = ["Runs that differ only in their seed give a mean ± a standard deviation."] * (
-        len(records) > len(groups)
-    )
-    notes += ["An NLL is in nats for each predicted token, and unigram_nll is what counts alone give."] * (
-        "val/unigram_nll" in metrics
-    )
+    notes = []
+    if len(records) > len(groups):
+        notes.append("Runs that differ only in their seed give a mean ± a standard deviation.")
+    if "val/unigram_nll" in metrics:
+        notes.append("An NLL is in nats for each predicted token, and unigram_nll is what counts alone give.")
     yield tag("p", " ".join(notes), class_="note")
     for metric in ("val/nll", "val/gap_nll"):
         if caveat := incomparable(metric, [record.folder for record in records if metric in record.result]):
@@ -79,7 +78,7 @@ def _curves(groups: Sequence[Group]) -> Iterator[Markup]:
         *(name for name in logged if _HEADLINE.fullmatch(name) and "unigram" not in name),
     ]
     metrics += ["train/lr", "train/grad_norm", "train/tokens_per_second"]
-    if charts := [own for metric in metrics if (own := chart(metric, groups))]:
+    if charts := [drawn for metric in metrics if (drawn := chart(metric, groups))]:
         yield tag("h2", "Curves, by step")
         yield tag("p", *(_labelled(*pair) for pair in enumerate(groups) if len(groups) > 1), class_="legend")
         yield tag("div", *charts, class_="charts")
@@ -98,16 +97,16 @@ def _settings(groups: Sequence[Group]) -> Iterator[Markup]:
     shared = [
         [key, _value(value)]
         for key, value in first.settings.items()
-        if all(own.settings.get(key) == value for own in records)
+        if all(run.settings.get(key) == value for run in records)
     ]
     yield folded(
         "The settings that all share" if records[1:] else "All the settings", table(["Key", "Value"], shared)
     )
     if records[1:]:
         folders = (
-            [group.name, own.settings.get("seed"), own.folder.path]
+            [group.name, run.settings.get("seed"), run.folder.path]
             for group in groups
-            for own in group.records
+            for run in group.records
         )
         yield folded("The runs", table(["", "Seed", "Folder"], folders))
 
@@ -122,7 +121,7 @@ def _model(record: Record) -> list[Markup]:
     kinds: dict[str, Any] = {"map": _map, "masks": _masks, "fillings": _fillings}
     try:
         return [
-            part for kind, draw in kinds.items() if (own := record.exhibits.get(kind)) for part in draw(own)
+            part for kind, draw in kinds.items() if (data := record.exhibits.get(kind)) for part in draw(data)
         ]
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise FirthError(f"{record.folder.exhibits} is damaged. Restore it, or move it away.") from error
@@ -164,13 +163,13 @@ def _masks(exhibit: dict[str, Any]) -> Iterator[Markup]:
 def _fillings(exhibit: list[dict[str, Any]]) -> Iterator[Markup]:
     rows = (
         [
-            tag("span", "…", own["before"], tag("mark", own["truth"]), own["after"], "…"),
+            tag("span", "…", item["before"], tag("mark", item["truth"]), item["after"], "…"),
             tag(
                 "span",
-                *(tag("div", guess, tag("small", f" {chance:.1%}")) for guess, chance in own["guesses"]),
+                *(tag("div", guess, tag("small", f" {chance:.1%}")) for guess, chance in item["guesses"]),
             ),
         ]
-        for own in exhibit
+        for item in exhibit
     )
     yield tag("h3", "Fillings")
     yield table(["Held-out text, with two tokens hidden", "The likeliest pairs"], rows, "fillings")

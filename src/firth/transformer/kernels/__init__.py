@@ -1,7 +1,7 @@
-"""Compiled forms of the Transformer's parts, for float32 on a CPU. Elsewhere, the plain formulas run.
+"""Compiled forms of the Transformer's parts, for training in float32 on a CPU. Elsewhere, the formulas run.
 
 On a CPU, a pass over a large array costs as much as a hundred multiplications for each element. Each kernel
-takes one pass where PyTorch takes several. The tests compare them with the formulas.
+takes one pass where PyTorch takes several. `agreement.py` compares them with the formulas as training starts.
 """
 
 import torch
@@ -13,8 +13,16 @@ def apply_to(x: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32 and not plain
 
 
+def may_replace(module: nn.Module, x: Tensor) -> bool:
+    """Whether a kernel may take the place of the module's formula, on this input."""
+    return module.training and bool(module.kernel_agrees) and apply_to(x)
+
+
 def are_plain(*layers: nn.Module) -> bool:
     """A kernel reads a layer's weights, and would pass over an adapter in its place or a hook on it."""
     return all(
-        type(own) is nn.Linear and not (own._forward_hooks or own._forward_pre_hooks) for own in layers
+        type(layer) is nn.Linear
+        and layer.bias is not None
+        and not (layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
+        for layer in layers
     )

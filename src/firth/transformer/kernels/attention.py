@@ -1,4 +1,4 @@
-"""The formula in `transformer/attention.py`, a few queries of one head at a time, whose scores stay in the cache.
+"""The formula in `backbones/attention.py`, a few queries of one head at a time, whose scores stay in the cache.
 
 Neighbouring queries meet almost the same distances, so only that band of the position keys is scored: about half.
 The backward pass needs the softmax P and the dropout mask, so a weight that was dropped is stored as negative.
@@ -17,13 +17,13 @@ from numba import njit
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from firth.core.native import across_threads
-from firth.core.simd import LANES
+from firth.kernels.native import across_threads
+from firth.kernels.simd import LANES
 from firth.transformer.kernels.product import ROWS, copy, copy_transposed, matrix, multiply, row_of, tile_for
 from firth.transformer.kernels.scalar import FAST, draw_key, exp_of_minus, f32, larger, stays
 
 _BLOCK = 4 * ROWS
-_HIDDEN = f32(-1e30)
+_MASKED = f32(-1e30)
 _compiled = njit(nogil=True, cache=True, fastmath=FAST, error_model="numpy")
 
 
@@ -42,51 +42,51 @@ class Pairs(NamedTuple):
     """What is known of each query with each key."""
 
     ends_BQ2: np.ndarray  # the distances to the first key and to the last
-    hidden_BQK: np.ndarray
+    masked_BQK: np.ndarray
     other_segment_BQK: np.ndarray  # empty if there are no segments
     weight_BHQK: np.ndarray
-    rate: float
+    dropout_p: float
     key: int
 
 
 class Attend(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, sight: Any, rate: float, *inputs: Tensor) -> Tensor:
+    def forward(context: Any, pairing: Any, dropout_p: float, *inputs: Tensor) -> Tensor:
         q_BQHE, keys = inputs[0], inputs[1].shape[1]
         weight_BHQK, seen_BQHE = (
             q_BQHE.new_empty(*q_BQHE.transpose(1, 2).shape[:3], keys),
             q_BQHE.new_empty(q_BQHE.shape),
         )
-        other_BQK = sight.hidden_BQK[:0] if sight.other_segment_BQK is None else sight.other_segment_BQK
-        tensors = sight.distance_BQK[:, :, [0, -1]], sight.hidden_BQK, other_BQK, weight_BHQK, *inputs
+        other_BQK = pairing.masked_BQK[:0] if pairing.other_segment_BQK is None else pairing.other_segment_BQK
+        tensors = pairing.distance_BQK[:, :, [0, -1]], pairing.masked_BQK, other_BQK, weight_BHQK, *inputs
         context.save_for_backward(*tensors)
-        context.dropout = float(rate), draw_key(rate)
+        context.dropout = float(dropout_p), draw_key(dropout_p)
         pairs, given = _unpack(tensors, *context.dropout)
         _for_each_head(given, lambda _, *task: _forward(given, pairs, seen_BQHE.numpy(), *task))
         return seen_BQHE
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, to_seen_BQHE: Tensor) -> tuple[Tensor | None, ...]:
-        (pairs, given), to_seen = (
+    def backward(context: Any, grad_seen_BQHE: Tensor) -> tuple[Tensor | None, ...]:
+        (pairs, given), grad_seen = (
             _unpack(context.saved_tensors, *context.dropout),
-            to_seen_BQHE.contiguous().numpy(),
+            grad_seen_BQHE.contiguous().numpy(),
         )
-        q, k, v, _, _, segment = (to_seen_BQHE.new_empty(array.shape) for array in given)
+        q, k, v, _, _, segment = (grad_seen_BQHE.new_empty(array.shape) for array in given)
         r_GRHE, bias_G2HE = (
             q.new_zeros(_groups(given), *array.shape) for array in (given.r_RHE, given.bias_2HE)
         )
-        to = [
+        grads = [
             Inputs(*(x.numpy() for x in (q, k, v, r, bias, segment)))
             for r, bias in zip(r_GRHE, bias_G2HE, strict=True)
         ]
-        _for_each_head(given, lambda group, *task: _backward(given, pairs, to_seen, to[group], *task))
+        _for_each_head(given, lambda group, *task: _backward(given, pairs, grad_seen, grads[group], *task))
         return None, None, q, k, v, r_GRHE.sum(0), bias_G2HE.sum(0), segment
 
 
-def _unpack(tensors: tuple[Tensor, ...], rate: float, key: int) -> tuple[Pairs, Inputs]:
-    ends, hidden, other, weight, *inputs = (tensor.detach().contiguous().numpy() for tensor in tensors)
-    return Pairs(ends, hidden, other, weight, rate, key), Inputs(*inputs)
+def _unpack(tensors: tuple[Tensor, ...], dropout_p: float, key: int) -> tuple[Pairs, Inputs]:
+    ends, masked, other, weight, *inputs = (tensor.detach().contiguous().numpy() for tensor in tensors)
+    return Pairs(ends, masked, other, weight, dropout_p, key), Inputs(*inputs)
 
 
 def _groups(given: Inputs) -> int:
@@ -138,19 +138,19 @@ def _forward(
 
 @njit(inline="always")
 def _softmax_and_dropout(score_K: np.ndarray, pairs: Pairs, b: int, h: int, q: int) -> None:
-    (_, heads, queries, keys), top, total = pairs.weight_BHQK.shape, _HIDDEN, f32(0)
-    hidden_K, weight_K = pairs.hidden_BQK[b, q], pairs.weight_BHQK[b, h, q]
+    (_, heads, queries, keys), top, total = pairs.weight_BHQK.shape, _MASKED, f32(0)
+    masked_K, weight_K = pairs.masked_BQK[b, q], pairs.weight_BHQK[b, h, q]
     for k in range(keys):
-        score_K[k] = _HIDDEN if hidden_K[k] else score_K[k]
+        score_K[k] = _MASKED if masked_K[k] else score_K[k]
         top = larger(top, score_K[k])
     for k in range(keys):
         score_K[k] = exp_of_minus(top - score_K[k])
         total += score_K[k]
-    share, scale = f32(0) if top == _HIDDEN else f32(1) / total, f32(1 / (1 - pairs.rate))
+    share, scale = f32(0) if top == _MASKED else f32(1) / total, f32(1 / (1 - pairs.dropout_p))
     for k in range(keys):
         weight, kept = (
             score_K[k] * share,
-            stays(((b * heads + h) * queries + q) * keys + k, pairs.rate, pairs.key),
+            stays(((b * heads + h) * queries + q) * keys + k, pairs.dropout_p, pairs.key),
         )
         weight_K[k], score_K[k] = weight if kept else -weight, weight * scale if kept else f32(0)
 
@@ -159,8 +159,8 @@ def _softmax_and_dropout(score_K: np.ndarray, pairs: Pairs, b: int, h: int, q: i
 def _backward(
     given: Inputs,
     pairs: Pairs,
-    to_seen_BQHE: np.ndarray,
-    to: Inputs,
+    grad_seen_BQHE: np.ndarray,
+    grads: Inputs,
     h: int,
     first: int,
     last: int,
@@ -168,49 +168,57 @@ def _backward(
 ) -> None:
     (_, queries, _, width), keys, distances = given.q_BQHE.shape, given.k_BKHE.shape[1], len(given.r_RHE)
     k_KE, v_EK = matrix(keys, width, tile), matrix(width, keys, tile)
-    r_RE, to_r_RE = matrix(distances, width, tile), matrix(distances, width, tile)
+    r_RE, grad_r_RE = matrix(distances, width, tile), matrix(distances, width, tile)
     content_NE, position_NE = matrix(_BLOCK, width, tile), matrix(_BLOCK, width, tile)
-    dropped_NK, to_score_NK = matrix(_BLOCK, keys, tile), matrix(_BLOCK, keys, tile)
-    to_seen_NE, to_distance_NR = matrix(_BLOCK, width, tile), matrix(_BLOCK, distances, tile)
+    dropped_NK, grad_score_NK = matrix(_BLOCK, keys, tile), matrix(_BLOCK, keys, tile)
+    grad_seen_NE, grad_distance_NR = matrix(_BLOCK, width, tile), matrix(_BLOCK, distances, tile)
     copy(r_RE, given.r_RHE[:, h])
     for b in range(first, last):
-        to_k_KE, to_v_KE = matrix(keys, width, tile), matrix(keys, width, tile)
+        grad_k_KE, grad_v_KE = matrix(keys, width, tile), matrix(keys, width, tile)
         copy(k_KE, given.k_BKHE[b, :, h])
         copy_transposed(v_EK, given.v_BKHE[b, :, h])
         for start in range(0, queries, _BLOCK):
             count, low, high = _begin_block(given, pairs, b, h, start, content_NE, position_NE)
-            copy(to_seen_NE, to_seen_BQHE[b, start : start + count, h])
-            multiply(to_score_NK, to_seen_NE[:count], v_EK, False, tile)
+            copy(grad_seen_NE, grad_seen_BQHE[b, start : start + count, h])
+            multiply(grad_score_NK, grad_seen_NE[:count], v_EK, False, tile)
             for n, q in enumerate(range(start, start + count)):
-                to_score_K, to_distance_R, total = row_of(to_score_NK, n), row_of(to_distance_NR, n), f32(0)
-                _back_to_scores(to_score_K, row_of(dropped_NK, n), pairs.weight_BHQK[b, h, q], pairs.rate)
+                grad_score_K, grad_distance_R, total = (
+                    row_of(grad_score_NK, n),
+                    row_of(grad_distance_NR, n),
+                    f32(0),
+                )
+                _back_to_scores(
+                    grad_score_K, row_of(dropped_NK, n), pairs.weight_BHQK[b, h, q], pairs.dropout_p
+                )
                 for r in range(high - low + ROWS):
-                    to_distance_R[r] = 0
+                    grad_distance_R[r] = 0
                 at, end = pairs.ends_BQ2[b, q, 0] - low, pairs.ends_BQ2[b, q, 1] - low
                 for k in range(keys if at < end else 0):
-                    to_distance_R[np.uint64(at + k)] = to_score_K[k]
+                    grad_distance_R[np.uint64(at + k)] = grad_score_K[k]
                 for k in range(0 if at < end else keys):
-                    to_distance_R[np.uint64(at - k)] = to_score_K[k]
+                    grad_distance_R[np.uint64(at - k)] = grad_score_K[k]
                 if len(pairs.other_segment_BQK):
                     for k in range(keys):
-                        total += to_score_K[k] * f32(pairs.other_segment_BQK[b, q, k])
-                    to.segment_BQH[b, q, h] = total
-            to_band_NR = to_distance_NR[:count, : high - low]
-            multiply(to_v_KE, dropped_NK[:count].T, to_seen_NE, True, tile)
-            multiply(to_k_KE, to_score_NK[:count].T, content_NE, True, tile)
-            multiply(to_r_RE[low:], to_band_NR.T, position_NE, True, tile)
-            multiply(content_NE, to_score_NK[:count], k_KE, False, tile)  # from here on, their gradients
-            multiply(position_NE, to_band_NR, r_RE[low:], False, tile)
-            _back_to_queries(to, b, h, start, content_NE[:count], position_NE)
-        copy(to.k_BKHE[b, :, h], to_k_KE)
-        copy(to.v_BKHE[b, :, h], to_v_KE)
-    copy(to.r_RHE[:, h], to_r_RE)
+                        total += grad_score_K[k] * f32(pairs.other_segment_BQK[b, q, k])
+                    grads.segment_BQH[b, q, h] = total
+            grad_band_NR = grad_distance_NR[:count, : high - low]
+            multiply(grad_v_KE, dropped_NK[:count].T, grad_seen_NE, True, tile)
+            multiply(grad_k_KE, grad_score_NK[:count].T, content_NE, True, tile)
+            multiply(grad_r_RE[low:], grad_band_NR.T, position_NE, True, tile)
+            multiply(content_NE, grad_score_NK[:count], k_KE, False, tile)  # from here on, their gradients
+            multiply(position_NE, grad_band_NR, r_RE[low:], False, tile)
+            _back_to_queries(grads, b, h, start, content_NE[:count], position_NE)
+        copy(grads.k_BKHE[b, :, h], grad_k_KE)
+        copy(grads.v_BKHE[b, :, h], grad_v_KE)
+    copy(grads.r_RHE[:, h], grad_r_RE)
 
 
 @njit(inline="always")
-def _back_to_scores(gradient_K: np.ndarray, dropped_K: np.ndarray, weight_K: np.ndarray, rate: float) -> None:
+def _back_to_scores(
+    gradient_K: np.ndarray, dropped_K: np.ndarray, weight_K: np.ndarray, dropout_p: float
+) -> None:
     """In place, from the gradient at the weights after dropout. It also finds those weights again."""
-    scale, mean = f32(1 / (1 - rate)), f32(0)
+    scale, mean = f32(1 / (1 - dropout_p)), f32(0)
     for k in range(len(weight_K)):
         dropped_K[k] = weight_K[k] * scale if weight_K[k] > 0 else f32(0)
         mean += dropped_K[k] * gradient_K[k]
@@ -236,16 +244,16 @@ def _begin_block(
 
 @_compiled
 def _back_to_queries(
-    to: Inputs, b: int, h: int, start: int, content_NE: np.ndarray, position_NE: np.ndarray
+    grads: Inputs, b: int, h: int, start: int, content_NE: np.ndarray, position_NE: np.ndarray
 ) -> None:
-    scale, to_u_E, to_v_E = f32(content_NE.shape[1] ** -0.5), to.bias_2HE[0, h], to.bias_2HE[1, h]
+    scale, grad_u_E, grad_v_E = f32(content_NE.shape[1] ** -0.5), grads.bias_2HE[0, h], grads.bias_2HE[1, h]
     for n in range(len(content_NE)):
-        content_E, position_E, to_q_E = (
+        content_E, position_E, grad_q_E = (
             row_of(content_NE, n),
             row_of(position_NE, n),
-            to.q_BQHE[b, start + n, h],
+            grads.q_BQHE[b, start + n, h],
         )
-        for e in range(len(to_q_E)):
-            to_q_E[e] = (content_E[e] + position_E[e]) * scale
-            to_u_E[e] += content_E[e] * scale
-            to_v_E[e] += position_E[e] * scale
+        for e in range(len(grad_q_E)):
+            grad_q_E[e] = (content_E[e] + position_E[e]) * scale
+            grad_u_E[e] += content_E[e] * scale
+            grad_v_E[e] += position_E[e] * scale

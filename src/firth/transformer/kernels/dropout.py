@@ -8,28 +8,29 @@ from numba import njit
 from torch import Tensor
 from torch.nn import functional as F
 
-from firth.core.native import across_threads
+from firth.kernels.native import across_threads
 from firth.transformer import kernels
 from firth.transformer.kernels.scalar import draw_key, f32, stays
 
 
-def dropout(x: Tensor, rate: float, plus: Tensor | None = None) -> Tensor:
+def dropout(x: Tensor, dropout_p: float, plus: Tensor | None = None) -> Tensor:
     """Then adds `plus`, in the same pass."""
-    if rate and kernels.apply_to(x):
-        return _Dropout.apply(x, plus, rate, draw_key(rate))
-    x = F.dropout(x, rate) if rate else x
+    if dropout_p and kernels.apply_to(x):
+        return _Dropout.apply(x, plus, dropout_p, draw_key(dropout_p))
+    x = F.dropout(x, dropout_p) if dropout_p else x
     return x if plus is None else plus + x
 
 
 class _Dropout(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, plus: Tensor | None, rate: float, key: int) -> Tensor:
-        context.mask, result = (rate, key), x.new_empty(x.shape)
+    def forward(context: Any, x: Tensor, plus: Tensor | None, dropout_p: float, key: int) -> Tensor:
+        context.mask, result = (dropout_p, key), x.new_empty(x.shape)
         arrays = [
-            own.detach().contiguous().view(-1).numpy() for own in (x, x[:0] if plus is None else plus, result)
+            array.detach().contiguous().view(-1).numpy()
+            for array in (x, x[:0] if plus is None else plus, result)
         ]
         across_threads(
-            lambda part: _drop(*(own[part] for own in arrays), part.start, rate, key), x.numel(), 1
+            lambda part: _drop(*(array[part] for array in arrays), part.start, dropout_p, key), x.numel(), 1
         )
         return result
 
@@ -44,9 +45,11 @@ class _Dropout(torch.autograd.Function):
 
 
 @njit(nogil=True, cache=True)
-def _drop(x: np.ndarray, plus: np.ndarray, result: np.ndarray, first: int, rate: float, key: int) -> None:
-    scale = f32(1 / (1 - rate))
+def _drop(
+    x: np.ndarray, plus: np.ndarray, result: np.ndarray, first: int, dropout_p: float, key: int
+) -> None:
+    scale = f32(1 / (1 - dropout_p))
     for at in range(len(x)):
-        result[at] = x[at] * (scale if stays(first + at, rate, key) else f32(0)) + (
+        result[at] = x[at] * (scale if stays(first + at, dropout_p, key) else f32(0)) + (
             plus[at] if len(plus) else f32(0)
         )

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import carray, njit
 
-from firth.core.simd import LANES, REGISTERS, address_of, aligned, load, ruler, store, zeros
+from firth.kernels.simd import LANES, REGISTERS, address_of, aligned, load, ruler, store, zeros
 
 ROWS = 6
 

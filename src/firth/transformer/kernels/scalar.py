@@ -17,18 +17,18 @@ f32, u32 = np.float32, np.uint32
 FAST = {"reassoc", "contract", "nsz", "arcp"}  # all of fastmath that leaves NaN as it is
 
 
-def draw_key(rate: float) -> int:
+def draw_key(dropout_p: float) -> int:
     """From torch's generator, which activation checkpointing can rewind."""
-    return int(torch.randint(1 << 62, ())) if rate else 0
+    return int(torch.randint(1 << 62, ())) if dropout_p else 0
 
 
 @njit(inline="always")
-def stays(index: int, rate: float, key: int) -> np.bool:
+def stays(index: int, dropout_p: float, key: int) -> np.bool:
     """Whether dropout keeps an element. It is a hash of the index, so no mask is ever made or stored."""
     z = u32(u32(u32(key) + u32(index)) * u32(0x9E3779B1))
     z = u32(u32(z ^ (z >> u32(16)) ^ u32(key >> 32)) * u32(0x85EBCA6B))
     z = u32(u32(z ^ (z >> u32(13))) * u32(0xC2B2AE35))
-    return z >= u32(rate * 2**32)
+    return z >= u32(dropout_p * 2**32)
 
 
 @njit(inline="always")

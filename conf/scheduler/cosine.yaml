@@ -1,0 +1,3 @@
+# After the warm-up, the rate falls to zero along half a cosine.
+_target_: firth.training.CosineSchedule
+_partial_: true

@@ -1,0 +1,122 @@
+"""Objects of any class from a config, through `hydra.utils.instantiate`: callbacks, loggers, optimisers, ...
+
+A `_target_` is code. In the user's own config it may name anything. In a stored one it may name only what an
+option in `conf/` names, unless the caller trusts it.
+"""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from firth.core.errors import FirthError, close_spellings, in_one_line
+
+_HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_convert_", "_recursive_")
+
+
+def conf_folder() -> Path:
+    """Inside the package when it came from a wheel, and beside `src` in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
+
+
+def instantiate(name: str, node: object, trust_code: bool, partial: bool | None = None) -> Any:
+    """The object that a node describes, or a `functools.partial` of it. `name` is what errors call it."""
+    from hydra.errors import InstantiationException
+    from hydra.utils import instantiate as make
+
+    target = find_target(name, node, trust_code)
+    assert isinstance(node, Mapping)
+    check_node(name, node, target)
+    options = {"_convert_": "all"} | ({} if partial is None else {"_partial_": partial})
+    try:
+        return make(_literal({**node, **options}))
+    except InstantiationException as error:
+        cause = error.__cause__ or error
+        if isinstance(cause, FirthError):
+            raise cause from None
+        raise FirthError(f"Cannot make {name}, a {node['_target_']}: {in_one_line(cause)}") from error
+
+
+def find_target(name: str, node: object, trust_code: bool) -> Callable[..., Any]:
+    """The class or function that a node names, once every name within the node has proved safe to run."""
+    from hydra._internal.utils import _locate  # hydra.utils.get_object would also log a traceback
+
+    if not isinstance(node, Mapping) or not isinstance(node.get("_target_"), str):
+        raise FirthError(f"{name} names no class. Choose one of its options, or set {name}._target_=CLASS.")
+    for target in _targets(node):
+        if not (trust_code or is_option(target)):
+            raise untrusted(name, target)
+    try:
+        found = _locate(node["_target_"])
+    except (ImportError, ValueError) as error:
+        cause = in_one_line(error.__cause__ or error)
+        raise FirthError(
+            f"Cannot import {node['_target_']}, the class of {name}: {cause}. Is its folder on PYTHONPATH?"
+        ) from error
+    if not callable(found):
+        raise FirthError(f"{node['_target_']} cannot serve as {name}: it is neither a class nor a function.")
+    return found
+
+
+def is_option(target: object) -> bool:
+    """Whether an option in `conf/` names it. That folder is part of the program, in a fork too."""
+    return isinstance(target, str) and target in _targets_in_conf()
+
+
+def untrusted(name: str, target: object) -> FirthError:
+    return FirthError(f"{name} is a {target}, which is not part of Firth. To run it, add --trust-code.")
+
+
+def accepted_by(target: Callable[..., Any]) -> list[str]:
+    """The names of its arguments."""
+    kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return [name for name, parameter in _signature(target).items() if parameter.kind in kinds]
+
+
+def _signature(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(target).parameters
+    except ValueError:  # a built-in
+        return inspect.signature(lambda **_: None).parameters
+
+
+def check_node(name: str, node: Mapping[str, Any], target: Callable[..., Any]) -> None:
+    """Refuse a key that the target has no argument for."""
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in _signature(target).values()):
+        return
+    known = accepted_by(target)
+    for key in node:
+        if key not in (*known, *_HYDRA_KEYS):
+            raise FirthError(
+                f"{name}.{key} does not apply to {node['_target_']}.{close_spellings(key, known)}"
+            )
+
+
+def _targets(node: object) -> Iterator[object]:
+    if isinstance(node, Mapping):
+        if "_target_" in node:
+            yield node["_target_"]
+        node = list(node.values())
+    if isinstance(node, list | tuple):
+        for child in node:
+            yield from _targets(child)
+
+
+@cache
+def _targets_in_conf() -> set[object]:
+    options = (yaml.safe_load(path.read_bytes()) for path in conf_folder().glob("*/*.yaml"))
+    return set(_targets(list(options)))
+
+
+def _literal(node: Any) -> Any:
+    """The config has been resolved already, so any `${...}` that is left in it is text."""
+    if isinstance(node, Mapping):
+        return {key: _literal(value) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_literal(value) for value in node]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", node) if isinstance(node, str) else node

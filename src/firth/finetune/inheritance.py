@@ -1,0 +1,46 @@
+"""What a classifier takes from the model that it is built on."""
+
+from typing import Any
+
+import torch
+
+from firth.core.errors import FirthError
+from firth.inference.word_vectors import WordVectors
+from firth.training.inheritance import Inheritance
+from firth.transformer.inheritance import SHAPE
+
+
+class AsEncoder(Inheritance):
+    def design(self, model: Any, source: Any, data: Any) -> None:
+        model.tokenizer = source.tokenizer
+        if isinstance(source, WordVectors):
+            if model.pooling != "mean":
+                raise FirthError("Word vectors can only be averaged. Leave model.pooling out.")
+            shape = dict(zip(("words", "dim"), source.vectors.shape, strict=True))
+        else:
+            module = source.module
+            shape = {name: getattr(module, name) for name in SHAPE} | {
+                "vocabulary_size": source.vocabulary.size
+            }
+            shape |= {"ordered": module.true_likelihood and not module.reads_queries, "init": module.init}
+            model.use_backbone(model.backbone or module.backbone.unbuilt())
+        files = data.corpus
+        model.design = {
+            "encoder": shape,
+            "labels": list(data.label_counts),
+            "pairs": len(files.store.train[0].texts) == 2,
+            "columns": {name: getattr(files, name) for name in ("column", "pair_column", "label_column")},
+        }
+        model.frozen = "words" in shape if model.frozen is None else model.frozen
+        # The narrower a Transformer, the faster it can learn: 3e-5 suits the width of XLNet-Base.
+        model.lr = model.lr or (
+            0.01 if model.frozen or "words" in shape else min(1e-3 * (128 / shape["dim"]) ** 2, 3e-3)
+        )
+
+    def weights(self, model: Any, source: Any) -> None:
+        if not model.pretrained:
+            return
+        if isinstance(source, WordVectors):
+            model.encoder.load_state_dict({"embedding.weight": torch.tensor(source.vectors)})
+        else:
+            model.encoder.backbone.load_state_dict(source.module.backbone.state_dict())

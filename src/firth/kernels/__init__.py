@@ -1,0 +1,1 @@
+"""The SIMD types and the threading that the compiled kernels of both model families use."""

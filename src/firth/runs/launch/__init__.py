@@ -1,0 +1,1 @@
+"""Where a run trains: this process, several ranks on this machine, or a SLURM job."""

@@ -1,0 +1,57 @@
+"""Sends a run to new ranks on this machine or to a SLURM cluster, if it is not for this process alone."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from firth.core.errors import FirthError
+from firth.runs.folder import RunFolder, new_run
+from firth.runs.launch.hardware import Hardware
+from firth.runs.launch.placement import Placement
+from firth.runs.launch.supervisor import on_this_machine, supervise
+
+
+def train_elsewhere(config: dict[str, Any]) -> RunFolder | None:
+    """The folder of the finished run, or None if this process should train."""
+    hardware, placement = Hardware.of(config), Placement.current()
+    if config.get("launcher"):
+        from firth.runs.config import check_any
+        from firth.runs.launch.slurm import Submission
+
+        check_any([config])
+        path = None if config["run_dir"] is None else Path(str(config["run_dir"])).expanduser()
+        folder = new_run(path, config["model"]["_target_"].rpartition(".")[2].lower(), config)
+        Submission(folder, trust_code=True, changes={}).wait()
+        return folder
+    if placement and hardware.devices not in (None, 1, placement.devices):
+        raise FirthError(
+            f"hardware.devices={hardware.devices}, but {placement.devices} ranks were started on each node. "
+            "Leave hardware.devices out."
+        )
+    if not placement and (ranks := _ranks(hardware)) > 1:
+        return supervise({"config": config}, on_this_machine(ranks))
+    return None
+
+
+def resume_elsewhere(folder: RunFolder, trust_code: bool, changes: Mapping[str, Any]) -> bool:
+    """False if this process should train. `changes` are new values for the keys of `hardware`."""
+    config, placement = folder.read_config(changes), Placement.current()
+    if config.get("launcher") and not placement:
+        from firth.runs.launch.slurm import Submission
+
+        Submission(folder, trust_code, changes).wait()
+    elif not placement and (ranks := _ranks(Hardware.of(config))) > 1:
+        task = {"folder": str(folder.path), "trust_code": trust_code, "hardware": dict(changes)}
+        supervise(task, on_this_machine(ranks))
+    else:
+        return False
+    return True
+
+
+def _ranks(hardware: Hardware) -> int:
+    if hardware.nodes > 1:
+        raise FirthError(
+            f"hardware.nodes={hardware.nodes} needs torchrun, srun or hardware=slurm to start the other nodes. "
+            "For this machine alone, set hardware.nodes=1."
+        )
+    return hardware.ranks_here()

@@ -1,0 +1,32 @@
+"""The data of a report's map. It is stored with the run, so that a report needs neither the model nor torch."""
+
+from typing import Any
+
+import numpy as np
+
+from firth.core import random
+from firth.evaluation.words import unit_rows
+
+_NEIGHBOURS = 8
+
+
+def embedding_map(tokens: list[str], vectors_VD: np.ndarray) -> dict[str, Any] | None:
+    """The page lays the tokens out from these, starting at their first two principal components."""
+    if len(tokens) < 3:
+        return None
+    unit_VD = unit_rows(vectors_VD)
+    cosine_VV = unit_VD @ unit_VD.T
+    np.fill_diagonal(cosine_VV, -np.inf)
+    count = min(_NEIGHBOURS, len(tokens) - 1)
+    near_VN = np.argpartition(-cosine_VV, count - 1)[:, :count]
+    near_VN = np.take_along_axis(near_VN, np.take_along_axis(-cosine_VV, near_VN, 1).argsort(1), 1)
+    centred_VD = unit_VD - unit_VD.mean(0)
+    start_V2 = random.generator(0, "map").normal(size=(len(tokens), 2))
+    for _ in range(10):  # subspace iteration
+        start_V2 = np.linalg.qr(centred_VD @ (centred_VD.T @ start_V2))[0]
+    return {
+        "tokens": tokens,
+        "neighbours": near_VN.tolist(),
+        "cosines": np.take_along_axis(cosine_VV, near_VN, 1).astype(float).round(2).tolist(),
+        "start": start_V2.round(4).tolist(),
+    }

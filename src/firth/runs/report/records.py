@@ -1,0 +1,140 @@
+"""What runs have recorded, read back from their folders. Runs that differ only in their seed form a group."""
+
+import json
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from firth.core.errors import FirthError
+from firth.core.formats import read_json
+from firth.runs.folder import RunFolder
+from firth.runs.sweep.folder import MARKER, Sweep
+
+_INCIDENTAL = (
+    "seed",
+    "run_dir",
+    "logger.",
+    "launcher.",
+    "checkpoint.every_",
+)  # they do not set a group apart
+
+
+class Score(NamedTuple):
+    mean: float
+    deviation: float | None  # the standard deviation, given several runs
+    runs: int
+
+
+class Record:
+    """One run. `settings` has keys such as `model.dim`, and `result` is empty until the run has finished."""
+
+    def __init__(self, folder: RunFolder, name: str = "") -> None:
+        self.started = "corpus" in folder.read_marker()
+        self.folder, self.name = folder, name
+        self.settings = dict(_flat(folder.read_config()))
+        self.result: dict[str, float] = _read_mapping(folder.result)
+        if not all(isinstance(value, int | float) for value in self.result.values()):
+            raise _damaged(folder.result)
+
+    @cached_property
+    def curves(self) -> dict[str, dict[int, float]]:
+        """Each metric's values, by step."""
+        curves: dict[str, dict[int, float]] = defaultdict(dict)
+        for step, row in self.folder.read_metrics().items():
+            for name, value in row.items():
+                curves[name][step] = float(value)
+        return {name: curve for name, curve in curves.items() if name != "step"}
+
+    @cached_property
+    def exhibits(self) -> dict[str, Any]:
+        return _read_mapping(self.folder.exhibits)
+
+
+class Group(NamedTuple):
+    name: str
+    settings: dict[str, Any]  # those in which the groups differ
+    records: list[Record]
+
+    def score(self, metric: str) -> Score | None:
+        values = [record.result[metric] for record in self.records if metric in record.result]
+        if not values:
+            return None
+        return Score(statistics.fmean(values), statistics.stdev(values) if values[1:] else None, len(values))
+
+
+def read_runs(*paths: str | Path) -> list[Group]:
+    """The runs in these folders of runs or of sweeps, grouped over their seeds."""
+    alike: dict[str, list[Record]] = defaultdict(list)
+    for record in {record.folder.path.resolve(): record for record in _records(paths)}.values():
+        shared = {key: value for key, value in record.settings.items() if not key.startswith(_INCIDENTAL)}
+        alike[json.dumps(shared, sort_keys=True, default=str)].append(record)
+    settings = [json.loads(key) for key in alike]
+    keys = dict.fromkeys(key for records in alike.values() for key in records[0].settings)
+    varying = [key for key in keys if any(other.get(key) != settings[0].get(key) for other in settings)]
+    differences = [{key: group.get(key) for key in varying} for group in settings]
+    names = [_name(records[0], apart) for records, apart in zip(alike.values(), differences, strict=True)]
+    return [
+        Group(name if names.count(name) == 1 else f"{name} ({records[0].folder.path})", apart, records)
+        for name, apart, records in zip(names, differences, alike.values(), strict=True)
+    ]
+
+
+def _records(paths: Iterable[str | Path]) -> Iterator[Record]:
+    for path in (Path(path).expanduser() for path in paths):
+        if (path / MARKER).exists():
+            yield from _jobs(Sweep(path))
+        else:
+            yield Record(RunFolder(path))
+
+
+def _jobs(sweep: Sweep) -> Iterator[Record]:
+    records = [Record(job.folder, job.name) for job in sweep.jobs]
+    twins = {_essence(record.name): record for record in records if record.started}
+    for job, record in zip(sweep.jobs, records, strict=True):
+        if not record.started and (twin := twins.get(_essence(job.name))):
+            # Its open settings will take the values that they took with another seed.
+            record.settings = twin.settings | {k: v for k, v in record.settings.items() if k in _INCIDENTAL}
+        if job.after is not None:  # each seed's probe starts from another folder
+            source = f"{sweep.path} {_essence(sweep.jobs[job.after].name)}"
+            record.settings["init_from"] = source.strip()
+        yield record
+
+
+def _name(record: Record, differences: Mapping[str, Any]) -> str:
+    """A job's own overrides, or else the few settings that set it apart, or else its folder."""
+    if overrides := _essence(record.name):
+        return overrides
+    if 0 < len(differences) <= 2:
+        return " ".join(f"{key}={value}" for key, value in differences.items())
+    if differences:
+        return record.folder.path.resolve().name
+    return str(record.settings.get("model"))
+
+
+def _essence(overrides: str) -> str:
+    return " ".join(part for part in overrides.split(" ") if part and not part.startswith(_INCIDENTAL))
+
+
+def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif key == "_partial_":
+            continue
+        elif key == "_target_":
+            yield prefix.rstrip("."), str(value).rpartition(".")[2]
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _read_mapping(path: Path) -> dict[str, Any]:
+    if not isinstance(content := read_json(path) if path.exists() else {}, dict):
+        raise _damaged(path)
+    return content
+
+
+def _damaged(path: Path) -> FirthError:
+    return FirthError(f"{path} is damaged. Restore it from a copy.")

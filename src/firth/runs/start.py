@@ -1,0 +1,78 @@
+"""The checkpoint from which a run starts: one of its own, or the one that `ckpt_path` names."""
+
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from firth.core.errors import FirthError
+from firth.runs.config import Experiment
+from firth.runs.folder import RunFolder
+from firth.storage.checkpoint import read_checkpoint
+
+log = logging.getLogger(__name__)
+
+
+class Start(NamedTuple):
+    path: Path
+    step: int
+    of_another_run: bool
+
+
+def start_in_folder(experiment: Experiment, folder: RunFolder) -> Start | None:
+    """Gives the model the weights of the run's latest checkpoint, if it has any."""
+    paths = [folder.last_checkpoint]
+    if (experiment.trainer.get("accumulate_grad_batches") or 1) == 1:  # or the best may be from within a step
+        paths.append(folder.best_checkpoint)
+    if not (found := {path: read_checkpoint(path) for path in paths if path.exists()}):
+        return None
+    path = max(found, key=lambda path: found[path]["global_step"])
+    try:
+        experiment.model.restore(found[path]["state_dict"])
+    except (KeyError, RuntimeError) as error:
+        raise FirthError(f"{path} does not fit the model in config.yaml. Undo any edit to it.") from error
+    log.info("Resuming from step %s", f"{found[path]['global_step']:,}")
+    return Start(path, found[path]["global_step"], of_another_run=False)
+
+
+def start_from_ckpt_path(experiment: Experiment) -> Start | None:
+    """Likewise for `ckpt_path`, which is a checkpoint, or a run folder for its last one."""
+    if (name := experiment.config.get("ckpt_path")) is None:
+        return None
+    path, model = Path(str(name)).expanduser(), experiment.model
+    path = RunFolder(path).last_checkpoint if path.is_dir() else path
+    if not path.exists():
+        raise FirthError(
+            f"ckpt_path: there is no {path}. To start from a model's weights alone, use init_from."
+        )
+    checkpoint = read_checkpoint(path)
+    if "optimizer_states" not in checkpoint:
+        raise FirthError(f"{path} holds only weights. Give it as init_from instead of ckpt_path.")
+    stored, advice = (
+        checkpoint["firth"]["model"],
+        "ckpt_path needs the model and the data settings of its run",
+    )
+    try:
+        model.restore(checkpoint["state_dict"])
+    except (KeyError, RuntimeError) as error:
+        differences = ", ".join(_differences(stored, model.describe(), "model"))
+        raise FirthError(f"{path} does not fit this model. It has {differences}: {advice}.") from error
+    if checkpoint["firth"]["corpus"] != experiment.corpus.fingerprint():
+        raise FirthError(
+            f"{path} was trained on other data, or with another tokenizer: {advice}. "
+            "To go on with new text, give it as init_from instead."
+        )
+    log.info("Going on from step %s of %s", f"{checkpoint['global_step']:,}", path)
+    return Start(path, checkpoint["global_step"], of_another_run=True)
+
+
+def _differences(stored: dict[str, Any], now: dict[str, Any], name: str) -> list[str]:
+    """The stored settings that are not the present ones."""
+    if stored["_target_"] != now["_target_"]:
+        return [f"{name}={stored['_target_'].rpartition('.')[2]}"]
+    found = []
+    for key, value in stored.items():
+        if isinstance(value, dict) and isinstance(now.get(key), dict) and "_target_" in value:
+            found += _differences(value, now[key], key)
+        elif now.get(key) not in (None, value):
+            found.append(f"{name}.{key}={value}")
+    return found

@@ -1,0 +1,1 @@
+"""Sweeps: their folder, their jobs, and the search for good settings."""

@@ -1,0 +1,193 @@
+"""The folder of a sweep: its jobs, which are run folders, and their ranking. It alone is enough to go on."""
+
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from firth.core import checks
+from firth.core.errors import FirthError
+from firth.core.formats import check_stamp, read_json, stamp, write_json
+from firth.evaluation.ranking import lower_is_better
+from firth.runs.folder import RunFolder, check_free, claim, new_run
+from firth.runs.sweep.search import Search
+
+MARKER = "sweep.json"
+PROBES_SHARE = ("seed", "deterministic", "hardware", "launcher", "logger", "checkpoint")  # with their job
+
+
+class Planned(NamedTuple):
+    config: dict[str, Any]
+    overrides: list[str]
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+class Job(NamedTuple):
+    name: str  # the overrides that set it apart
+    folder: RunFolder
+    after: int | None = None  # for a probe, the number of the job whose model it starts from
+
+    @property
+    def log(self) -> Path:
+        """Where its output goes, when it runs beside others."""
+        return self.folder.path / "log.txt"
+
+    def result(self) -> dict[str, Any]:
+        """Empty until the job has finished."""
+        return read_json(self.folder.result) if self.folder.result.exists() else {}
+
+
+class Sweep:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.marker = read_json(path / MARKER)
+        check_stamp("firth-sweep", self.marker, path / MARKER)
+        self.jobs = [
+            Job(job["name"], RunFolder(path / job["folder"]), job.get("after")) for job in self.marker["jobs"]
+        ]
+        self.jobs_at_once: int = self.marker.get("jobs_at_once", 1)
+        self.search = Search(**self.marker["search"]) if self.marker.get("search") else None
+        self.length = self.search.trials if self.search else len(self.jobs)
+
+    @classmethod
+    def plan(
+        cls,
+        jobs: Sequence[Planned],
+        hydra_dir: Path | None,
+        rank_by: str | None,
+        jobs_at_once: int | None = None,
+        search: dict[str, Any] | None = None,
+        probes: Sequence[Planned] = (),
+    ) -> "Sweep":
+        """A `run_dir` that the jobs share is the sweep's own folder. Each of `probes` follows each job."""
+        first, overrides = jobs[0]
+        if jobs_at_once is None:  # a search learns nothing from the jobs that run beside a trial
+            jobs_at_once = 1 if search else first.get("launcher", {}).get("array_parallelism", 1)
+        checks.integer("jobs_at_once", jobs_at_once, high=10_000)
+        if search:
+            if len(jobs) > 1:
+                raise FirthError("A search cannot also be a grid. Put the values in search.space instead.")
+            search = {"settings": search, "config": first, "fixed": list(map(key_of, overrides))}
+            Search(**search)  # checks them
+
+        named = [None if c["run_dir"] is None else Path(str(c["run_dir"])).expanduser() for c, _ in jobs]
+        shared = len(set(named)) == 1
+        if not shared and len(set(filter(None, named))) < len(jobs):
+            raise FirthError("run_dir must be the same for all the jobs of a sweep, or different for each.")
+        for folder in filter(None, named):
+            check_free(folder)
+        if hydra_dir and not (shared and named[0]):  # Hydra has already put its own files there
+            path = hydra_dir
+            if (path / MARKER).exists():
+                raise FirthError(f"{path} already holds a sweep. Choose another folder, or use firth resume.")
+        else:
+            path = claim(named[0] if shared else None, "sweep", MARKER)
+
+        # Paths in a job's config are as the user gave them, until it first runs.
+        content = {"rank_by": rank_by, "started_in": str(Path.cwd()), "jobs_at_once": jobs_at_once}
+        group = f"{path.resolve().name[:100]}-{secrets.token_hex(2)}"
+        entries: list[dict[str, Any]] = []
+        for number, (job, name) in enumerate([] if search else zip(jobs, _names(jobs), strict=True)):
+            place = path / str(number) if shared else named[number]
+            entries.append(_add_job(path, place, name, job.config, group))
+        for number, (probe, label) in product(range(len(entries)), zip(probes, _names(probes), strict=True)):
+            config = probe.config | {k: v for k, v in jobs[number].config.items() if k in PROBES_SHARE}
+            config["checkpoint"] = config["checkpoint"] | {
+                key: probe.config["checkpoint"][key]
+                for key in ("monitor", "mode")  # a probe has other metrics
+            }
+            config["init_from"] = str((path / entries[number]["folder"]).resolve())
+            name = " ".join(filter(None, [entries[number]["name"], "probe", label]))
+            entries.append(_add_job(path, path / str(len(entries)), name, config, group) | {"after": number})
+        write_json(
+            path / MARKER,
+            stamp("firth-sweep") | content | {"group": group, "search": search, "jobs": entries},
+        )
+        return cls(path)
+
+    def unfinished(self) -> Iterator[Job]:
+        """The trials of a search are chosen only as they are asked for, from the results by then."""
+        yield from [job for job in self.jobs if not job.result()]
+        while self.search and (number := len(self.jobs)) < self.length:
+            entries, metric = self.marker["jobs"], self.metric()
+            past = [
+                (entry["values"], _sign(metric) * job.result()[metric])
+                for entry, job in zip(entries, self.jobs, strict=True)
+                if metric in job.result()
+            ]
+            values = self.search.propose(number, past)
+            name = " ".join(f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in values.items())
+            while (self.path / str(number)).exists():  # left by a sweep that was killed just here
+                number += 1
+            config = self.search.config_with(values)
+            entries.append(_add_job(self.path, self.path / str(number), name, config, self.marker["group"]))
+            entries[-1]["values"] = values
+            write_json(self.path / MARKER, self.marker)
+            self.jobs.append(Job(name, RunFolder(self.path / str(number))))
+            yield self.jobs[-1]
+
+    def metric(self, probes: bool = False) -> str:
+        """In a sweep of models and probes, `rank_by` applies to whichever measured it."""
+        results = [result for job in self._jobs(probes) if (result := job.result())]
+        chosen: str | None = self.marker["rank_by"]
+        if chosen and (not self._jobs(probes=True) or any(chosen in result for result in results)):
+            return chosen
+        if probes:
+            return "val/accuracy"
+        return "val/gap_nll" if all("val/gap_nll" in result for result in results) else "val/nll"
+
+    def ranking(self, probes: bool = False) -> list[tuple[Job, float | None]]:
+        """The best first, and last those without the metric."""
+        metric = self.metric(probes)
+        scored = [(job, job.result().get(metric)) for job in self._jobs(probes)]
+        return sorted(scored, key=lambda pair: (pair[1] is None, _sign(metric) * (pair[1] or 0)))
+
+    def caveat(self) -> str | None:
+        """Why the ranking may mislead."""
+        asked, results = self.marker["rank_by"] or self.metric(), [job.result() for job in self.jobs]
+        if any(results) and not any(asked in result for result in results):
+            return f"No job measured {asked}. Each job's result.json lists what rank_by can name."
+        return incomparable(self.metric(), [job.folder for job, score in self.ranking() if score is not None])
+
+    def _jobs(self, probes: bool) -> list[Job]:
+        return [job for job in self.jobs if (job.after is not None) == probes]
+
+
+def incomparable(metric: str, finished: list[RunFolder]) -> str | None:
+    """Why these runs' figures for a metric do not compare, if they do not."""
+    if not metric.endswith(("nll", "perplexity", "accuracy")):
+        return None
+    if len({folder.read_marker().get("corpus") for folder in finished}) > 1:
+        return f"The jobs have different texts or vocabularies, so their {metric} is not comparable."
+    baselines = [read_json(folder.result).get("val/unigram_nll", 0) for folder in finished]
+    if "gap" not in metric and finished and max(baselines) - min(baselines) > 1e-4:
+        return f"The jobs predict different targets, so their {metric} is not comparable."
+    return None
+
+
+def _names(jobs: Sequence[Planned]) -> list[str]:
+    """The overrides that set each job apart."""
+    common = {override for job in jobs[:1] for override in job.overrides}.intersection(
+        *(job.overrides for job in jobs)
+    )
+    return [" ".join(override for override in job.overrides if override not in common) for job in jobs]
+
+
+def _sign(metric: str) -> int:
+    """What makes a cost of it."""
+    return 1 if lower_is_better(metric) else -1
+
+
+def _add_job(
+    sweep: Path, folder: Path | None, name: str, config: dict[str, Any], group: str
+) -> dict[str, Any]:
+    if "group" in (logger := config.get("logger") or {}):
+        labels = {"group": logger["group"] or group, "name": logger.get("name") or name or None}
+        config = config | {"logger": logger | labels}
+    run = new_run(folder, "job", config)
+    return {"name": name, "folder": os.path.relpath(run.path.resolve(), sweep.resolve())}

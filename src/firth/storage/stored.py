@@ -1,0 +1,64 @@
+"""What a model folder and a checkpoint have in common: a description, a tokenizer and weights."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from firth.core.errors import FirthError
+from firth.core.settings import construct
+from firth.corpus.tokenizer import Tokenizer
+
+
+class StoredModel(ABC):
+    """A class that the description names is imported only if it is part of Firth, or with `trust_code`."""
+
+    def __init__(self, path: Path, description: dict[str, Any], trust_code: bool) -> None:
+        self.path, self.description, self.trust_code = path, description, trust_code
+        self.kind: Any = description.get("kind")
+
+    @abstractmethod
+    def tokenizer(self) -> Tokenizer: ...
+
+    @abstractmethod
+    def weights(self, framework: str, names: Iterable[str] | None = None) -> dict[str, Any]:
+        """All the arrays or the named ones, for the framework "numpy" or "pt"."""
+
+    def module(self) -> Any:
+        """The LightningModule in evaluation mode, with its weights and its tokenizer."""
+        module = construct("model", self.description.get("model"), self.trust_code)
+        if getattr(module, "kind", None) != self.kind:
+            raise self.damaged(f"it names no model of the kind {self.kind}")
+        return self.fill(module, self.tokenizer()).eval()
+
+    def fill(self, module: Any, tokenizer: Tokenizer | None, strict: bool = True) -> Any:
+        """Give a module that has only been constructed its weights and its tokenizer."""
+        try:
+            module.restore(self.weights("pt"), strict)
+        except (KeyError, RuntimeError) as error:
+            raise self.damaged("its weights do not match its description") from error
+        if tokenizer is not None and not module.set_tokenizer(tokenizer, self.description):
+            raise self.damaged("its tokenizer does not match its weights")
+        return module
+
+    def read_tokenizer(self, description: Mapping[str, Any] | None, folder: Path) -> Tokenizer:
+        tokenizer = construct("tokenizer", description, self.trust_code)
+        if not isinstance(tokenizer, Tokenizer):
+            raise self.damaged("it names no tokenizer")
+        tokenizer.load(folder)
+        return tokenizer
+
+    def damaged(self, symptom: str) -> FirthError:
+        return FirthError(f"The model in {self.path} is damaged: {symptom}. Restore it from a copy.")
+
+
+def description_of(model: Any) -> dict[str, Any]:
+    """All that a stored model records, apart from its weights and its tokenizer's files."""
+    described = {"kind": model.kind, "model": model.describe(), "tokenizer": model.tokenizer.describe()}
+    return described | model.provenance()
+
+
+def has_finite_weights(model: Any) -> bool:
+    """In pieces, so that a large table needs no large temporary array."""
+    pieces = (piece for p in model.parameters() for piece in (p.split(1 << 14) if p.ndim else [p]))
+    return all(piece.isfinite().all() for piece in pieces)

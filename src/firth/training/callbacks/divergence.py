@@ -1,0 +1,54 @@
+"""Ends a run that has diverged, before it spends more time or replaces a good checkpoint."""
+
+import math
+from typing import Any
+
+from lightning import Callback, Trainer
+
+from firth.core import checks
+from firth.core.errors import FirthError
+from firth.storage.stored import has_finite_weights
+from firth.training.callbacks.running_loss import RunningLoss
+
+_FEWEST_TO_JUDGE = 256  # predictions: the mean loss of fewer can be high by chance
+
+
+class DivergenceCheck(Callback):
+    """A run has diverged when its weights or its loss are not finite, or its loss is `factor` times chance."""
+
+    def __init__(self, factor: float = 2.0, enabled: bool = True) -> None:
+        self.factor = checks.number("callbacks.divergence.factor", factor, positive=True)
+        self.enabled = checks.flag("callbacks.divergence.enabled", enabled)
+
+    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+        self._loss, self._chance = RunningLoss(trainer), model.chance_loss()
+
+    def on_train_batch_end(self, trainer: Trainer, model: Any, outputs: Any, *_: Any) -> None:
+        if not self.enabled:
+            return
+        if (due := self._loss.add(trainer, model, outputs)) or model.device.type == "cpu":
+            total, count = self._loss.read(reset=due)
+            too_high = count >= _FEWEST_TO_JUDGE and total > self.factor * count * self._chance
+            if too_high or not math.isfinite(total):
+                symptom = f"the loss is {total / max(count, 1):.3g}, where chance gives {self._chance:.3g}"
+                raise _diverged(model, symptom)
+
+    def on_validation_epoch_end(self, trainer: Trainer, model: Any) -> None:
+        self._check_weights(model)
+
+    def on_save_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
+        self._check_weights(model)
+
+    def on_train_end(self, trainer: Trainer, model: Any) -> None:
+        self._check_weights(model)
+
+    def _check_weights(self, model: Any) -> None:
+        if self.enabled and not has_finite_weights(model):
+            raise _diverged(model, "its weights are no longer finite")
+
+
+def _diverged(model: Any, symptom: str) -> FirthError:
+    return FirthError(
+        f"Training diverged by step {model.global_step}: {symptom}. "
+        f"Lower the learning rate: model.lr was {model.lr:g}."
+    )

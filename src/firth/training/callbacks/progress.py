@@ -1,0 +1,60 @@
+"""Progress on standard error: a live bar on a terminal, and a plain line now and then in a log file."""
+
+import logging
+import sys
+import time
+from datetime import timedelta
+from typing import Any
+
+from lightning import Callback, Trainer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class ProgressReport(Callback):
+    def __init__(self) -> None:
+        console = Console(stderr=True)
+        columns = (BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}"))
+        live = console.is_interactive and sys.stderr.isatty()  # FORCE_COLOR makes no terminal of a log file
+        self.bar = Progress(*columns, console=console, refresh_per_second=4) if live else None
+
+    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+        self.first_step = trainer.global_step
+        self.total_steps = int(trainer.estimated_stepping_batches)
+        self.started: float | None = None
+        self.next_line = 0.0
+
+    def on_train_batch_start(self, trainer: Trainer, model: Any, *_: Any) -> None:
+        """The model's own start comes after that of the callbacks, and may take a while to compile."""
+        if self.started is None and self.bar:
+            self.task = self.bar.add_task("starting", total=self.total_steps, completed=self.first_step)
+            self.bar.start()
+        self.started = self.started or time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, model: Any, *_: Any) -> None:
+        now, step = time.monotonic(), trainer.global_step
+        assert self.started is not None
+        if step == self.first_step:  # Lightning is still accumulating the first gradient
+            return
+        left = timedelta(
+            seconds=round((now - self.started) / (step - self.first_step) * (self.total_steps - step))
+        )
+        loss = f"loss {model.scores['train/loss']:.3f}, " if "train/loss" in model.scores else ""
+        speed = f"{model.tokens_seen / model.stopwatch.seconds:,.0f} {model.token_name}/s"
+        status = f"epoch {trainer.current_epoch + 1}, {loss}{speed}, {left} left"
+        if self.bar:
+            self.bar.update(self.task, completed=step, description=status)
+        elif now >= self.next_line or step == self.total_steps:
+            log.info("%3d%% %s", 100 * step // self.total_steps, status)
+            self.next_line = now + _SECONDS_BETWEEN_LINES
+
+    def on_train_end(self, *_: Any) -> None:
+        if self.bar:
+            self.bar.stop()
+
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()

@@ -1,0 +1,144 @@
+"""What a checkpoint holds beyond Lightning's own state, and going on from one exactly."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from lightning import Callback, Trainer
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from firth.core.formats import stamp
+from firth.storage import version1
+from firth.storage.checkpoint import tokenizer_files
+from firth.storage.stored import description_of
+from firth.training.schedules import Schedule
+
+log = logging.getLogger(__name__)
+
+_STAGES = ("ready", "started", "processed", "completed")  # by which Lightning counts batches and epochs
+
+
+def save_run_state(model: Any, checkpoint: dict[str, Any]) -> None:
+    checkpoint["firth"] = stamp("firth-checkpoint") | description_of(model)
+    checkpoint["firth"] |= {
+        "tokenizer_files": tokenizer_files(model.tokenizer),
+        "corpus": model.data.corpus.store.fingerprint,
+        "ranks": model.ranks.size,
+        "scores": dict(model.scores),
+        "validated_step": model.validated_step,
+        "tokens_seen": model.tokens_seen,
+        "train_seconds": model.stopwatch.seconds,
+        "optimizers": [_describe(optimizer, model) for optimizer in model.trainer.optimizers],
+    }
+    if "hyper_parameters" in checkpoint:  # an object among them would make the file a pickle of code
+        plain = bool | int | float | str | None
+        given = checkpoint["hyper_parameters"]
+        checkpoint["hyper_parameters"] = {key: given[key] for key in given if isinstance(given[key], plain)}
+
+
+class Resumption(Callback):
+    """With `new_run`, only the weights, the optimiser's state, the step and the place in the data go on."""
+
+    def __init__(self, new_run: bool = False) -> None:
+        self.new_run = new_run
+        self._checkpoint: dict[str, Any] | None = None
+
+    def on_load_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn != "fit":
+            return
+        version1.migrate(checkpoint)
+        self._checkpoint, state = checkpoint, checkpoint["firth"]
+        model.tokens_seen, model.stopwatch.banked = state["tokens_seen"], state["train_seconds"]
+        if self.new_run:
+            checkpoint["callbacks"] = {}  # their best scores, patience and clocks belong to the earlier run
+        else:
+            model.scores, model.validated_step = state["scores"], state["validated_step"]
+            if (ranks := state.get("ranks", 1)) != trainer.world_size:
+                log.warning(
+                    "Warning: the number of ranks has changed from %d to %d, so this resume is not exact. "
+                    "The batches stay the same.",
+                    ranks,
+                    trainer.world_size,
+                )
+
+    def on_fit_start(self, trainer: Trainer, model: Any) -> None:
+        """The optimisers exist by now, and Lightning is about to load their state and that of its loops."""
+        if (checkpoint := self._checkpoint) is None:
+            return
+        self._checkpoint = None
+        _start_between_batches(trainer, checkpoint)
+        if self.new_run or len(checkpoint["lr_schedulers"]) != len(trainer.lr_scheduler_configs):
+            for config in trainer.lr_scheduler_configs:
+                steps = checkpoint["global_step" if config.interval == "step" else "epoch"]
+                _fast_forward(config.scheduler, steps // config.frequency)
+            checkpoint["lr_schedulers"] = []
+            checkpoint["optimizer_states"] = list(_under_new_settings(trainer, model, checkpoint))
+
+
+def _describe(optimizer: Optimizer, model: Any) -> dict[str, Any]:
+    """Its state is stored by position. The names let another grouping of the parameters find it."""
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    ordered = [names.get(parameter) for group in optimizer.param_groups for parameter in group["params"]]
+    return {"kind": type(optimizer).__name__, "parameters": ordered}
+
+
+def _under_new_settings(trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """For each optimiser, its own groups with the stored state of each parameter."""
+    stored = list(zip(checkpoint["firth"]["optimizers"], checkpoint["optimizer_states"], strict=True))
+    for number, optimizer in enumerate(trainer.optimizers):
+        now, fresh = _describe(optimizer, model), optimizer.state_dict()
+        then, saved = stored[number] if number < len(stored) else ({"kind": None}, {})
+        if then["kind"] == now["kind"] and (then["parameters"] or _sizes(saved) == _sizes(fresh)):
+            names = then["parameters"] or now["parameters"]
+            by_name = {names[place]: state for place, state in saved["state"].items()}
+            fresh["state"] = {
+                at: by_name[name] for at, name in enumerate(now["parameters"]) if name in by_name
+            }
+        else:
+            log.warning("Warning: the checkpoint is of another optimiser, so %s starts afresh.", now["kind"])
+        yield fresh
+
+
+def _sizes(state: dict[str, Any]) -> list[int]:
+    return [len(group["params"]) for group in state["param_groups"]]
+
+
+def _fast_forward(scheduler: Any, steps: int) -> None:
+    if isinstance(scheduler, Schedule):
+        scheduler.load_state_dict({"last_epoch": steps})
+    elif not isinstance(scheduler, ReduceLROnPlateau):
+        with warnings.catch_warnings(action="ignore"):  # that the optimiser has not stepped
+            for _ in range(steps):
+                scheduler.step()
+
+
+def _start_between_batches(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+    """Lightning's counters depend on the hook that saved, and on resuming it may repeat or skip a batch.
+
+    So they are set anew from the numbers of batches and of steps, and its own rules for restarting are put aside.
+    """
+    fit_loop, epoch_loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
+    fit_loop.setup_data()
+    state, step = checkpoint["loops"]["fit_loop"], checkpoint["global_step"]
+    batches = state["epoch_loop.batch_progress"]["total"]["processed"]
+    epoch, batch = divmod(batches, int(trainer.num_training_batches))
+    begun = epoch + 1 if batch or state["epoch_progress"]["total"]["started"] > epoch else epoch
+    epochs = dict(zip(_STAGES, (begun, begun, epoch, epoch), strict=True))
+    state["epoch_progress"], checkpoint["epoch"] = {"total": epochs, "current": epochs}, epoch
+    for name, total, current in (("batch_progress", batches, batch), ("val_loop.batch_progress", 0, 0)):
+        counts = {"total": dict.fromkeys(_STAGES, total), "current": dict.fromkeys(_STAGES, current)}
+        state[f"epoch_loop.{name}"] = counts | {"is_last_batch": False}
+    state["epoch_loop.state_dict"]["_batches_that_stepped"] = step
+    steps = {"ready": step, "completed": step}
+    state["epoch_loop.automatic_optimization.optim_progress"]["optimizer"]["step"]["total"] = steps
+    state["epoch_loop.manual_optimization.optim_step_progress"]["total"] = steps
+
+    def on_run_start(fetcher: Any) -> None:
+        del epoch_loop.on_run_start
+        epoch_loop.on_run_start(fetcher)
+        for loop in (fit_loop, epoch_loop, epoch_loop.val_loop):
+            loop.on_iteration_done()
+
+    epoch_loop.on_run_start = on_run_start  # type: ignore[method-assign, assignment]

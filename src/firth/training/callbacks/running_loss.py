@@ -1,0 +1,28 @@
+"""The training loss since the last row of the log."""
+
+from typing import Any
+
+from lightning import Trainer
+
+
+class RunningLoss:
+    """The parts wait on the device, since reading each at once would stall a GPU's queue."""
+
+    def __init__(self, trainer: Trainer, parts: list[list[Any]] | None = None) -> None:
+        self.parts = parts or []  # each a sum of losses, and their number
+        self._every = trainer.log_every_n_steps or 50  # type: ignore[attr-defined]  # a barebones Trainer has 0
+        self._last_step, self._step = trainer.estimated_stepping_batches, trainer.global_step
+
+    def add(self, trainer: Trainer, model: Any, outputs: Any) -> bool:
+        """Take in a batch. Returns whether a row is due."""
+        if model.last_step:
+            self.parts.append([model.last_step.loss_sum, model.last_step.predictions])
+        elif outputs:  # from a subclass's own training_step
+            self.parts.append([trainer.strategy.reduce(outputs["loss"]), 1])
+        stepped, self._step = trainer.global_step > self._step, trainer.global_step
+        return stepped and (self._step % self._every == 0 or self._step == self._last_step)
+
+    def read(self, reset: bool = False) -> tuple[float, int]:
+        total, count = sum(float(part[0]) for part in self.parts), sum(part[1] for part in self.parts)
+        self.parts = [] if reset else [[total, count]]
+        return total, count

@@ -1,0 +1,111 @@
+"""From the `optimizer` and `scheduler` of a config, or from any callables, to what Lightning steps.
+
+Both are factories, such as `functools.partial(torch.optim.SGD, momentum=0.9)`. Each is given those of the
+model's values that it has an argument for, and that the user has not set.
+"""
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from firth.core.errors import FirthError, in_one_line
+from firth.core.instantiation import accepted_by
+
+Factory = Callable[..., Any]
+
+
+def keywords_of(factory: object) -> dict[str, Any]:
+    """What a partial has been given already."""
+    return getattr(factory, "keywords", {})
+
+
+def group_parameters(
+    model: nn.Module, lr: float, weight_decay: float, scales: Mapping[nn.Parameter, float] | None = None
+) -> list[dict[str, Any]]:
+    """Biases and norms do not decay. A parameter in `scales` learns at that share of the rate."""
+    groups: dict[tuple[float, float], dict[str, nn.Parameter]] = defaultdict(dict)
+    for name, parameter in model.named_parameters():
+        decay = 0.0 if "bias" in name or "norm" in name else weight_decay
+        groups[decay, (scales or {}).get(parameter, 1.0)][name] = parameter
+    return [
+        {"params": list(named.values()), "names": list(named), "weight_decay": decay, "lr": lr * scale}
+        for (decay, scale), named in groups.items()
+    ]
+
+
+def make_optimizer(
+    factory: Factory, groups: list[dict[str, Any]], lr: float, device: torch.device
+) -> torch.optim.Optimizer:
+    kind, defaults = getattr(factory, "func", factory), dict[str, Any](lr=lr)
+    if kind in (torch.optim.Adam, torch.optim.AdamW) and not keywords_of(factory).get("foreach"):
+        defaults["fused"] = device.type != "mps"
+    if kind is torch.optim.AdamW:
+        defaults["eps"] = 1e-6  # as in XLNet's own code
+    return _call("optimizer", factory, groups, defaults)
+
+
+def make_scheduler(
+    factory: Factory, optimizer: torch.optim.Optimizer, total_steps: float, **defaults: float
+) -> dict[str, Any]:
+    """In the form that `configure_optimizers` returns. It steps after each step of the optimiser."""
+    lengths = dict.fromkeys(["total_steps", "T_max", "num_training_steps"], total_steps)
+    peaks = {"max_lr": [group["lr"] for group in optimizer.param_groups]}
+    scheduler = _call("scheduler", factory, optimizer, lengths | peaks | defaults)
+    config = {"scheduler": scheduler, "interval": "step"}
+    if isinstance(scheduler, ReduceLROnPlateau):
+        config |= {"monitor": "val/nll", "strict": False}  # there is none before the first validation
+    return config
+
+
+def configure_for_trial(model: Any, total_steps: int = 1000, **settings: Any) -> torch.optim.Optimizer | None:
+    """The optimiser that `configure_optimizers` gives under these settings, asked before there is a Trainer.
+
+    None if a subclass needs more of the Trainer than the length of the run.
+    """
+    trial = copy.copy(model)
+    vars(trial).update(settings)
+    trial._trainer = SimpleNamespace(
+        estimated_stepping_batches=total_steps, max_steps=total_steps, max_epochs=1
+    )
+    try:
+        found = trial.configure_optimizers()
+    except FirthError:
+        raise
+    except Exception:  # a real fault shows again once the Trainer asks
+        return None
+    while found and isinstance(found, dict | list | tuple):  # Lightning takes several forms
+        found = found["optimizer"] if isinstance(found, dict) else found[0]
+    return found or None
+
+
+def clip_gradients(model: LightningModule, optimizer: Any, limit: float, algorithm: str | None) -> Tensor:
+    """Returns the gradient's norm before clipping. A `limit` of 0 clips nothing.
+
+    Lightning's own clipping refuses a fused optimiser under mixed precision, and reports no norm.
+    """
+    scaler = getattr(model.trainer.precision_plugin, "scaler", None)
+    if scaler and getattr(optimizer, "_step_supports_amp_scaling", False):  # which Lightning leaves scaled
+        scaler.unscale_(optimizer)
+    by_value = algorithm == "value"
+    norm = nn.utils.clip_grad_norm_(model.parameters(), limit if limit and not by_value else math.inf)
+    if limit and by_value:
+        nn.utils.clip_grad_value_(model.parameters(), limit)
+    return norm
+
+
+def _call(name: str, factory: Factory, first: object, defaults: Mapping[str, Any]) -> Any:
+    open_keys = set(accepted_by(factory)) - set(keywords_of(factory))
+    try:
+        return factory(first, **{key: value for key, value in defaults.items() if key in open_keys})
+    except FirthError:
+        raise
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise FirthError(f"Cannot make the {name}: {in_one_line(error)}") from error

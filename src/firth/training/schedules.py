@@ -1,0 +1,89 @@
+"""Learning-rate schedules. Each rises linearly over the share `warmup` of the run, and then follows its `decay`."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from firth.core import checks
+from firth.core.errors import FirthError
+
+
+class Schedule(LRScheduler):
+    """A function of the step alone, so that a run can take it up at any step, under a new length or peak too.
+
+    The rate never falls below `floor`, which is a share of the peak.
+    """
+
+    def __init__(
+        self, optimizer: Optimizer, total_steps: int, warmup: float = 0.0, floor: float = 0.0
+    ) -> None:
+        if not math.isfinite(total_steps):
+            raise FirthError("The learning rate follows the whole run, so it needs max_epochs or max_steps.")
+        self.total_steps = total_steps
+        self.warmup_steps = round(checks.number("scheduler.warmup", warmup, below=1) * total_steps)
+        self.floor = checks.number("scheduler.floor", floor, below=1)
+        super().__init__(optimizer)
+
+    def decay(self, progress: float) -> float:
+        """The share of the peak rate, as `progress` goes from 0 after the warm-up to 1 at the end of the run."""
+        raise NotImplementedError
+
+    def share_at(self, step: int) -> float:
+        if step < self.warmup_steps:
+            return (step + 1) / (self.warmup_steps + 1)
+        progress = (step - self.warmup_steps) / max(self.total_steps - self.warmup_steps, 1)
+        return max(self.decay(min(progress, 1)), self.floor)
+
+    def get_lr(self) -> list[float | Tensor]:
+        return [peak * self.share_at(self.last_epoch) for peak in self.base_lrs]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"last_epoch": self.last_epoch}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.last_epoch = state_dict["last_epoch"]
+        self._last_lr = self.get_lr()
+        for group, lr in zip(self.optimizer.param_groups, self._last_lr, strict=False):
+            group["lr"] = lr
+
+    def step(self, epoch: int | None = None) -> None:
+        # A callback may add a group during the run, as it unfreezes a layer.
+        added = self.optimizer.param_groups[len(self.base_lrs) :]
+        self.base_lrs += [group.setdefault("initial_lr", group["lr"]) for group in added]
+        super().step(epoch)
+
+
+class LinearSchedule(Schedule):
+    def decay(self, progress: float) -> float:
+        return 1 - progress
+
+
+class CosineSchedule(Schedule):
+    def decay(self, progress: float) -> float:
+        return (1 + math.cos(math.pi * progress)) / 2
+
+
+class ConstantSchedule(Schedule):
+    def decay(self, progress: float) -> float:
+        return 1.0
+
+
+class WSDSchedule(Schedule):
+    """Warm-up, stable, decay: the rate holds, and falls linearly over the last share `cooldown` of the rest."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        total_steps: int,
+        warmup: float = 0.0,
+        floor: float = 0.0,
+        cooldown: float = 0.5,
+    ) -> None:
+        self.cooldown = checks.number("scheduler.cooldown", cooldown, positive=True, below=1)
+        super().__init__(optimizer, total_steps, warmup, floor)
+
+    def decay(self, progress: float) -> float:
+        return min((1 - progress) / self.cooldown, 1)

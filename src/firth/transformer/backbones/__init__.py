@@ -1,0 +1,1 @@
+"""The networks that turn tokens into vectors. `base.py` has their interface."""

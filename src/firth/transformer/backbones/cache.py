@@ -1,0 +1,91 @@
+"""Transformer-XL's cache of keys and values, which works in any order.
+
+A token's content stream sees only what came before it in the order, so its keys and values never change once it
+has been fed. Each cached token keeps its position in the text, and distances come from positions.
+
+Attention reaches only as far as it did in training: `behind` tokens to the left and `ahead` to the right. So on a
+long text, the cache is Transformer-XL's memory, moving on one token at a time.
+
+Shapes: B rows; N new tokens; Q queries; K cached tokens; R distances; H heads of width E.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from firth.transformer.backbones.attention import AttentionInputs
+from firth.transformer.backbones.base import PADDING, Backbone, Cache, Queries, Tokens
+
+_EARLIER = -1  # the place in the order of all that is in the cache
+_SPARE = 64  # tokens by which the storage grows ahead
+
+
+class LayerCache:
+    """One layer's part. The keys of the distances are `shared` by all the caches of one decoder."""
+
+    def __init__(self, shared: dict[int, Tensor], depth: int) -> None:
+        self.shared, self.depth = shared, depth
+        self.stored_BHKE: list[Tensor] = []  # the keys, and the values
+        self.length = 0
+
+    def append(self, *new_BNHE: Tensor) -> list[Tensor]:
+        """Add keys and values. Returns all of them, as BKHE."""
+        new_BHNE = [x.transpose(1, 2) for x in new_BNHE]
+        old, self.length = self.length, self.length + new_BHNE[0].shape[2]
+        self.stored_BHKE = self.stored_BHKE or [x[:, :, :0] for x in new_BHNE]
+        if (lacking := self.length - self.stored_BHKE[0].shape[2]) > 0:
+            self.stored_BHKE = [F.pad(x, (0, 0, 0, lacking + _SPARE)) for x in self.stored_BHKE]
+        for stored, new in zip(self.stored_BHKE, new_BHNE, strict=True):
+            stored.narrow(2, old, self.length - old).copy_(new)
+        return [stored.narrow(2, 0, self.length).transpose(1, 2) for stored in self.stored_BHKE]
+
+    def position_keys(self, project: Callable[[], Tensor]) -> Tensor:
+        """As RHE, laid out in memory for the product that reads them."""
+        if self.depth not in self.shared:
+            self.shared[self.depth] = project().permute(1, 2, 0).contiguous().permute(2, 0, 1)
+        return self.shared[self.depth]
+
+
+class KeyValueCache(Cache):
+    def __init__(
+        self,
+        backbone: Backbone,
+        behind: int,
+        ahead: int,
+        sinusoid_RD: Tensor,
+        position_keys: dict[int, Tensor],
+        rows: int,
+    ) -> None:
+        super().__init__(backbone, behind, ahead, rows)
+        self.sinusoid_RD, self.position_keys = sinusoid_RD, position_keys
+        self.layers: dict[int, LayerCache] = {}
+
+    def extend(self, tokens: Tokens, queries: Queries | None = None, read: bool = True) -> Tensor:
+        unread_B1 = None if read or queries is not None else torch.zeros_like(tokens.ids_BT[:, :1])
+        return self.backbone(tokens, unread_B1, queries, cache=self)[0]
+
+    def layer(self, depth: int) -> LayerCache:
+        if depth not in self.layers:
+            self.layers[depth] = LayerCache(self.position_keys, depth)
+        return self.layers[depth]
+
+    def admit(self, tokens: Tokens, position_BQ: Tensor, limit_BQ: Tensor) -> AttentionInputs:
+        """Note the new tokens, whose keys and values each layer is about to add."""
+        assert tokens.position_BT is not None
+        self.position_BK = torch.cat([self.position_BK, tokens.position_BT], 1)
+        order_BK = torch.cat([self.order_BK, tokens.order_BT], 1)
+        self.order_BK = order_BK.where(order_BK == PADDING, _EARLIER)
+        distance_BQK = (position_BQ + self.ahead)[:, :, None] - self.position_BK[:, None]
+        reachable_BQK = distance_BQK.clamp(0, self.ahead + self.behind)
+        masked_BQK = (order_BK[:, None] >= limit_BQ[:, :, None]) | (reachable_BQK != distance_BQK)
+        return AttentionInputs(self.sinusoid_RD, reachable_BQK, masked_BQK, None, keys_in_a_row=False)
+
+    def _index(self, dim: int, index: Tensor) -> None:
+        self.position_BK, self.order_BK = (
+            x.index_select(dim, index) for x in (self.position_BK, self.order_BK)
+        )
+        for layer in self.layers.values():
+            layer.stored_BHKE = [stored.index_select(2 * dim, index) for stored in layer.stored_BHKE]
+            layer.length = self.order_BK.shape[1]

@@ -1,0 +1,1 @@
+"""Scoring, filling and generating with a trained Transformer."""

@@ -1,0 +1,84 @@
+"""Choosing the missing tokens of a draft: by beam search, or by sampling.
+
+Log-probabilities are always the model's own, before any temperature, cut-off or ban.
+Shapes: B rows of N chosen tokens; V ids.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from firth.core import checks
+from firth.core.errors import FirthError
+from firth.transformer.generation.predictors import Draft
+
+
+def ban_all_but(allowed_V: np.ndarray, device: torch.device) -> Tensor:
+    """To add to scores: 0 for the ids that are allowed, and minus infinity for the rest."""
+    return torch.from_numpy(np.where(allowed_V, 0, -np.inf)).float().to(device)
+
+
+def beam_search(draft: Draft, bans: Sequence[Tensor], width: int) -> tuple[Tensor, Tensor]:
+    """The best sequences (BN) from a draft of one row, with their log-probabilities (B). Width 1 is greedy.
+
+    `bans` has one from `ban_all_but` for each token to choose.
+    """
+    ids_BN, total_B = bans[0].new_empty(1, 0, dtype=torch.long), bans[0].new_zeros(1)
+    for ban_V in bans:
+        total_B, best_B = (
+            (draft.log_probs() + ban_V + total_B[:, None])
+            .flatten()
+            .topk(min(width, len(total_B) * len(ban_V)))
+        )
+        row_B, ids_B = best_B // len(ban_V), best_B % len(ban_V)
+        draft.choose(ids_B, row_B if width > 1 else None)
+        ids_BN = torch.cat([ids_BN[row_B], ids_B[:, None]], 1)
+    return ids_BN[total_B.isfinite()], total_B[total_B.isfinite()]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """With these defaults, it draws from the model's distribution. Temperature 0 takes the likeliest token."""
+
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.number("temperature", self.temperature)
+        if self.top_k is not None:
+            checks.integer("top_k", self.top_k)
+        if checks.number("top_p", self.top_p, positive=True) > 1:
+            raise FirthError(f"top_p must be at most 1, not {self.top_p}.")
+
+    def __call__(
+        self, draft: Draft, bans: Sequence[Tensor], generators: Sequence[Generator]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each step's ids (B) and their log-probabilities (B). A row's draws come from its own generator."""
+        for ban_V in bans:
+            log_prob_BV = draft.log_probs()
+            row_B = None
+            if len(log_prob_BV) < len(generators):  # they all start from one row
+                row_B = torch.zeros(len(generators), dtype=torch.long, device=ban_V.device)
+                log_prob_BV = log_prob_BV[row_B]
+            ids_B = self.draw(log_prob_BV + ban_V, [generator.random() for generator in generators])
+            draft.choose(ids_B, row_B)
+            yield ids_B, log_prob_BV.gather(1, ids_B[:, None])[:, 0]
+
+    def draw(self, score_BV: Tensor, uniform_B: Sequence[float]) -> Tensor:
+        if not self.temperature:
+            return score_BV.argmax(1)
+        device, id_BV = score_BV.device, None
+        if self.top_k or self.top_p < 1:
+            score_BV, id_BV = score_BV.topk(min(self.top_k or score_BV.shape[1], score_BV.shape[1]))
+        weight_BV = ((score_BV - score_BV.amax(1, keepdim=True)).cpu().double() / self.temperature).softmax(1)
+        if self.top_p < 1:  # the fewest tokens that hold so much
+            weight_BV *= weight_BV.cumsum(1) - weight_BV < self.top_p
+        end_BV = weight_BV.cumsum(1)
+        point_B1 = torch.tensor(uniform_B, dtype=torch.double)[:, None] * end_BV[:, -1:]
+        pick_B1 = torch.searchsorted(end_BV, point_B1, right=True).to(device)
+        return (pick_B1 if id_BV is None else id_BV.gather(1, pick_B1))[:, 0]

@@ -1,0 +1,108 @@
+"""Whether the fused kernel computes what a model defines, so that an edit to its formulas takes effect.
+
+The kernel and autograd each take a step on one window, from the same random rows, small and then large. The
+kernel draws its own noise, so that is compared with the approximation's as a distribution.
+
+Shapes: N rows of width D; K noise words.
+"""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from firth.approximation import NegativeSampling
+from firth.word2vec.engines import kernel
+from firth.word2vec.engines.decisions import planner
+from firth.word2vec.engines.hogwild import layout
+from firth.word2vec.windows import PaddedWindows, Windows
+
+_CPU, _TOLERANCE, _LONGEST_REACH, _NOISE_WINDOWS = torch.device("cpu"), 1e-3, 16, 2000
+
+
+def kernel_agrees(model: Any) -> bool:
+    trial, reach = copy.copy(model), min(model.window, _LONGEST_REACH)  # the copy shares the tables
+    trial.uses_sgd = True
+    words = np.linspace(0, len(model.embedding.weight) - 1, 2 * reach + 1).astype(np.int32)
+    whole, cut_short = np.array([[[0, reach, len(words)]], [[reach, reach, len(words)]]], np.int32)
+    try:
+        return (
+            _step_agrees(trial, Windows(words, whole), score_size=1)
+            and _step_agrees(trial, Windows(words, cut_short), score_size=12)
+            and (not isinstance(model.approximation, NegativeSampling) or _noise_agrees(model.approximation))
+        )
+    except Exception:  # the model has no kernel, or its loss needs what only a run can give
+        return False
+
+
+@torch.enable_grad()
+def _step_agrees(model: Any, windows: Windows, score_size: float) -> bool:
+    layer, padded = model.approximation, PaddedWindows.on(_CPU, windows, model.window, key=0)
+    if isinstance(layer, NegativeSampling):
+        noise_K = layer.draw(padded.centre_B[:, None], padded.context_BW, padded.key_B)[0, 0].numpy()
+        decisions = np.array([[2 * windows.centres[0], *(2 * noise_K[noise_K >= 0] + 1)]])
+    else:
+        decisions = planner(layer)(windows, 0)
+        decisions = decisions[:, decisions[0] >= 0]
+    tables = model.embedding.weight, layer.weight
+    rows, numbers = zip(
+        *(np.unique(x, return_inverse=True) for x in (windows.words, decisions >> 1)), strict=True
+    )
+    generator, dim = torch.Generator().manual_seed(0), tables[0].shape[1]
+    starts = [
+        torch.randn(len(row_N), dim, generator=generator) * (score_size**2 / dim) ** 0.25 for row_N in rows
+    ]
+
+    originals = [table.data[row_N] for table, row_N in zip(tables, rows, strict=True)]
+    try:
+        for table, row_N, start_ND in zip(tables, rows, starts, strict=True):
+            table.data[row_N] = start_ND
+        with model.sparse_gradients():
+            expected_loss = model.loss(padded)
+            gradients = torch.autograd.grad(expected_loss, tables)
+    finally:
+        for table, row_N, original_ND in zip(tables, rows, originals, strict=True):
+            table.data[row_N] = original_ND
+
+    shape, width = layout(dim)
+    trained = [np.pad(start_ND.numpy(), [(0, 0), (0, width - dim)]) for start_ND in starts]
+    words, decisions = (
+        numbers[0].astype(np.int32),
+        (2 * numbers[1] + decisions % 2).astype(np.int32, order="C"),
+    )
+    loss = kernel.descend(
+        *trained, words, windows.bounds, decisions, model.kernel_inputs(), 1.0, *shape, 0, 0
+    )
+    changes = [
+        start_ND - torch.from_numpy(end[:, :dim]) for start_ND, end in zip(starts, trained, strict=True)
+    ]
+    return abs(loss - expected_loss.item()) <= _TOLERANCE * max(loss, 1) and all(
+        map(_is_the_gradient, changes, rows, gradients)
+    )
+
+
+def _is_the_gradient(change_ND: Tensor, row_N: np.ndarray, gradient: Tensor) -> bool:
+    """At those rows, with zero at all the others."""
+    change = torch.sparse_coo_tensor(
+        torch.from_numpy(row_N[None]), change_ND, gradient.shape, check_invariants=False
+    )
+    difference = gradient - change
+    error = (difference.coalesce().values() if difference.is_sparse else difference).norm()
+    return bool(error <= _TOLERANCE * max(float(change_ND.norm()), 0.1))
+
+
+def _noise_agrees(original: NegativeSampling) -> bool:
+    """On a vocabulary of a few words, the two give each word the same share of many draws."""
+    layer = original.unbuilt()
+    layer.noise_words = min(layer.noise_words, 8)
+    layer.build(np.array([40, 30, 20, 10, 5, 2, 1, 1]), dim=1)
+    windows = Windows(
+        np.array([1, 0, 4], np.int32), np.tile(np.array([0, 1, 3], np.int32), (_NOISE_WINDOWS, 1))
+    )
+    padded = PaddedWindows.on(_CPU, windows, 1, key=0)
+    defined = layer.draw(padded.centre_B[:, None], padded.context_BW, padded.key_B).numpy()
+    drawn = planner(layer)(windows, 0)[:, 1:] >> 1
+    ours, theirs = (np.bincount(noise.ravel() + 1, minlength=9) for noise in (defined, drawn))
+    return bool((abs(ours - theirs) <= 5 * np.sqrt(ours + theirs)).all())

@@ -1,0 +1,186 @@
+"""The fused kernel: in-place SGD on the summed loss of one position after another.
+
+At a position, N input vectors x_i meet M output vectors u_j, each with a sign y_j: +1 for the predicted
+word or a left turn, -1 for a noise word or a right turn.
+
+    loss = sum over i, j of -log sigmoid(y_j x_i . u_j)
+    g_ij = lr y_j sigmoid(-y_j x_i . u_j),    x_i += sum over j of g_ij u_j,    u_j += sum over i of g_ij x_i
+
+Skip-gram's inputs are the words of the window. CBOW has one input, their mean. Every gradient is taken at the
+rows as they were before the update, so it is exact even when a word occurs twice.
+
+Arrays are addressed by flat index. A row is a whole number of tiles, and a tile fits in the registers.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from firth.kernels.simd import (
+    LANES,
+    aligned,
+    if_below,
+    load,
+    magnitude,
+    partial_dot,
+    prefetch,
+    row_sums,
+    ruler,
+    store,
+    total,
+    zeros,
+)
+
+EACH_WORD, MEAN_UNDIVIDED, MEAN_DIVIDED = range(3)
+_ONE = ruler(LANES)  # register
+unsigned = np.uint64  # spares an index Numba's test for counting from the end
+_AHEAD = 2  # positions
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def descend(
+    input_table: np.ndarray,
+    output_table: np.ndarray,
+    words: np.ndarray,
+    bounds: np.ndarray,
+    decisions: np.ndarray,
+    inputs: int,
+    lr: float,
+    tile: tuple[int, ...],
+    tiles: tuple[int, ...],
+    hot: int,
+    spare: int,
+) -> float:
+    """Train on each position in turn, and return the sum of their losses.
+
+    Position p has its window at `bounds[p]` in `words` (see `Windows`). `decisions[p]` lists its outputs as
+    2 * row for the sign +1 and 2 * row + 1 for -1, padded with -1. `inputs` is one of the constants above.
+
+    Every position writes to the top of a tree, and threads that shared those rows would spend their time
+    passing them between caches. So the first `hot` output rows train as copies, from row `spare` on.
+    """
+    length = LANES * len(tile)
+    width = length * len(tiles)
+    most_inputs, most_outputs = 1, decisions.shape[1]
+    for p in range(len(bounds)):
+        most_inputs = max(most_inputs, bounds[p, 2] - bounds[p, 0])
+    mean, yu = aligned(width), aligned(most_outputs * width)  # yu_j is y_j u_j
+    g, dots = (
+        aligned(most_inputs * most_outputs + LANES),
+        aligned((most_inputs * most_outputs + LANES) * LANES),
+    )
+    window, output, lane = np.zeros(most_inputs, np.int64), np.empty(most_outputs, np.int64), aligned(LANES)
+    for i in range(LANES):
+        lane[i] = i
+    x = input_table.reshape(-1) if inputs == EACH_WORD else mean
+    x_at = window if inputs == EACH_WORD else np.zeros(1, np.int64)
+    before = aligned(hot * width)
+    for at in range(0, hot * width, length):
+        vector = load(output_table, at, tile)
+        store(before, at, vector)
+        store(output_table, spare * width + at, vector)
+
+    loss = 0.0
+    for p in range(len(bounds)):
+        start, centre, stop = bounds[p, 0], bounds[p, 1], bounds[p, 2]
+        size = stop - start - 1
+        for i in range(size):
+            window[unsigned(i)] = words[unsigned(start + i + (start + i >= centre))] * width
+        n, m = size if inputs == EACH_WORD else 1, 0
+        while m < most_outputs and decisions[p, m] >= 0:
+            output[m] = _place(decisions[p, m], hot, spare) * width
+            for t in range(0, width, length):
+                store(yu, m * width + t, load(output_table, output[m] + t, tile) * _sign(decisions[p, m]))
+            m += 1
+        if inputs != EACH_WORD:
+            for t in range(0, width, length):
+                vector = zeros(tile)
+                for i in range(size):
+                    vector = vector + load(input_table, window[i] + t, tile)
+                store(mean, t, vector * (1 / size))
+
+        # Scores, losses and g, for the pairs in the order i m + j.
+        for t in range(0, width, length):
+            for i in range(n):
+                vector = load(x, x_at[i] + t, tile)
+                for j in range(m):
+                    at = (i * m + j) * LANES
+                    part = partial_dot(vector, load(yu, j * width + t, tile))
+                    store(dots, at, part + load(dots, at, _ONE) if t else part)
+        losses = zeros(_ONE)
+        for pair in range(0, n * m, LANES):
+            miss, cost = _logistic(row_sums(dots, pair * LANES))
+            store(g, pair, miss * lr)
+            losses = losses + if_below(load(lane, 0, _ONE), n * m - pair, cost, 0)
+        loss += total(losses)
+
+        # Update. Meanwhile fetch a later position's rows, one at a time: a burst of fetches would stall.
+        later = min(p + _AHEAD, len(bounds) - 1)
+        for t in range(0, width, length):
+            prefetch(
+                input_table, words[min(centre + _AHEAD + most_inputs // 2, len(words) - 1)] * width + t, tile
+            )
+            for j in range(m):
+                prefetch(output_table, _place(max(decisions[later, j], 0), hot, spare) * width + t, tile)
+                vector = zeros(tile)
+                for i in range(n):
+                    vector = vector + g[unsigned(i * m + j)] * load(x, x_at[i] + t, tile)
+                at = output[j] + t
+                store(output_table, at, load(output_table, at, tile) + vector * _sign(decisions[p, j]))
+            for i in range(n):
+                vector = zeros(tile)
+                for j in range(m):
+                    vector = vector + g[unsigned(i * m + j)] * load(yu, j * width + t, tile)
+                if inputs == MEAN_DIVIDED:
+                    vector = vector * (1 / size)
+                for k in range(i, i + 1 if inputs == EACH_WORD else size):
+                    store(input_table, window[k] + t, load(input_table, window[k] + t, tile) + vector)
+
+    for at in range(0, hot * width, width):
+        _merge(output_table, before, at, spare * width + at, width)
+    return loss
+
+
+@njit(inline="always")
+def _sign(decision: int) -> int:
+    return 1 - 2 * (decision & 1)
+
+
+@njit(inline="always")
+def _place(decision: int, hot: int, spare: int) -> int:
+    return (decision >> 1) + spare * (decision >> 1 < hot)
+
+
+@njit(inline="always")
+def _merge(table: np.ndarray, before: np.ndarray, shared: int, copy: int, width: int) -> None:
+    """Join the change a of a row's copy with the change b that other threads made to the row meanwhile.
+
+    Unrelated changes add up. Where both made the same change, their sum would overshoot, so it is scaled by
+    min(1, (|a|^2 + |b|^2) / |a + b|^2).
+    """
+    apart = together = zeros(_ONE)
+    for t in range(0, width, LANES):
+        start = load(before, shared + t, _ONE)
+        a, b = load(table, copy + t, _ONE) - start, load(table, shared + t, _ONE) - start
+        apart, together = apart + a * a + b * b, together + (a + b) * (a + b)
+        store(table, copy + t, a + b)
+    scale = total(apart) / total(together) if total(together) > total(apart) else 1
+    for t in range(0, width, LANES):
+        store(table, shared + t, load(before, shared + t, _ONE) + load(table, copy + t, _ONE) * scale)
+
+
+@njit(inline="always")
+def _logistic(z: Any) -> tuple[Any, Any]:
+    """sigmoid(-z) and -log sigmoid(z), each to within 3e-6, with no table and no branch."""
+    size = magnitude(z)
+    # e = exp(-|z|), as the 32nd power of a Taylor series. Beyond 16 it no longer matters.
+    a = if_below(size, 16, size, 16) * (-1 / 32)
+    e = 1 + a * (1 + a * (1 / 2 + a * (1 / 6 + a * (1 / 24 + a * (1 / 120)))))
+    for _ in range(5):
+        e = e * e
+    # log(1 + e) = 2 artanh(b), where b is at most 1/3.
+    b = e / (2 + e)
+    c = b * b
+    log = b * (2 + c * (2 / 3 + c * (2 / 5 + c * (2 / 7 + c * (2 / 9)))))
+    return if_below(z, 0, 1, e) / (1 + e), log + (size - z) * 0.5

@@ -1,0 +1,43 @@
+"""Going on from trained word vectors, with a vocabulary that grows."""
+
+import copy
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+
+from firth.core.errors import FirthError
+from firth.core.settings import section
+from firth.corpus.tokenizer import Tokenizer
+from firth.corpus.words import WordLevelTokenizer
+from firth.training.inheritance import Inheritance, with_shape
+
+
+class FromWordVectors(Inheritance):
+    accepts = ("WordVectors",)
+
+    def config(
+        self, config: dict[str, Any], load: Callable[[], Any], chosen: Collection[str]
+    ) -> dict[str, Any]:
+        source = load()
+        if "tokenizer" not in chosen:
+            changed = {k: v for k, v in section(config, "tokenizer").items() if f"tokenizer.{k}" in chosen}
+            config = config | {"tokenizer": source.tokenizer.describe() | {"max_words": None} | changed}
+        return with_shape(config, {"dim": source.vectors.shape[1]}, chosen)
+
+    def tokenizer(self, source: Any, configured: Tokenizer) -> Tokenizer:
+        assert isinstance(configured, WordLevelTokenizer)
+        tokenizer = copy.copy(configured)
+        tokenizer.keep(source.words, source.tokenizer.pairs)
+        return tokenizer
+
+    @torch.no_grad()
+    def weights(self, model: Any, source: Any) -> None:
+        """The old words' vectors. Their output vectors too, if both models have one for each word."""
+        if source.vectors.shape[1] != model.dim:
+            raise FirthError(f"The vectors in init_from need model.dim={source.vectors.shape[1]}.")
+        rows = model.tokenizer.ids_of(source.words)
+        model.embedding.weight[rows] = torch.tensor(source.vectors)
+        outputs = source.output_vectors()
+        if outputs is not None and len(model.approximation.weight) == len(model.embedding.weight):
+            model.approximation.weight[rows] = torch.tensor(outputs)

@@ -1,0 +1,22 @@
+"""What a run shows of word vectors: the neighbours of a few words."""
+
+import numpy as np
+
+from firth.evaluation.words import unit_rows
+from firth.training.records import SHOWN_TOKENS, Showcase
+
+SEARCHED_WORDS = 100_000
+_ROWS, _NEIGHBOURS = 16, 6
+_TELLING_WORDS = ("france", "war", "three", "money")  # anyone can judge their neighbours
+
+
+def showcase(words: list[str], vectors_VD: np.ndarray) -> Showcase:
+    # The most frequent words make poor examples, and the rarest have poor vectors.
+    common = [int(len(words) * share) for share in np.geomspace(0.02, 0.3, _ROWS)]
+    telling = [words.index(word) for word in _TELLING_WORDS if word in words]
+    unit_VD, examples = unit_rows(vectors_VD), []
+    for row in list(dict.fromkeys(telling + common))[:_ROWS]:
+        nearest = np.argsort(unit_VD @ -unit_VD[row], kind="stable")[: _NEIGHBOURS + 1]
+        neighbours = [words[other] for other in nearest if other != row][:_NEIGHBOURS]
+        examples.append({"word": words[row], "neighbours": ", ".join(neighbours)})
+    return Showcase(examples, words[:SHOWN_TOKENS], vectors_VD[:SHOWN_TOKENS].copy(), {})
