@@ -10,6 +10,7 @@ import shutil
 import statistics
 import subprocess
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -82,7 +83,7 @@ def run_firth(path: Path, variant: Variant, seed: int, options: argparse.Namespa
     model = kind(approximation, dim=variant.dim, engine=variant.engine, seed=seed)
     device = "cpu" if variant.engine == "fused" else options.device
     data = Word2VecData(corpus_of(path), seed=seed)
-    rates = mock.patch.object(FusedEngine, "learning_rates", lambda _: _gensim_rates(model, data, options))
+    rates = mock.patch.object(FusedEngine, "learning_rates", partial(_gensim_rates, model, data, options))
     with rates if options.gensim_rates else nullcontext():
         bare_trainer(max_epochs=options.epochs, accelerator=device).fit(model, data)
     speed = model.tokens_seen / model.stopwatch.seconds

@@ -1,6 +1,7 @@
-"""The manual's example of an objective and an approximation from outside the package."""
+"""The manual's examples of classes from outside the package."""
 
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -63,3 +64,21 @@ def test_example_approximation_is_normalised_and_its_loss_is_its_likelihood():
     log_probs = layer.log_probs(hidden.flatten(0, 1)).view(5, 2, 10)
     torch.testing.assert_close(log_probs.exp().sum(2), torch.ones(5, 2))
     torch.testing.assert_close(layer.loss(hidden, targets), -log_probs)
+
+
+GUIDE = (EXAMPLE.parents[1] / "docs" / "extending.md").read_text("utf-8")
+COMMANDS = [line for line in GUIDE.splitlines() if line.startswith("firth train")]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [pytest.param(line, marks=[] if "--config-dir" in line else pytest.mark.matrix) for line in COMMANDS],
+)
+def test_command_of_the_guide_gives_a_model(clusters, line):
+    words = shlex.split(line.replace("examples/extending", shlex.quote(str(EXAMPLE))))[1:]
+    data = [] if "data=" in line else ["data=text", f"data.path={clusters}"]
+    smaller = [*data, "trainer.max_steps=4", "model.dim=16", "loader.val_tokens=128", "run_dir=run"]
+    firth_command(*words, *smaller).ok()
+    assert result_of(Path("run"))["steps"] == 4
+    assert ("val/weight_norm" in result_of(Path("run"))) == ("weight_norm" in line)
+    assert firth.load("run", trust_code=True).embed("fruit1 plus 1").any()

@@ -13,9 +13,8 @@ from firth.transformer import Task, Text, Transformer
 
 
 class Prefix(Transformer):
-    true_likelihood = (
-        True  # with an empty prefix, so `firth score` and `firth generate` read from left to right
-    )
+    # With an empty prefix, so `firth score` and `firth generate` read from left to right.
+    true_likelihood = True
 
     def __init__(
         self, approximation: Approximation | None = None, *, longest: float = 0.5, **settings: Any
@@ -26,7 +25,7 @@ class Prefix(Transformer):
     def make_task(self, text: Text, random: Generator) -> Task:
         rows, length = text.ids_BT.shape
         place_T, cut_B1 = np.arange(length), random.integers(1 + int(self.longest * length), size=(rows, 1))
-        # The input at t is the token before it. Equal ranks see each other.
+        # The input at t is the token before it. Tokens with one place in the order see each other.
         return Task(text.previous_BT, np.maximum(place_T, cut_B1), text.eligible_BT & (place_T >= cut_B1))
 
     def make_held_out_task(self, text: Text, random: Generator) -> Task:

@@ -8,7 +8,7 @@ from transformers import AutoModel, AutoTokenizer, XLNetConfig, XLNetLMHeadModel
 
 import firth
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
-from firth.transformer import Causal
+from firth.transformer import Causal, TransformerXL
 from tests.support import firth_command, result_of
 from tests.transformer.models import language_model
 
@@ -144,3 +144,13 @@ def test_pretraining_goes_on_from_a_published_model(published, clusters):
 def test_published_model_counts_as_started_from_the_values_of_the_paper(published):
     """A classifier with `pretrained=false` starts from the same kind."""
     assert firth.load(published).module.init == "paper"
+
+
+@pytest.mark.parametrize("activation", ["relu", "relu2"])
+def test_other_activation_goes_both_ways(activation):
+    model = language_model(backbone=TransformerXL(activation))
+    model.export("out")
+    (score,) = model.score("abcab")
+    theirs = their_log_probs(XLNetLMHeadModel.from_pretrained("out"), score.ids)
+    assert theirs == pytest.approx(score.token_log_probs[1:], abs=2e-4)
+    assert firth.load("out").score("abcab")[0].log_prob == pytest.approx(score.log_prob, abs=1e-4)

@@ -86,3 +86,20 @@ def test_report_covers_released_runs():
     page = Path("all.html").read_text()
     assert f"{result_of(Path('finished/xlnet'))['val/gap_nll']:.3f}" in page
     assert "Attention masks" in page
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_released_checkpoint_is_a_model(name):
+    """It holds no tokenizer, so that comes from the run's model, its init_from or its corpus."""
+    kept = "best" if name in ("classifier", "probe") else "last"
+    shutil.copy(f"finished/{name}/checkpoints/{kept}.ckpt", f"stopped/{name}/checkpoints/last.ckpt")
+    for model in (f"finished/{name}/checkpoints/{kept}.ckpt", f"stopped/{name}"):
+        found = answers(name, firth.load(model, trust_code=name == "prefix"))
+        assert leaves(found) == pytest.approx(leaves(ANSWERS[name]), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["cbow", "xlnet"])
+def test_new_run_goes_on_from_a_released_checkpoint(name):
+    firth_command("train", *RUNS[name].split(), f"ckpt_path=stopped/{name}", "run_dir=again").ok()
+    weights = (load_file(f"{run}/model/model.safetensors") for run in ("again", f"finished/{name}"))
+    torch.testing.assert_close(*weights, rtol=0, atol=2e-4)

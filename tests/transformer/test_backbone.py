@@ -8,6 +8,7 @@ import torch
 from transformers import XLNetConfig, XLNetLMHeadModel
 
 from firth.kernels import native
+from firth.kernels.linear import Linear
 from firth.transformer import kernels
 from firth.transformer.backbones.attention import AttentionInputs
 from firth.transformer.backbones.base import PADDING, Queries, Shape, Tokens, remember
@@ -195,3 +196,14 @@ def test_hook_on_a_feed_forward_layer_is_not_passed_over():
     backbone.layers[0].expand.register_forward_hook(lambda layer, inputs, output: seen.append(output.shape))
     loss_and_gradients(backbone)
     assert seen == [(3, 14, 64)]
+
+
+@pytest.mark.parametrize(("shape", "outputs"), [((1, 1, 200), 333), ((2, 2, 129), 9001), ((3, 256), 130)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_linear_kernel_of_decoding_equals_torchs(monkeypatch, shape, outputs, bias):
+    torch.set_num_threads(2)
+    layer, x = Linear(shape[-1], outputs, bias), torch.randn(*shape, 2)[..., 0]
+    expected = layer(x)
+    monkeypatch.delattr(torch.nn.functional, "linear")
+    with torch.inference_mode():
+        torch.testing.assert_close(layer(x), expected)

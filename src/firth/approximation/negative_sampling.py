@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from firth.approximation.base import Approximation
 from firth.approximation.noise import Noise, keyed_integers
 from firth.core import checks
+from firth.kernels.linear import linear
 
 
 class NegativeSampling(Approximation):
@@ -76,7 +76,7 @@ class NegativeSampling(Approximation):
     def log_probs(self, hidden_BD: Tensor) -> Tensor:
         log_q_V = self.noise.probabilities().log().to(self.weight.dtype)
         offset_V = log_q_V if self.bias is None else log_q_V + self.bias
-        return F.linear(hidden_BD, self.weight, offset_V).log_softmax(-1, dtype=self.weight.dtype)
+        return linear(hidden_BD, self.weight, offset_V).log_softmax(-1, dtype=self.weight.dtype)
 
     def chance_loss(self) -> float:
         return (1 + self.noise_words) * math.log(2)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from firth.approximation.base import Approximation
+from firth.kernels.linear import linear
 
 # Fewer vectors at once would leave the matrix products waiting for memory.
 _FEWEST_VECTORS, _SCORES_ON_A_CPU, _SCORES_ON_A_GPU = 256, 1 << 22, 1 << 27
@@ -42,7 +43,7 @@ class Softmax(Approximation):
         return _InChunks.apply(hidden_BND.flatten(0, 1), self.weight, self.bias, target_XT, counted_XT)
 
     def log_probs(self, hidden_BD: Tensor) -> Tensor:
-        return F.linear(hidden_BD, self.weight, self.bias).log_softmax(-1, dtype=self.weight.dtype)
+        return linear(hidden_BD, self.weight, self.bias).log_softmax(-1, dtype=self.weight.dtype)
 
 
 class _InChunks(torch.autograd.Function):

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,10 @@ from firth.core.instantiation import conf_folder
 from firth.runs.sweep.folder import Planned, key_of
 
 _SWEEP_FLAGS = ("-m", "--multirun")
+_FLAGS_WITH_A_VALUE = (
+    *("-c", "--cfg", "-p", "--package", "--experimental-rerun"),
+    *("-cd", "--config-dir", "-cp", "--config-path", "-cn", "--config-name"),
+)
 _SHOWING_FLAGS = ("-c", "--cfg", "-i", "--info", "-h", "--help")
 _EXECUTORS = {"SlurmLauncher": "slurm", "LocalLauncher": "local"}
 
@@ -64,19 +69,23 @@ def compose(arguments: list[str]) -> tuple[list[Planned], bool, Path | None]:
 
 
 def _for_hydra(arguments: list[str]) -> list[str]:
-    sweeping = any(argument in _SWEEP_FLAGS for argument in arguments)
-    given = [
-        added_or_set(quoted(argument, sweeping)) for argument in arguments if argument not in _SWEEP_FLAGS
-    ]
-    if any(argument.partition("=")[0] in _SHOWING_FLAGS for argument in given):  # of a sweep, the first job
-        return [first_choice(argument) or argument for argument in given]
+    """The overrides and then the flags. Hydra refuses overrides on both sides of a flag."""
+    flags, given = [], []
+    for before, argument in pairwise(["", *arguments]):
+        is_value = before in _FLAGS_WITH_A_VALUE or (before in ("-i", "--info") and "=" not in argument)
+        (flags if argument.startswith("-") or is_value else given).append(argument)
+    sweeping = any(flag in _SWEEP_FLAGS for flag in flags)
+    given = [added_or_set(quoted(argument, sweeping)) for argument in given]
+    if any(flag.partition("=")[0] in _SHOWING_FLAGS for flag in flags):  # of a sweep, the first job
+        firsts = [first_choice(argument) or argument for argument in given]
+        return [*firsts, *(flag for flag in flags if flag not in _SWEEP_FLAGS)]
     # Hydra first composes one config without the overrides that sweep, in which the others would find no keys.
     # So each group that sweeps is first set to its first option.
-    prepared = ["--multirun"] if sweeping else []
+    overrides = []
     for argument in given:
         first = first_choice(argument) if "." not in key_of(argument) else None
-        prepared += [first, argument] if first else [argument]
-    return prepared
+        overrides += [first, argument] if first else [argument]
+    return [*overrides, *flags]
 
 
 def _check_no_logger_is_lost(config: dict[str, Any], overrides: list[str]) -> None:

@@ -70,8 +70,6 @@ def _grids(grids: object, arguments: list[str], chosen: list[str]) -> list[Plann
     """The jobs of each grid in turn. Hydra's own sweep is always a single grid."""
     if not isinstance(grids, Mapping) or not grids:
         raise FirthError("grids needs at least one name with its overrides, as in conf/experiment.")
-    # Hydra wants all overrides side by side, before its flags or after them.
-    place = next((i for i, item in enumerate(arguments) if "=" in item and item[0] != "-"), len(arguments))
     lines = {}
     for name, line in grids.items():
         overrides = _overrides(f"grids.{name}", line)
@@ -83,7 +81,7 @@ def _grids(grids: object, arguments: list[str], chosen: list[str]) -> list[Plann
     jobs = []
     for name, overrides in lines.items():
         log.info("Planning the grid %s", name)  # Hydra takes about half a second for each job
-        jobs += compose(["-m", *arguments[:place], *overrides, *arguments[place:]])[0]
+        jobs += compose(["-m", *overrides, *arguments])[0]
     return jobs
 
 

@@ -1,1 +1,1 @@
-"""The SIMD types and the threading that the compiled kernels of both model families use."""
+"""What both model families use for speed on a CPU: SIMD types, threading, and a quicker linear layer."""

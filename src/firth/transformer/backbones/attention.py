@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from firth.kernels.linear import Linear
 from firth.transformer import kernels
 from firth.transformer.kernels.attention import Attend
 
@@ -53,7 +54,7 @@ class RelativeAttention(nn.Module):
         super().__init__()
         self.heads, self.scale = heads, (dim // heads) ** -0.5
         self.query, self.key, self.value, self.position, self.output = (
-            nn.Linear(dim, dim, False) for _ in range(5)
+            Linear(dim, dim, False) for _ in range(5)
         )
         self.content_bias, self.position_bias, self.segment_bias = (
             nn.Parameter(torch.zeros(heads, dim // heads)) for _ in range(3)
@@ -101,7 +102,7 @@ class RelativeAttention(nn.Module):
         return self.output(seen_BQHE.flatten(2))
 
     def _split(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self.heads, -1))
+        return x.view(*x.shape[:-1], self.heads, x.shape[-1] // self.heads)
 
 
 def attend(
@@ -115,11 +116,10 @@ def attend(
     segment_BQH: Tensor,
 ) -> Tensor:
     q_HBQE, k_HBKE, v_HBKE, r_HRE = (x.movedim(-2, 0) for x in (q_BQHE, k_BKHE, v_BKHE, r_RHE))
-    content_HBQE, position_HBQE = (
-        (q_HBQE + bias_HE[:, None, None].to(q_HBQE.dtype)) * q_HBQE.shape[3] ** -0.5 for bias_HE in bias_2HE
-    )
+    biased_2HBQE = (q_HBQE + bias_2HE[:, :, None, None].to(q_HBQE.dtype)) * q_HBQE.shape[3] ** -0.5
+    content_HBQE, position_HBQE = biased_2HBQE.unbind()
     by_distance_HBQR = (position_HBQE.flatten(1, 2) @ r_HRE.mT).unflatten(1, q_HBQE.shape[1:3])
-    rest_HBQK = _Gather.apply(by_distance_HBQR, inputs.distance_BQK)  # all of the score but its content term
+    rest_HBQK = _gather(by_distance_HBQR, inputs.distance_BQK)  # all of the score but its content term
     if inputs.other_segment_BQK is not None:
         rest_HBQK.addcmul_(segment_BQH.movedim(2, 0)[..., None].to(rest_HBQK.dtype), inputs.other_segment_BQK)
     blind_BQ1 = inputs.masked_BQK.all(2, keepdim=True)  # a softmax needs some key to be finite
@@ -128,14 +128,21 @@ def attend(
     return seen_HBQE.masked_fill(blind_BQ1, 0).movedim(0, 2)
 
 
+def _gather(source: Tensor, index: Tensor) -> Tensor:
+    """On the last axis."""
+    if source.requires_grad:
+        return _Gather.apply(source, index)
+    return source.gather(-1, index.expand(*source.shape[:-1], -1))
+
+
 class _Gather(torch.autograd.Function):
-    """`gather` on the last axis. PyTorch's keeps its whole input for the backward pass, only to read its shape."""
+    """PyTorch's `gather` keeps its whole input for the backward pass, only to read its shape."""
 
     @staticmethod
     def forward(context: Any, source: Tensor, index: Tensor) -> Tensor:
         context.save_for_backward(index)
         context.shape = source.shape
-        return source.gather(-1, index.expand(*source.shape[:-1], -1))
+        return _gather(source.detach(), index)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from firth.core import checks
+from firth.kernels.linear import Linear
 from firth.transformer import kernels
 from firth.transformer.backbones.attention import AttentionInputs, RelativeAttention, sinusoids
 from firth.transformer.backbones.base import (
@@ -53,8 +54,8 @@ class Layer(nn.Module):
         self.activation, self.pre_norm = ACTIVATIONS[activation], norm == "pre"
         self.attention = RelativeAttention(shape.dim, shape.heads)
         self.expand, self.contract = (
-            nn.Linear(shape.dim, shape.inner_dim),
-            nn.Linear(shape.inner_dim, shape.dim),
+            Linear(shape.dim, shape.inner_dim),
+            Linear(shape.inner_dim, shape.dim),
         )
         self.attention_norm, self.output_norm = nn.LayerNorm(shape.dim, 1e-12), nn.LayerNorm(shape.dim, 1e-12)
 
@@ -138,7 +139,8 @@ class TransformerXL(Backbone):
     ) -> tuple[Tensor, list[Tensor]]:
         dropout_p, length = self.dropout if self.training else 0.0, tokens.ids_BT.shape[1]
         # A sparse gradient is added into the output layer's, and spares the CPU a second table of zeros.
-        self.embedding.sparse = self.tied and tokens.ids_BT.is_cpu
+        if torch.is_grad_enabled():
+            self.embedding.sparse = self.tied and tokens.ids_BT.is_cpu
         x_BQD = self.embedding(tokens.ids_BT)
         if queries is not None:
             x_BQD = torch.cat([x_BQD, self.query_start.expand(*queries.position_BP.shape, -1)], 1)

@@ -64,12 +64,15 @@ class Predictor(ABC):
 
     @torch.no_grad()
     def _cache_agrees(self) -> bool:
-        """It does not if a layer mixes tokens outside attention, or reads their positions from their places."""
+        """It does not if a layer mixes tokens outside attention, or attends more than once."""
         backbone = self.model.backbone
         place_1T = torch.arange(6, device=self.model.device)[None]
         tokens = Tokens(place_1T % backbone.embedding.num_embeddings, place_1T, position_BT=place_1T)
         cache = self._decoder(5, 5)(1)
-        parts = [cache.extend(tokens.columns(part)) for part in (slice(3), slice(3, 4), slice(4, 6))]
+        try:
+            parts = [cache.extend(tokens.columns(part)) for part in (slice(3), slice(3, 4), slice(4, 6))]
+        except RuntimeError:  # the keys are not as many as the tokens
+            return False
         whole = backbone(Tokens(tokens.ids_BT, place_1T))[0]
         tolerance = max(1e-3, 8 * torch.finfo(whole.dtype).eps)
         return bool((torch.cat(parts, 1) - whole).norm() <= tolerance * whole.norm())

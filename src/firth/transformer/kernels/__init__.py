@@ -7,6 +7,8 @@ takes one pass where PyTorch takes several. `agreement.py` compares them with th
 import torch
 from torch import Tensor, nn
 
+from firth.kernels.linear import Linear
+
 
 def apply_to(x: Tensor) -> bool:
     plain = torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
@@ -21,7 +23,7 @@ def may_replace(module: nn.Module, x: Tensor) -> bool:
 def are_plain(*layers: nn.Module) -> bool:
     """A kernel reads a layer's weights, and would pass over an adapter in its place or a hook on it."""
     return all(
-        type(layer) is nn.Linear
+        type(layer) in (Linear, nn.Linear)
         and layer.bias is not None
         and not (layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks)
         for layer in layers

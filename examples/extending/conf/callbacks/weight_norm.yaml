@@ -1,0 +1,3 @@
+# Log val/weight_norm.
+weight_norm:
+  _target_: weight_norm.WeightNorm
