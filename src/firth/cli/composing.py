@@ -70,7 +70,8 @@ def compose(arguments: list[str]) -> tuple[list[Planned], bool, Path | None]:
 
 def _for_hydra(arguments: list[str]) -> list[str]:
     """The overrides and then the flags. Hydra refuses overrides on both sides of a flag."""
-    flags, given = [], []
+    flags: list[str] = []
+    given: list[str] = []
     for before, argument in pairwise(["", *arguments]):
         is_value = before in _FLAGS_WITH_A_VALUE or (before in ("-i", "--info") and "=" not in argument)
         (flags if argument.startswith("-") or is_value else given).append(argument)
