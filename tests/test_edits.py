@@ -13,6 +13,7 @@ import firth
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
 from firth.transformer import Backbone, Causal, Layer, TransformerXL
 from firth.transformer.backbones import attention
+from firth.transformer.kernels.decoding import attend_few
 from firth.word2vec import CBOW, SkipGram
 from tests.edited import assert_uses_agree_with, digest, log_prob, trained_skipgram, trained_xlnet
 from tests.support import python_process
@@ -143,6 +144,25 @@ def test_attention_kernel_steps_aside_for_an_edit(clusters, caplog, monkeypatch,
     assert caplog.text.count("attention kernel does not compute") == 1
     if name == "sharper":
         assert_uses_agree_with(trained)
+
+
+@pytest.mark.parametrize("name", [None, "sharper", "capped", "only on long rows"])
+@torch.inference_mode()
+def test_decoding_kernel_equals_the_formula_or_steps_aside(caplog, name):
+    calls = []
+
+    def formula(*given):
+        calls.append(name)
+        return ATTENTION_EDITS[name](attention.attend, *given) if name else attention.attend(*given)
+
+    masked = torch.rand(2, 3, 9) < torch.tensor([[0.0], [0.5], [1.0]])
+    inputs = attention.AttentionInputs(None, torch.randint(40, (2, 3, 9)), masked, None)
+    q, k, v = (4 * torch.randn(2, 12, 3, 5)[:, :length] for length in (3, 9, 9))
+    given = inputs, 0.0, q, k, v, torch.randn(40, 3, 5), torch.randn(2, 3, 5), torch.empty(0, 0, 0)
+    torch.testing.assert_close(attend_few(formula, *given), formula(*given), atol=1e-4, rtol=1e-4)
+    calls.clear()
+    attend_few(formula, *given)
+    assert len(calls) == caplog.text.count("decoding kernel does not compute") == (1 if name else 0)
 
 
 class ShiftingLayer(Layer):

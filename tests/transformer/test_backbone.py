@@ -204,6 +204,7 @@ def test_linear_kernel_of_decoding_equals_torchs(monkeypatch, shape, outputs, bi
     torch.set_num_threads(2)
     layer, x = Linear(shape[-1], outputs, bias), torch.randn(*shape, 2)[..., 0]
     expected = layer(x)
+    monkeypatch.setattr("firth.kernels.linear._BLAS_IS_SLOW", True)
     monkeypatch.delattr(torch.nn.functional, "linear")
     with torch.inference_mode():
         torch.testing.assert_close(layer(x), expected)

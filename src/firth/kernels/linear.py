@@ -1,13 +1,15 @@
 """`F.linear`, with a kernel for the one or two rows of a decoding step on a CPU.
 
-Such a step spends most of its time reading weights, and BLAS reads them at a third of the speed that memory
-allows. The kernel computes the same sums, in another order.
+Such a step spends most of its time reading weights. On AMD's processors, PyTorch's BLAS (MKL) reads them at a
+third of the speed that memory allows. On Intel's it is faster than the kernel, which therefore runs only on AMD's.
+The kernel computes the same sums, in another order.
 
 Shapes: X rows of I inputs; O outputs.
 """
 
 import numpy as np
 import torch
+from llvmlite.binding import get_host_cpu_name
 from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,9 +17,12 @@ from torch.nn import functional as F
 from firth.kernels.native import across_threads
 
 _FEW_ROWS, _SMALLEST_MATRIX, _SMALLEST_TO_SHARE = 4, 1 << 15, 1 << 20
+_BLAS_IS_SLOW = torch.backends.mkl.is_available() and get_host_cpu_name().startswith("znver")
 
 
 def linear(x: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Tensor:
+    if not _BLAS_IS_SLOW:
+        return F.linear(x, weight_OI, bias_O)
     outputs, inputs = weight_OI.shape
     if not (
         torch.is_inference_mode_enabled()

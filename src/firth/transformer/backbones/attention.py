@@ -8,6 +8,8 @@ A query that may see no key gives zero. Masking by a huge number would spread it
 Shapes: B rows of Q queries and K keys of width D, in H heads of width E; R distances.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +19,7 @@ from torch.nn import functional as F
 from firth.kernels.linear import Linear
 from firth.transformer import kernels
 from firth.transformer.kernels.attention import Attend
+from firth.transformer.kernels.decoding import attend_few
 
 
 def sinusoids(distance_R: Tensor, dim: int) -> Tensor:
@@ -89,15 +92,15 @@ class RelativeAttention(nn.Module):
         def position_keys() -> Tensor:  # once, for all the rows
             return self._split(self.position(inputs.sinusoid_RD))
 
-        if inputs.cache is None:
+        method: Callable[..., Tensor] = attend
+        if (cache := inputs.cache) is None:
             r_RHE = position_keys()
+            if inputs.keys_in_a_row and kernels.may_replace(self, q_BQHE):
+                method = Attend.apply
         else:
-            (k_BKHE, v_BKHE), r_RHE = (
-                inputs.cache.append(k_BKHE, v_BKHE),
-                inputs.cache.position_keys(position_keys),
-            )
+            (k_BKHE, v_BKHE), r_RHE = cache.append(k_BKHE, v_BKHE), cache.position_keys(position_keys)
+            method = partial(attend_few, attend)
         bias_2HE = torch.stack([self.content_bias, self.position_bias])
-        method = Attend.apply if inputs.keys_in_a_row and kernels.may_replace(self, q_BQHE) else attend
         seen_BQHE = method(inputs, dropout_p, q_BQHE, k_BKHE, v_BKHE, r_RHE, bias_2HE, segment_BQH)
         return self.output(seen_BQHE.flatten(2))
 

@@ -9,7 +9,9 @@ long text, the cache is Transformer-XL's memory, moving on one token at a time.
 Shapes: B rows; N new tokens; Q queries; K cached tokens; R distances; H heads of width E.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,6 +22,18 @@ from firth.transformer.backbones.base import PADDING, Backbone, Cache, Queries, 
 
 _EARLIER = -1  # the place in the order of all that is in the cache
 _SPARE = 64  # tokens by which the storage grows ahead
+_FEW_TOKENS = 8
+
+
+@contextmanager
+def _without_onednn() -> Iterator[None]:
+    """On a few rows, the library behind F.gelu takes longer to start than PyTorch's own code does to finish."""
+    onednn: Any = torch.backends.mkldnn
+    enabled, onednn.enabled = onednn.enabled, False
+    try:
+        yield
+    finally:
+        onednn.enabled = enabled
 
 
 class LayerCache:
@@ -27,24 +41,22 @@ class LayerCache:
 
     def __init__(self, shared: dict[int, Tensor], depth: int) -> None:
         self.shared, self.depth = shared, depth
-        self.stored_BHKE: list[Tensor] = []  # the keys, and the values
+        self.stored_BKHE: list[Tensor] = []  # the keys, and the values
         self.length = 0
 
     def append(self, *new_BNHE: Tensor) -> list[Tensor]:
-        """Add keys and values. Returns all of them, as BKHE."""
-        new_BHNE = [x.transpose(1, 2) for x in new_BNHE]
-        old, self.length = self.length, self.length + new_BHNE[0].shape[2]
-        self.stored_BHKE = self.stored_BHKE or [x[:, :, :0] for x in new_BHNE]
-        if (lacking := self.length - self.stored_BHKE[0].shape[2]) > 0:
-            self.stored_BHKE = [F.pad(x, (0, 0, 0, lacking + _SPARE)) for x in self.stored_BHKE]
-        for stored, new in zip(self.stored_BHKE, new_BHNE, strict=True):
-            stored.narrow(2, old, self.length - old).copy_(new)
-        return [stored.narrow(2, 0, self.length).transpose(1, 2) for stored in self.stored_BHKE]
+        """Add keys and values. Returns all of them."""
+        old, self.length = self.length, self.length + new_BNHE[0].shape[1]
+        self.stored_BKHE = self.stored_BKHE or [x[:, :0] for x in new_BNHE]
+        if (lacking := self.length - self.stored_BKHE[0].shape[1]) > 0:
+            self.stored_BKHE = [F.pad(x, (0, 0, 0, 0, 0, lacking + _SPARE)) for x in self.stored_BKHE]
+        for stored, new in zip(self.stored_BKHE, new_BNHE, strict=True):
+            stored[:, old : self.length] = new
+        return [stored[:, : self.length] for stored in self.stored_BKHE]
 
     def position_keys(self, project: Callable[[], Tensor]) -> Tensor:
-        """As RHE, laid out in memory for the product that reads them."""
         if self.depth not in self.shared:
-            self.shared[self.depth] = project().permute(1, 2, 0).contiguous().permute(2, 0, 1)
+            self.shared[self.depth] = project()
         return self.shared[self.depth]
 
 
@@ -64,7 +76,8 @@ class KeyValueCache(Cache):
 
     def extend(self, tokens: Tokens, queries: Queries | None = None, read: bool = True) -> Tensor:
         unread_B1 = None if read or queries is not None else torch.zeros_like(tokens.ids_BT[:, :1])
-        return self.backbone(tokens, unread_B1, queries, cache=self)[0]
+        with _without_onednn() if tokens.ids_BT.numel() <= _FEW_TOKENS else nullcontext():
+            return self.backbone(tokens, unread_B1, queries, cache=self)[0]
 
     def layer(self, depth: int) -> LayerCache:
         if depth not in self.layers:
@@ -87,5 +100,5 @@ class KeyValueCache(Cache):
             x.index_select(dim, index) for x in (self.position_BK, self.order_BK)
         )
         for layer in self.layers.values():
-            layer.stored_BHKE = [stored.index_select(2 * dim, index) for stored in layer.stored_BHKE]
+            layer.stored_BKHE = [stored.index_select(dim, index) for stored in layer.stored_BKHE]
             layer.length = self.order_BK.shape[1]
