@@ -1,5 +1,6 @@
 """A change to a model's definition, in a fork or in a subclass, takes effect in training and in every use."""
 
+import functools
 import os
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 import firth
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
@@ -67,6 +69,19 @@ def test_edit_to_the_loss_of_skipgram_takes_effect(clusters):
     assert weights not in [digest(trained_skipgram(clusters, engine=name)) for name in ("fused", "autograd")]
     assert engine == "autograd"
     assert "does not compute the loss that SkipGram defines" in log
+
+
+@pytest.mark.parametrize("table", ["embedding", "approximation"])
+def test_slight_penalty_in_the_loss_brings_the_autograd_engine(clusters, monkeypatch, table):
+    loss = SkipGram.loss
+
+    @functools.wraps(loss)
+    def penalised(model, windows):
+        rows = F.embedding(windows.centre_B, getattr(model, table).weight, sparse=model.embedding.sparse)
+        return loss(model, windows) + 1e-7 * rows.square().sum()
+
+    monkeypatch.setattr(SkipGram, "loss", penalised)
+    assert trained_skipgram(clusters).engine == "autograd"
 
 
 class PreNormLayer(Layer):

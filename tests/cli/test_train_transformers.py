@@ -131,3 +131,18 @@ def test_transformer_is_refused_where_word_vectors_are_needed(train):
 def test_setting_that_cannot_apply_is_refused(train, overrides, message):
     assert message in train(overrides).refusal()
     assert not RUN.exists()
+
+
+@pytest.mark.parametrize("layer", ["hierarchical_softmax", "negative_sampling approximation.noise_words=7"])
+def test_init_from_keeps_the_output_layer_or_says_that_it_does_not(clusters, layer):
+    common = (
+        f"train model=causal data=text data.path={clusters} loader.seq_len=16 loader.batch_size=8".split()
+    )
+    first = (
+        f"tokenizer=word model.dim=16 model.lr=0.02 trainer.max_steps=60 approximation={layer} run_dir=first"
+    )
+    firth_command(*common, *first.split()).ok()
+    again = [*common, "init_from=first", "trainer.max_steps=1", "model.lr=1e-9"]
+    assert "left behind" not in firth_command(*again, "run_dir=same").ok().err
+    assert result_of(Path("same"))["val/nll"] == pytest.approx(result_of(Path("first"))["val/nll"], abs=1e-4)
+    assert "left behind" in firth_command(*again, "approximation=softmax", "run_dir=other").ok().err

@@ -106,7 +106,7 @@ def test_cache_is_reused_until_the_content_changes(tmp_path, monkeypatch):
 def test_damaged_cache_is_made_again(tmp_path):
     (tmp_path / "text").write_text("x y z x")
     fingerprint = corpus_of(tmp_path / "text", 0, min_count=1).store.fingerprint
-    (cache_folder() / "corpora" / fingerprint / "train.ids").write_bytes(b"")
+    next(cache_folder().glob(f"corpora/{fingerprint}*/train.ids")).write_bytes(b"")
     assert documents(corpus_of(tmp_path / "text", 0, min_count=1)) == [["x", "y", "z", "x"]]
 
 

@@ -1,8 +1,12 @@
 import hashlib
 import threading
+import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import aiohttp
+import fsspec
 import pytest
 
 from firth import FirthError
@@ -23,7 +27,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.do_HEAD()
         self.server.downloads += 1
-        self.wfile.write((self.server.content or b"")[: self.server.cut])
+        content = (self.server.content or b"")[: self.server.cut]
+        with suppress(OSError):  # the client may have given up
+            for piece in (content[:1], content[1:2], content[2:3], content[3:]):
+                time.sleep(self.server.pause)
+                self.wfile.write(piece)
 
     def log_message(self, *_):
         pass
@@ -35,6 +43,7 @@ def server(monkeypatch, tmp_path):
     monkeypatch.setenv("FIRTH_CACHE", str(tmp_path / "cache"))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.content, server.cut, server.downloads = None, None, 0
+        server.pause = 0
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
@@ -66,3 +75,28 @@ def test_text8_is_kept_only_when_whole_and_right(server, clusters):
     assert not list(Path("cache").rglob("*text8*"))
     firth_command(*command, right).ok()
     assert "val/nll" in result_of(Path("run"))
+
+
+def test_download_may_take_long_but_not_fall_silent(server, monkeypatch):
+    monkeypatch.setattr(aiohttp.client, "DEFAULT_TIMEOUT", aiohttp.ClientTimeout(total=0.3))
+    server.content, server.pause = b"slow text", 0.2
+    assert [passage.text for passage in TextFiles(f"{server.url}/slow").passages()] == ["slow text"]
+    monkeypatch.setattr("firth.corpus.downloads.SILENCE", 0.1)
+    server.pause = 2
+    with pytest.raises(FirthError, match="Cannot download"):
+        next(TextFiles(f"{server.url}/silent").passages())
+
+
+def test_remote_folders_and_globs(tmp_path):
+    def fetched(pattern):
+        return [passage.text for passage in TextFiles(f"memory://{tmp_path.name}/{pattern}").passages()]
+
+    store = fsspec.filesystem("memory")
+    files = {"b.txt": "b", "a/b.txt": "c", "d.csv": "text\nd", ".hidden": "no", "a/.git/x.txt": "no"}
+    store.pipe({f"/{tmp_path.name}/{name}": text.encode() for name, text in files.items()})
+    assert fetched("") == fetched("*") == ["c", "b", "d"]
+    assert (fetched("*.txt"), fetched("**/*.txt"), fetched("d.csv")) == (["b"], ["c", "b"], ["d"])
+    store.pipe(f"/{tmp_path.name}/b.txt", b"e")
+    assert fetched("*.txt") == ["e"]
+    with pytest.raises(FirthError, match="no such file"):
+        fetched("*.md")

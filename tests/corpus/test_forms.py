@@ -6,6 +6,7 @@ import io
 import json
 import lzma
 import os
+import re
 import tarfile
 import threading
 import unicodedata
@@ -84,6 +85,7 @@ FORMS = {
     "a.csv": table("id,text\n", "7,{}\n"),
     "unnamed with a title": table("Our survey\nStar rating (1-5),text\n", "7,{}\n").replace("e ", "e\n"),
     "unnamed csv": table(",text\n", "7,{}\n"),
+    "joined.csv": table("id,text\n", "7,{}\n\ufeffID,text\n"),
     "one column.csv": table("text\n", "{}\n"),
     "excel.CSV": table("Text;;\r\n;;\r\nNr; TEXT ;Jahr\r\n", "7;{};1,5\r\n;;\r\n\r\n").encode("utf-8-sig"),
     "broken lines.csv": table("text,id\n", "{},7\n").replace(" ", "\r\n"),
@@ -120,24 +122,25 @@ def test_file_can_be_one_document_and_a_stray_quote_swallows_no_row():
 
 LONG = "".join(f"line {n * n}\n" for n in range(20_000)).encode()
 FAULTS = {
-    "cp1252": (b"fine\r\n" + "café".encode("cp1252"), "line 2.*data.encoding=cp1252"),
-    "late": (LONG * 2 + b"caf\xe9 x", "line 40001,"),
-    "gbk": ("自然语言处理".encode("gbk"), "data.encoding=gbk"),
-    "utf16": (TEXT.encode("utf-16-le"), "data.encoding=utf-16-le"),
+    "cp1252": (b"fine\r\n" + "café".encode("cp1252"), r"not utf-8 text at .*xe9.*set data.encoding"),
+    "late": (LONG * 2 + b"caf\xe9 x", "caf.xe9 x.*data.encoding"),
+    "gbk": ("自然语言处理".encode("gbk"), "data.encoding"),
+    "utf16": (TEXT.encode("utf-16-le"), "data.encoding"),
     "cut character": ("中文没有空格".encode()[:-1], "cut short"),
-    "binary": (bytes(range(256)), "binary file"),
+    "binary": (bytes(range(128)), "binary file"),
     "pdf": (b"%PDF-1.4\n", "plain text"),
     "docx": (zipped({"[Content_Types].xml": "<a/>"}), "office document"),
-    "member": (zipped({"a.txt": b"caf\xe9 x"}), "member/a.txt, line 1"),
+    "member": (zipped({"a.txt": b"caf\xe9 x"}), "member/a.txt is not utf-8"),
     "cut gz": (gzip.compress(LONG, mtime=0)[:-5], "cut short"),
     "cut zst": (zstd.compress(LONG)[:-5], "cut short"),
     "cut zip": (zipped({"a": LONG})[:-30], "cut short"),
     "cut tar": (tarred({"a": LONG})[:9000], "cut short"),
     "tar cut between members": (tarred({"a": b"a", "b": b"b"})[:1024], "cut short"),
+    "tar with a bad header": (tarred({"a": b"a", "b": b"b"}).replace(b"b\0\0", b"c\0\0", 1), "damaged"),
     "cut parquet": (parquet(text=LINES)[:-9], "Parquet"),
     "cut.jsonl": (JSONL[:-9], "line 3, is not JSON"),
     "keys.jsonl": (JSONL + '{"body": "a"}', "line 4, has no 'text'"),
-    "list.jsonl": ('{"text": ["a"]}', "other than text"),
+    "list.jsonl": ('{"text": [["a"]]}', "other than text"),
     "surrogate.jsonl": ('{"text": "\\ud800"}', "other than text"),
     "two.jsonl": ('{"a": "x", "b": "y"}', "'a', 'b'. Set data.column"),
     "columns.csv": ("a,b\nx,y\n", "'a', 'b'. Set data.column"),
@@ -158,6 +161,7 @@ def test_fault_is_refused_with_its_place(name):
     with pytest.raises(FirthError, match=FAULTS[name][1]) as caught:
         read(name, FAULTS[name][0])
     assert name in str(caught.value)
+    assert not re.search("remove|delete", str(caught.value), re.IGNORECASE)
 
 
 def test_archive_that_explodes_is_refused(monkeypatch):
@@ -167,9 +171,35 @@ def test_archive_that_explodes_is_refused(monkeypatch):
     assert len(read("a", zipped({"z": b"stored first, read last", "a": LONG * 9}))) == 180_001
 
 
-def test_wrong_encoding_that_still_decodes_gets_a_warning(caplog):
-    read("a", "naïve café", encoding="cp1252")
-    assert "looks like UTF-8" in caplog.text
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Review, please", "Yes, I shall read it tonight", "No, the second is shorter", "Well, send both"],
+        ["Comment; anyone", "Yes; gladly", "No; later"],
+        ["Well,text", "Yes, it is", "No, it is not"],
+    ],
+)
+def test_prose_is_never_taken_for_a_table(lines, caplog):
+    assert read("a.txt", "\n".join(lines)) == lines
+    assert "data.format=csv" in caplog.text
+
+
+def test_line_in_brackets_is_prose():
+    assert read("a.txt", "[1]\nA note") == ["[1]", "A note"]
+
+
+def test_fingerprint_follows_the_format_that_a_name_gives():
+    for name in ("x.CSV", "x.txt", "x.ndjson", "y.md"):
+        Path(name).write_text("text\none two\n")
+    Path("train").write_text("a b")
+
+    def count(*sources):
+        return len({source.fingerprint() for source in sources})
+
+    assert count(*map(TextFiles, ("x.CSV", "x.txt", "x.ndjson"))) == 3
+    assert count(TextFiles("train", val_path="x.CSV"), TextFiles("train", val_path="x.txt")) == 2
+    assert count(TextFiles(["x.CSV", "x.txt"]), TextFiles(["x.txt", "x.CSV"])) == 2
+    assert count(TextFiles("x.txt"), TextFiles("y.md")) == 1
 
 
 def test_folders_globs_and_lists(caplog):

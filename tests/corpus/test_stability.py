@@ -1,7 +1,7 @@
-"""The cache and a resume both trust that a corpus with the same fingerprint has the same tokens.
+"""The cache and a resume both trust that a corpus with the same fingerprint and rules has the same tokens.
 
 If the tokens here change, old caches go on serving the old ones, and no figure can be repeated on another machine.
-Undo the change, or put it behind a new setting, which gives it a fingerprint of its own.
+Undo the change, or put it behind a new setting or a new version of the rules in `firth/corpus/rules.py`.
 """
 
 import hashlib

@@ -116,7 +116,7 @@ def test_edit_that_keeps_the_size_and_the_time_is_noticed(monkeypatch):
 
 PREPARE = """
 import logging, os, sys
-from firth.corpus import Corpus, TextFiles, WordTokenizer, corpus
+from firth.corpus import ChineseTokenizer, WhitespaceTokenizer, Corpus, TextFiles, WordTokenizer, corpus
 logging.basicConfig(level=logging.INFO)
 if sys.argv[2] == "die":
     corpus.complete_store = lambda *_: os.kill(os.getpid(), 9)
@@ -150,3 +150,40 @@ def test_training_goes_on_with_a_growing_vocabulary(vectors_run, clusters, sourc
     assert new.similar("mango", 1)[0].word.startswith("fruit")
     assert result_of(Path("run"))["val/nll"] < result_of(Path("run"))["val/unigram_nll"]
     assert "needs a Transformer" in firth_command("train", start, "model=xlnet").refusal()
+
+
+@pytest.mark.parametrize("invisible", "\xad\u200b\u200e\u200f\u202a\u2060\u2066\u180e")
+@pytest.mark.parametrize("kind", [WordTokenizer, ChineseTokenizer])
+def test_invisible_character_never_splits_a_word(kind, invisible):
+    assert kind().split(f"the co{invisible}operation of {invisible}both") == [
+        "the",
+        "cooperation",
+        "of",
+        "both",
+    ]
+
+
+def test_zero_width_space_still_divides_the_words_of_thai():
+    assert WordTokenizer().split("แมว\u200bนอน") == ["แมว", "นอน"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "advice"),
+    [
+        (WordTokenizer, "わたしは毎朝コーヒーを飲みます。", "segmenter"),
+        (ChineseTokenizer, "わたしは毎朝コーヒーを飲みます。", "segmenter"),
+        (WhitespaceTokenizer, "เด็กชอบกินข้าวผัดที่ร้านใกล้บ้าน และดื่มน้ำเย็นทุกวัน", "segmenter"),
+        (WordTokenizer, "ຂ້ອຍມັກກິນເຂົ້າໜຽວທຸກມື້", "segmenter"),
+        (WordTokenizer, "ខ្ញុំចូលចិត្តអានសៀវភៅរាល់ថ្ងៃ", "segmenter"),
+        (WordTokenizer, "ကျွန်တော်စာအုပ်ဖတ်ရတာကြိုက်တယ်", "segmenter"),
+        (WordTokenizer, "SKU-100 SKU-101 SKU-102", "tokenizer=whitespace"),
+        (WordTokenizer, "user_17 item_4 user_2", "tokenizer=whitespace"),
+        (WhitespaceTokenizer, "SKU-100 SKU-101 SKU-102", None),
+        (WordTokenizer, "わたし は 毎朝 コーヒー を 飲み ます 。", None),
+        (WordTokenizer, "เด็ก ชอบ กิน ข้าวผัด ที่ ร้าน", None),
+        (WordTokenizer, "A well-known and long-lived tree stands in the U.S. capital.", None),
+    ],
+)
+def test_text_whose_words_the_tokenizer_cannot_find_gets_the_remedy(caplog, kind, text, advice):
+    kind().check_suits([text] * 5)
+    assert advice in caplog.text if advice else not caplog.text

@@ -135,3 +135,36 @@ def test_doubtful_vector_file_gets_a_warning(tmp_path, caplog, content, warning)
     (tmp_path / "vectors").write_bytes(content)
     assert len(firth.load(tmp_path / "vectors")) == 1
     assert warning in caplog.text
+
+
+def test_row_for_the_space_is_a_word(tmp_path):
+    (tmp_path / "vectors").write_text("3 3\nthe 0.5 2 3\n  3 1 2\nof 1 2 3\n")
+    vectors = firth.load(tmp_path / "vectors")
+    assert (vectors.words, vectors.vectors[:, 0].tolist()) == (["the", " ", "of"], [0.5, 3, 1])
+
+
+@pytest.mark.parametrize("end", [b"\n", b""])
+@pytest.mark.parametrize("row", [b"\n \n?\n  ?", b"abc?xyz>"])
+def test_binary_rows_that_are_printable_by_chance(tmp_path, row, end):
+    (tmp_path / "vectors").write_bytes(b"2 2\na " + row + end + b"b " + row + end)
+    vectors = firth.load(tmp_path / "vectors")
+    assert (vectors.words, vectors.vectors.tobytes()) == (["a", "b"], 2 * row)
+
+
+def test_model_in_the_format_of_gensim_is_named_with_its_conversion(tmp_path):
+    theirs = KeyedVectors(2)
+    theirs.add_vectors(["a", "b"], np.eye(2))
+    theirs.save(str(tmp_path / "a.kv"))
+    with pytest.raises(FirthError, match=r"gensim's own format.*save_word2vec_format"):
+        firth.load(tmp_path / "a.kv")
+
+
+def test_model_folder_with_changed_numbers_is_refused(vectors_run, tmp_path):
+    folder = shutil.copytree(vectors_run / "model", tmp_path / "model")
+    words = folder / "vocabulary.json"
+    words.write_bytes(words.read_bytes().replace(b"\n", b"\r\n"))
+    assert len(firth.load(folder)) == 50
+    weights = folder / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4096] + bytes(4096))
+    with pytest.raises(FirthError, match=r"model\.safetensors does not have the checksum"):
+        firth.load(folder)

@@ -26,6 +26,18 @@ RUNS = {
 STOPPED_AT = 7
 SWEEP = f"-m {WORD2VEC} trainer.max_epochs=3 seed=1,0,2"  # its second job is the run "skipgram"
 
+# Files that the release read by its first rules for text, and the runs on them.
+MISREAD = {
+    "prose.txt": "Review, please\n" + "Yes, I shall read it\nNo, it is short\nWell, send both\n" * 30,
+    "hyphens.txt": "the co\xadoperation of both har\xadbours\n" * 100,
+    "lists.CSV": "id,text\n" + "1,\"['we', 'flew', 'to', 'New York']\"\nid,text\n" * 60,
+    "labels.csv": "text,label\n" + "fruit1,1\nfruit2,1.0\nmetal1,No\nmetal2,no\ntext,label\n" * 8,
+}
+MISREAD_RUNS = {
+    "words": WORD2VEC.replace("corpus.txt", "[prose.txt,hyphens.txt,lists.CSV]") + " trainer.max_steps=14",
+    "labels": RUNS["probe"].replace("labelled.csv", "labels.csv"),
+}
+
 TEXTS = ["fruit1 fruit2 fruit3", "metal4 river2 " * 12 + "tool1"]
 
 

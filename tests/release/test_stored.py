@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import firth
 from firth.runs import read_runs
-from tests.release.recipes import RUNS, STOPPED_AT, TEXTS, answers
+from tests.release.recipes import MISREAD_RUNS, RUNS, STOPPED_AT, TEXTS, answers
 from tests.support import firth_command, history_of, result_of
 
 STORED = Path(__file__).parent / "stored" / "05fe381"
@@ -103,3 +103,29 @@ def test_new_run_goes_on_from_a_released_checkpoint(name):
     firth_command("train", *RUNS[name].split(), f"ckpt_path=stopped/{name}", "run_dir=again").ok()
     weights = (load_file(f"{run}/model/model.safetensors") for run in ("again", f"finished/{name}"))
     torch.testing.assert_close(*weights, rtol=0, atol=2e-4)
+
+
+@pytest.mark.parametrize("name", MISREAD_RUNS)
+def test_stopped_run_keeps_the_tokens_and_labels_that_are_now_read_otherwise(name):
+    firth_command("train", *MISREAD_RUNS[name].split(), "run_dir=new").ok()  # it fills the same cache
+    firth_command("resume", f"stopped/{name}").ok()
+    assert_same_to_rounding(f"stopped/{name}", f"finished/{name}")
+    old, resumed, new = map(firth.load, (f"finished/{name}", f"stopped/{name}", "new"))
+    if name == "labels":
+        assert (resumed.labels, new.labels) == (["1", "1.0", "No", "label", "no"], ["1", "No"])
+    else:
+        assert old.tokens("co\xadoperation") == resumed.tokens("co\xadoperation") == ["co", "operation"]
+        assert new.tokens("co\xadoperation") == ["cooperation"]
+        assert {"shall", "New York"} <= set(new.words) - set(resumed.words)
+
+
+def test_ckpt_path_keeps_the_tokens_of_its_checkpoint():
+    settings = MISREAD_RUNS["words"].split()
+    firth_command("train", *settings, "ckpt_path=stopped/words", "run_dir=new").ok()
+    assert firth.load("new").words == firth.load("finished/words").words
+
+
+def test_edit_to_the_model_of_a_stopped_run_is_refused():
+    config = Path("stopped/skipgram/config.yaml")
+    config.write_text(config.read_text().replace("window: 5", "window: 6"))
+    assert "model.window was 5 and is 6" in firth_command("resume", "stopped/skipgram").refusal()

@@ -16,7 +16,16 @@ from unittest import mock
 
 import firth
 from firth.training.learner import Learner
-from tests.release.recipes import PACKAGES, RUNS, STOPPED_AT, SWEEP, answers, arguments_of
+from tests.release.recipes import (
+    MISREAD,
+    MISREAD_RUNS,
+    PACKAGES,
+    RUNS,
+    STOPPED_AT,
+    SWEEP,
+    answers,
+    arguments_of,
+)
 from tests.support import firth_command, write_clusters, write_labelled
 
 
@@ -36,6 +45,14 @@ def stop_sweep(sweep, *_):
     sys.exit()
 
 
+def write_misread():
+    for name, text in MISREAD.items():
+        Path(name).write_bytes(text.encode())
+    for name, settings in MISREAD_RUNS.items():
+        firth_command("train", *settings.split(), f"run_dir=finished/{name}").ok()
+        stop("train", *settings.split(), f"run_dir=stopped/{name}")
+
+
 def write(release):
     write_clusters(Path("corpus.txt"), lines=250)
     write_labelled(Path("labelled.csv"), rows=50)
@@ -46,6 +63,7 @@ def write(release):
         firth_command("train", *settings.split(), f"run_dir=finished/{name}").ok()
         stop("train", *settings.split(), f"run_dir=stopped/{name}")
         found[name] = answers(name, firth.load(f"finished/{name}", trust_code=True))
+    write_misread()
     firth.load("finished/xlnet").export("exported")
     with mock.patch("firth.cli.resume.run_jobs", stop_sweep):
         firth_command("train", *SWEEP.split(), "run_dir=sweep").ok()

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -132,7 +133,8 @@ class Jitter(Callback):
     on_train_epoch_start = on_train_batch_start = on_validation_end = on_train_epoch_end = count
 
     def on_train_batch_end(self, trainer, model, *_):
-        model.approximation.bias.data += 1e-3 * self.calls * torch.rand(())
+        draw = trainer.strategy.broadcast(float(torch.rand(())))  # the ranks' weights must stay equal
+        model.approximation.bias.data += 1e-3 * self.calls * draw
         self.log("calls", float(self.calls))
         if trainer.global_step == int(os.environ.get("KILL_AT", 0)):
             os.kill(os.getpid(), signal.SIGKILL)
@@ -214,6 +216,7 @@ def test_stored_config_runs_no_code_without_trust(command, monkeypatch, place):
         node = node[key]
     node[last] = {"_target_": "os.mkdir", "path": "marker"}
     (RUN / "config.yaml").write_text(yaml.safe_dump(config))
+    shutil.rmtree(RUN / "checkpoints")  # or any edit would be refused
     assert "--trust-code" in firth_command("resume", RUN).refusal()
     assert not Path("marker").exists()
 
@@ -362,3 +365,31 @@ def test_sweep_over_models_takes_their_keys(clusters, monkeypatch, setting):
 def test_config_of_a_sweep_is_that_of_its_first_job(arguments):
     config = yaml.safe_load(firth_command("train", *arguments.split()).ok().out)
     assert (config["model"]["_target_"], config["seed"]) == ("firth.transformer.XLNet", 0)
+
+
+class Counting(Callback):
+    def on_train_batch_end(self, trainer, model, *_):
+        self.log("train/count", float(trainer.global_step))
+
+
+def test_lightning_logger_numbers_all_steps_alike_and_does_not_move_checkpoints(train):
+    extras = (
+        f"callbacks.count._target_={__name__}.Counting logger.plain._target_={LIGHTNING}.loggers.CSVLogger"
+    )
+    train(f"{XLNET} {extras} callbacks.top._target_={LIGHTNING}.callbacks.ModelCheckpoint").ok()
+    with next(RUN.glob("lightning_logs/*/metrics.csv")).open() as file:
+        rows = [row for row in csv.DictReader(file) if row["train/count"]]
+    assert (
+        [int(row["step"]) for row in rows] == [float(row["train/count"]) for row in rows] == [*range(1, 21)]
+    )
+    assert len(list(RUN.glob("lightning_logs/checkpoints/*.ckpt"))) == 1
+
+
+def test_share_of_a_single_validation_batch_is_that_batch(train):
+    train(f"{FUSED} trainer.limit_val_batches=0.5").ok()
+    assert "val/nll" in result_of(RUN)
+
+
+def test_callback_that_would_retune_the_run_is_refused(train):
+    finder = f"callbacks.finder._target_={LIGHTNING}.callbacks.LearningRateFinder"
+    assert "-m model.lr=" in train(f"{XLNET} {finder}").refusal()

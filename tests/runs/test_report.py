@@ -12,7 +12,7 @@ import pytest
 import firth
 from firth.core.formats import write_json
 from firth.runs import read_runs
-from firth.runs.folder import new_run
+from firth.runs.claiming import new_run
 from tests.support import firth_command, python_process, result_of
 
 HOSTILE = [

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from firth.runs.folder import RunFolder, locked
+from firth.runs.claiming import locked
+from firth.runs.folder import RunFolder
 from firth.training.learner import Learner
 from tests.support import assert_same_run, firth_command, python_process
 

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from firth import __version__
 from firth.cli import dashboard, queries, report, resume, texts
@@ -19,14 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may not hold a corpus's words
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        if arguments[:1] == ["train"]:  # its arguments are Hydra's
-            from firth.cli.train import train
-
-            train(arguments[1:])
-        else:
-            options = _parser().parse_args(arguments or ["--help"])
-            options.run(options)
-        sys.stdout.flush()
+        _run(arguments)
     except Stopped as stop:
         if str(stop):  # only rank 0 has a message
             print(stop, file=sys.stderr)
@@ -36,19 +30,40 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
-    except BrokenPipeError:  # as under `| head`; Python would fail again as it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as under `| head`
+        _give_up_output()
         sys.exit(141)
     except Exception as error:
         if not (mistake := mistake_in(error)):
             raise
+        if isinstance(error, OSError):
+            _give_up_output()
         if arguments[:1] in (["eval"], ["predict"]):  # the reader speaks of the settings of a run
-            mistake = mistake.replace("set data.encoding=", "add --encoding ")
+            mistake = mistake.replace("set data.encoding to", "set --encoding to")
             mistake = re.sub(
                 r"Set data\.\w*column\..*", "Give a table with the columns of the training data.", mistake
             )
         print(f"firth: {mistake}", file=sys.stderr)
         sys.exit(2)
+
+
+def _run(arguments: list[str]) -> None:
+    try:
+        if arguments[:1] == ["train"]:  # its arguments are Hydra's
+            from firth.cli.train import train
+
+            train(arguments[1:])
+        else:
+            options = _parser().parse_args(arguments or ["--help"])
+            options.run(options)
+    finally:
+        sys.stdout.flush()
+
+
+def _give_up_output() -> None:
+    """Python would fail again as it flushes at exit."""
+    with suppress(io.UnsupportedOperation):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parser() -> argparse.ArgumentParser:

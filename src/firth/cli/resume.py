@@ -1,5 +1,6 @@
 """`firth resume`, and the table with which a sweep ends."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
@@ -12,7 +13,8 @@ from firth.cli.printing import print_table
 from firth.cli.summary import print_summary
 from firth.core.errors import Failed, FirthError
 from firth.core.signals import stop_with_parent
-from firth.runs.folder import RunFolder, locked
+from firth.runs.claiming import locked
+from firth.runs.folder import RunFolder
 from firth.runs.launch.launcher import resume_elsewhere
 from firth.runs.launch.placement import Placement, leads
 from firth.runs.report import write_report
@@ -40,12 +42,21 @@ def _resume(options: Namespace) -> None:
     folder.read_marker()
     if folder.result.exists():
         print(f"The run in {path} has already finished.", file=sys.stderr)
+        _complete_report(folder)
     elif not resume_elsewhere(folder, options.trust_code, changes):
         from firth.runs import run  # imports torch
 
         run.resume(folder, options.trust_code, changes)
     if leads():
         print_summary(folder)
+
+
+def _complete_report(folder: RunFolder) -> None:
+    """A run can be killed between its result and its report."""
+    if not (leads() and folder.result.exists() and os.access(folder.path, os.W_OK)):
+        return
+    if not folder.report.exists() or folder.report.stat().st_mtime < folder.result.stat().st_mtime:
+        write_report([folder.path])
 
 
 def _change(argument: str) -> tuple[str, Any]:
@@ -68,6 +79,8 @@ def refuse_sweep_in_a_rank() -> None:
 def run_sweep(sweep: Sweep, trust_code: bool, changes: Mapping[str, Any]) -> None:
     with locked(sweep.path):
         run_jobs(sweep, trust_code, changes)
+    for job in sweep.jobs:
+        _complete_report(job.folder)
     print(file=sys.stderr)
     _print_ranking(sweep, probes=False)
     if sweep.ranking(probes=True):

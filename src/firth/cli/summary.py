@@ -11,7 +11,6 @@ from firth.cli.printing import print_table, visible
 from firth.core.formats import read_json
 from firth.evaluation.sets import INSTALL_HINT, named_sets_installed
 from firth.runs.folder import RunFolder
-from firth.runs.report import REPORT
 from firth.storage.folder import ModelFolder
 
 _UNITS = {"word-vectors": "words", "classifier": "examples"}
@@ -42,7 +41,7 @@ def print_summary(folder: RunFolder) -> None:
         print_table(
             [[name.capitalize() for name in examples[0]], *(list(row.values()) for row in examples[:4])]
         )
-    print(f"\nThe model is in {folder.model}, and a report in {folder.path / REPORT}.")
+    print(f"\nThe model is in {folder.model}, and a report in {folder.report}.")
     step = _next_step(model, str(folder.path), examples)
     print(f"Next, try: {visible(shlex.join([_command(), *step]))}")
 

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
+from typing import TypeVar
 
 from firth.core.errors import FirthError
+
+T = TypeVar("T")
 
 
 def integer(name: str, value: object, low: int = 1, high: float = math.inf) -> int:
@@ -41,4 +44,11 @@ def choice(name: str, value: object, options: Collection[str]) -> str:
 def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise FirthError(f"{name} must be true or false, not {value!r}.")
+    return value
+
+
+def instance(name: str, value: T, kind: type | tuple[type, ...], example: str) -> T:
+    if not isinstance(value, kind):
+        given = f"the class {value.__name__}" if isinstance(value, type) else f"a {type(value).__name__}"
+        raise FirthError(f"{name} must be something like {example}, and not {given}.")
     return value

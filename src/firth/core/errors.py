@@ -1,6 +1,7 @@
 """The ways in which a command ends early."""
 
 import difflib
+import errno
 import re
 from collections.abc import Iterable
 
@@ -42,4 +43,6 @@ def mistake_in(error: Exception) -> str | None:
             "Out of memory. Use a smaller model, vocabulary or batch, "
             "or for a Transformer a lower model.micro_batch_size."
         )
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"Cannot write {error.filename or 'the output'}: {error.strerror}."
     return str(error) if isinstance(error, FirthError) else None

@@ -97,6 +97,10 @@ def check_node(name: str, node: Mapping[str, Any], target: Callable[..., Any]) -
             )
 
 
+def needs_trust(config: object) -> bool:
+    return not all(str(target).startswith("firth.") or is_option(str(target)) for target in _targets(config))
+
+
 def _targets(node: object) -> Iterator[object]:
     if isinstance(node, Mapping):
         if "_target_" in node:

@@ -28,15 +28,9 @@ _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     rb"\xfd7zXZ\x00": lzma.open,
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": zstd.open,
 }
-_DAMAGE = (
-    OSError,
-    EOFError,
-    lzma.LZMAError,
-    zlib.error,
-    zstd.ZstdError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-)
+_BAD_ARCHIVE = (tarfile.TarError, zipfile.BadZipFile)
+_DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError, *_BAD_ARCHIVE)
+_HEAD = 1 << 18  # bytes, by which a format is known
 
 
 class Part(NamedTuple):
@@ -48,10 +42,10 @@ class Part(NamedTuple):
         """The first bytes, while none has been read."""
         return self.stream.peek(1)
 
-    @property
-    def suffix(self) -> str:
-        """In lower case, without that of a compression."""
-        return PurePosixPath(re.sub(r"(\.(gz|bz2|xz|zstd?))+$", "", self.name.lower())).suffix
+
+def suffix_of(name: str) -> str:
+    """In lower case, without that of a compression."""
+    return PurePosixPath(re.sub(r"(\.(gz|bz2|xz|zstd?))+$", "", name.lower())).suffix
 
 
 def is_hidden(name: str) -> bool:
@@ -60,7 +54,7 @@ def is_hidden(name: str) -> bool:
 
 def parts(path: Path, skip: Callable[[str], object] = str) -> Iterator[Part]:
     """The file itself, or each member of an archive. `skip` hears of the hidden ones. Read each before the next."""
-    with _reading(str(path)), path.open("rb", buffering=1 << 16) as file:
+    with _reading(str(path)), path.open("rb", buffering=_HEAD) as file:
         assert isinstance(file, io.BufferedReader)
         yield from _Unpacker(path, file, skip).open(Part(str(path), file), 0)
 
@@ -106,9 +100,8 @@ class _Unpacker:
 
     def _inner(self, name: str, stream: Any, depth: int) -> Iterator[Part]:
         with stream:
-            yield from self.open(
-                Part(name, io.BufferedReader(_Metered(name, stream, self), 1 << 16)), depth + 1
-            )
+            metered: Any = io.BufferedReader(_Metered(name, stream, self), _HEAD)
+            yield from self.open(Part(name, metered), depth + 1)
 
     def _wanted(self, archive: str, member: str, is_file: bool = True) -> bool:
         wanted = is_file and not any(is_hidden(step) for step in PurePosixPath(member).parts if step != "..")
@@ -121,40 +114,26 @@ class _Unpacker:
             with seekable(part) as file, zipfile.ZipFile(file) as archive:
                 self.count(0)  # its list of members is at the end
                 if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-                    raise FirthError(
-                        f"{part.name} is an office document or an e-book. Save it as text or CSV."
-                    )
+                    raise FirthError(f"{part.name} is an office document or e-book. Save it as text or CSV.")
                 for member in sorted(archive.infolist(), key=lambda member: member.filename.split("/")):
-                    is_link = member.external_attr >> 28 == 0o12
-                    if not member.filename.endswith("/") and self._wanted(
-                        part.name, member.filename, not is_link
-                    ):
-                        yield from self._inner(f"{part.name}/{member.filename}", archive.open(member), depth)
+                    name, is_link = member.filename, member.external_attr >> 28 == 0o12
+                    if not name.endswith("/") and self._wanted(part.name, name, not is_link):
+                        yield from self._inner(f"{part.name}/{name}", archive.open(member), depth)
         except FirthError:
             raise
         except (RuntimeError, ValueError, OverflowError) as error:  # a password, an odd method, a bad name
             raise FirthError(f"Cannot read {part.name}: {error}. Unpack it first.") from error
 
     def _tar(self, part: Part, depth: int) -> Iterator[Part]:
-        with tarfile.open(fileobj=part.stream, mode="r|", tarinfo=_StrictHeader) as archive:
+        with tarfile.open(fileobj=part.stream, mode="r|") as archive:
             for member in archive:
                 if not member.isdir() and self._wanted(part.name, member.name, member.isfile()):
                     yield from self._inner(f"{part.name}/{member.name}", archive.extractfile(member), depth)
+            # `tarfile` takes a missing or damaged header for the end, which should be blocks of zeros.
+            if archive.fileobj.tell() < archive.offset + 512 or any(archive.fileobj.read(512)):
+                raise tarfile.ReadError("a header is missing")
         while part.stream.read(1 << 20):  # a compression's checksum comes last
             pass
-
-
-class _StrictHeader(tarfile.TarInfo):
-    """`tarfile` takes a missing or damaged header for the end of the archive."""
-
-    @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
-        try:
-            return super().fromtarfile(archive)
-        except tarfile.HeaderError as error:
-            if type(error).__name__ == "EOFHeaderError":  # the proper end
-                raise
-            raise tarfile.ReadError(str(error)) from error
 
 
 class _Metered(io.RawIOBase):
@@ -179,8 +158,5 @@ def _reading(name: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
-        if cause := getattr(error, "strerror", None):
-            raise FirthError(f"Cannot read {name}: {cause}.") from error
-        raise FirthError(
-            f"Cannot read {name}: it is damaged or cut short ({error}). Fetch it again."
-        ) from error
+        cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error}). Fetch it again"
+        raise FirthError(f"Cannot read {name}: {cause}.") from error

@@ -3,8 +3,11 @@
 import hashlib
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from firth.core.atomic import write_text
 from firth.core.errors import FirthError
@@ -19,8 +22,17 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "firth"
 
 
-def unusable_cache(folder: Path, error: OSError) -> FirthError:
-    return FirthError(f"Cannot use the cache {folder}: {error.strerror}. Set FIRTH_CACHE to another folder.")
+@contextmanager
+def cache_lock(path: Path) -> Iterator[None]:
+    """Held while an entry is written."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path):
+            yield
+    except OSError as error:
+        raise FirthError(
+            f"Cannot use the cache {path.parent}: {error.strerror}. Set FIRTH_CACHE to another folder."
+        ) from error
 
 
 def short_hash(*identity: object) -> str:

@@ -12,14 +12,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from firth.core import checks
 from firth.core.atomic import atomic_folder
 from firth.core.errors import FirthError
 from firth.core.formats import stamp
 from firth.core.settings import construct
-from firth.corpus.cache import cache_folder, file_digest, unusable_cache
+from firth.corpus.cache import cache_folder, cache_lock, file_digest
 from firth.corpus.passages import Passage
 from firth.corpus.sources import Source
 from firth.corpus.splits import assign
@@ -36,8 +34,8 @@ class Corpus:
     def __init__(
         self, source: Source, tokenizer: Tokenizer, val_fraction: float = 0.01, test_fraction: float = 0.0
     ) -> None:
-        self.source = source
-        self.tokenizer = tokenizer
+        self.source = checks.instance("The source of a Corpus", source, Source, "TextFiles(path)")
+        self.tokenizer = checks.instance("The tokenizer of a Corpus", tokenizer, Tokenizer, "WordTokenizer()")
         self.fractions = {
             "val": checks.number("data.val_fraction", val_fraction, below=1),
             "test": checks.number("data.test_fraction", test_fraction, below=1),
@@ -64,20 +62,17 @@ class Corpus:
                     f"The corpus is empty: there is no text in {self.source.name}. Check data.path."
                 )
         self.tokenizer.check_suits(sample)
-        folder = cache_folder() / "corpora" / self.fingerprint()
+        rules = f"-{self.source.rules}-{self.tokenizer.rules}".removesuffix("-1-1")
+        folder = cache_folder() / "corpora" / f"{self.fingerprint()}{rules}"
         try:
             return self._open(folder)
         except FirthError:
             pass  # absent or damaged
-        try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder.with_suffix(".lock")):
-                try:
-                    return self._open(folder)  # another process may have prepared it while this one waited
-                except FirthError:
-                    self._prepare(folder)
-        except OSError as error:
-            raise unusable_cache(folder.parent, error) from error
+        with cache_lock(folder.with_suffix(".lock")):
+            try:
+                return self._open(folder)  # another process may have prepared it while this one waited
+            except FirthError:
+                self._prepare(folder)
         return self._open(folder)
 
     def _open(self, folder: Path) -> TokenStore:
@@ -99,7 +94,7 @@ class Corpus:
                     tokenizer.fit(passage.text for split, passage in self._passages() if split == "train")
                 write_tokens(stage, self._passages(), tokenizer)
             complete_store(stage, tokenizer)
-            if self.fingerprint() != folder.name:
+            if not folder.name.startswith(self.fingerprint()):
                 raise FirthError(
                     f"{self.source.name} changed while being read. Run again once it is complete."
                 )
@@ -110,6 +105,7 @@ class Corpus:
             yield from ((split, passage) for passage in self.source.passages(split))
 
     def fingerprint(self) -> str:
+        """With the version of the rules, which a run records beside it, this decides the tokens."""
         tokenizer = _content(self.tokenizer) if self.tokenizer.frozen else self.tokenizer.fingerprint()
         identity = [stamp("firth-token-store"), self.source.fingerprint(), tokenizer, self.fractions]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -24,6 +24,7 @@ from numba import njit
 from firth.core.errors import FirthError
 from firth.corpus.passages import Passage
 from firth.corpus.phrases import find_phrases, join_phrases
+from firth.corpus.ready import ReadyTokens, shown
 from firth.corpus.splits import SPLITS
 from firth.corpus.store import batches, blocks_of, count_ids, mapped, open_stream, stream_writers
 
@@ -43,6 +44,7 @@ class Words(Protocol):
     @property
     def splits_at_spaces(self) -> bool: ...
     def split(self, text: str) -> list[str]: ...
+    def ready_word(self, token: str) -> str: ...
     def choose_words(self, words: Sequence[str], counts: np.ndarray) -> None: ...
     def ids_of(self, words: Iterable[str]) -> list[int]: ...
 
@@ -63,18 +65,10 @@ def _uncollected() -> Iterator[None]:
 def write_words(folder: Path, passages: Iterable[tuple[str, Passage]], tokenizer: Words) -> None:
     """Fit the tokenizer, and write each split's ids and offsets."""
     numbers = _Numbers()
-    spellings = _Spellings(tokenizer.split, numbers)
-    cut = _cut_at_spaces if tokenizer.splits_at_spaces else _leave_whole
     with stream_writers(folder) as writers:
-        for (split, batch), (chunks_U, chunk_N, ends_P) in _in_threads(cut, batches(passages)):
-            row_U = np.fromiter(map(spellings.__getitem__, chunks_U), np.int32, len(chunks_U))
-            writers[split].add(
-                batch, *_expand(np.array(spellings.words), np.array(spellings.starts), row_U[chunk_N], ends_P)
-            )
-            if len(spellings) > _REMEMBERED_CHUNKS or spellings.characters > 16 * _REMEMBERED_CHUNKS:
-                spellings = _Spellings(tokenizer.split, numbers)
+        for split, batch, ids, lengths_P in _numbered(passages, tokenizer, numbers):
+            writers[split].add(batch, ids, lengths_P)
 
-    del spellings
     words, counts = list(numbers), count_ids(folder, len(numbers))
     if tokenizer.phrases is not None or tokenizer.pairs:
         found = find_phrases(open_stream(folder, "train"), counts, tokenizer.min_count, tokenizer.phrases)
@@ -90,6 +84,36 @@ def write_words(folder: Path, passages: Iterable[tuple[str, Passage]], tokenizer
     for split in SPLITS:
         for block in blocks_of(mapped(folder / f"{split}.ids", np.int32, "r+")):
             block[:] = final[block]
+
+
+def _numbered(
+    passages: Iterable[tuple[str, Passage]], tokenizer: Words, numbers: "_Numbers"
+) -> Iterator[Any]:
+    """Batches, each with its split, the numbers of its words, and the length of each passage."""
+
+    def cut(batch: list[Passage]) -> tuple[list[str], np.ndarray, np.ndarray]:
+        if _is_ready(batch[0]):
+            return _cut_at_spaces([passage.text.hidden for passage in batch])  # type: ignore[attr-defined]
+        texts = [passage.text for passage in batch]
+        return _cut_at_spaces(texts) if tokenizer.splits_at_spaces else _leave_whole(texts)
+
+    splitters = {False: tokenizer.split, True: lambda chunk: [tokenizer.ready_word(shown(chunk))]}
+    known = {ready: _Spellings(split, numbers) for ready, split in splitters.items()}
+    alike = ((split, list(run)) for split, batch in batches(passages) for _, run in groupby(batch, _is_ready))
+    for (split, batch), (chunks_U, chunk_N, ends_P) in _in_threads(cut, alike):
+        spellings = known[ready := _is_ready(batch[0])]
+        row_U = np.fromiter(map(spellings.__getitem__, chunks_U), np.int32, len(chunks_U))
+        yield (
+            split,
+            batch,
+            *_expand(np.array(spellings.words), np.array(spellings.starts), row_U[chunk_N], ends_P),
+        )
+        if len(spellings) > _REMEMBERED_CHUNKS or spellings.characters > 16 * _REMEMBERED_CHUNKS:
+            known[ready] = _Spellings(spellings.split, numbers)
+
+
+def _is_ready(passage: Passage) -> bool:
+    return isinstance(passage.text, ReadyTokens)
 
 
 class _Numbers(dict[str, int]):
@@ -131,16 +155,12 @@ def _in_threads(work: Callable[[list[Passage]], T], items: Iterable[Any]) -> Ite
                 yield done, future.result()
 
 
-def _leave_whole(batch: list[Passage]) -> tuple[list[str], np.ndarray, np.ndarray]:
-    return (
-        [passage.text for passage in batch],
-        np.arange(len(batch), dtype=np.int32),
-        1 + np.arange(len(batch)),
-    )
+def _leave_whole(batch: list[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
+    return batch, np.arange(len(batch), dtype=np.int32), 1 + np.arange(len(batch))
 
 
-def _cut_at_spaces(batch: list[Passage]) -> tuple[list[str], np.ndarray, np.ndarray]:
-    text = "\n".join([passage.text.replace("\n", " ") for passage in batch]) + "\n"
+def _cut_at_spaces(batch: list[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
+    text = "\n".join([passage.replace("\n", " ") for passage in batch]) + "\n"
     data = np.frombuffer(text.encode(), np.uint8)
     # A small table stays in the cache. The large one has room for a chunk in every two bytes.
     found = _distinct_chunks(data, len(batch), _FEW_SLOTS) or _distinct_chunks(

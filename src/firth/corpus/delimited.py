@@ -37,17 +37,18 @@ def find_header(head: list[str], is_header: Callable[[list[str]], bool]) -> tupl
     return number, SEPARATORS[separator_at], cells
 
 
-def looks_like_table(start: str, is_header: Callable[[list[str]], bool]) -> bool:
-    """Prose can have a "text" between commas too, but with spaces after them, and not above rows of one width."""
+def looks_like_table(start: str, is_header: Callable[[list[str]], bool]) -> tuple[bool, bool]:
+    """Whether a header stands above rows of its width, and whether spaces follow the separators, as in prose."""
     lines = start.splitlines(keepends=True)
     number, separator, names = find_header(lines[:HEAD_LINES], is_header) or (0, "", [])
     if len(names) < 2 or any(name.startswith(" ") and " " in name.strip() for name in names):
-        return False
-    widths: list[int] = []
+        return False, False
+    rows: list[list[str]] = []
     with suppress(csv.Error):
-        rows = islice(csv.reader(lines[number + 1 :], delimiter=separator), HEAD_LINES)
-        widths.extend(len(row) for row in rows if row)
-    return 2 * widths.count(len(names)) > len(widths)
+        rows.extend(filter(None, islice(csv.reader(lines[number + 1 :], delimiter=separator), HEAD_LINES)))
+    spaced = [any(cell.startswith(" ") for cell in row[1:]) for row in (names, *rows)]
+    fitting = sum(len(row) == len(names) for row in rows)
+    return 2 * fitting > len(rows), separator != "\t" and (spaced[0] or 2 * sum(spaced) >= len(spaced))
 
 
 def evident_separator(head: list[str]) -> str:

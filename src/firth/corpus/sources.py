@@ -5,6 +5,7 @@ import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,15 @@ from firth.core.reading import check_encoding
 from firth.core.settings import Configurable
 from firth.corpus.locations import Location, Paths
 from firth.corpus.passages import DOCUMENTS, Passage, read_passages, unwrap
-from firth.corpus.tables import FORMATS, TEXT_NAMES, Column, Content, Row, records
+from firth.corpus.ready import printed_list, ready_passages
+from firth.corpus.rules import RULES
+from firth.corpus.tables import FORMATS, TEXT_NAMES, Column, Content, Row, format_by_name, records
 
 
 class Source(Configurable, ABC):
     name: str
     """For messages."""
+    rules = RULES
 
     @property
     def splits(self) -> list[str]:
@@ -38,6 +42,8 @@ class Source(Configurable, ABC):
 
 class Files(Configurable):
     """The files of each split, and how to read them. The settings are explained in `conf/data/text.yaml`."""
+
+    rules = RULES
 
     def __init__(
         self,
@@ -79,16 +85,19 @@ class Files(Configurable):
             raise FirthError(
                 f"{min(both)} is in data.{split}_path and in data.path. Held-out text must be apart."
             )
-        return (Content(part, self.encoding, self.format, columns) for part in self.locations[split].parts())
+        for part in self.locations[split].parts():
+            yield Content(part, self.encoding, self.format, columns, self.rules)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.encoding.encode())
         for split, location in self.locations.items():
             digest.update(split.encode() * (split != "train") + location.digests())
-        # A file's name can decide its format.
-        tables = [
-            file.suffixes for file in self.files if {".csv", ".tsv", ".json", ".jsonl"} & set(file.suffixes)
+        files = [file for location in self.locations.values() for file in location.files]
+        tables: list[Any] = [
+            (at, format) for at, file in enumerate(files) if (format := format_by_name(file.name))
         ]
+        if self.rules == 1:
+            tables = [f.suffixes for f in self.files if {".csv", ".tsv", ".json", ".jsonl"} & set(f.suffixes)]
         reading = {k: v for k, v in vars(self).items() if k.endswith(("column", "format", "document"))}
         if changed := [*tables, *(item for item in reading.items() if item[1] not in (None, "auto", "line"))]:
             digest.update(ascii(changed).encode())
@@ -108,8 +117,11 @@ class TextFiles(Files, Source):
 
     def passages(self, split: str = "train") -> Iterator[Passage]:
         for content in self.contents(split, [Column("data.column", self.column, TEXT_NAMES)]):
-            blocks = content.blocks if content.format == "text" else _as_lines(content.rows())
-            yield from read_passages(blocks, name=content.name, document=self.document)
+            if content.format == "text":
+                yield from read_passages(content.text.read(), name=content.name, document=self.document)
+            else:
+                printed = self.rules > 1 and content.format in ("csv", "tsv")
+                yield from _passages(_cells(content.rows(), printed), content.name, self.document)
 
 
 class StateOfTheUnion(TextFiles):
@@ -165,7 +177,7 @@ class HuggingFaceDataset(Source):
         return list(self._names)
 
     def passages(self, split: str = "train") -> Iterator[Passage]:
-        return read_passages(self._lines(split), name=self.name, document=self.document)
+        return _passages(self._cells(split), self.name, self.document)
 
     def fingerprint(self) -> str:
         return self._digest
@@ -175,8 +187,8 @@ class HuggingFaceDataset(Source):
         digest = hashlib.sha256(self.document.encode())
         for split in self.splits:
             digest.update(f"\0{split}\0".encode())
-            for block in self._lines(split):
-                digest.update(block.encode())
+            for cell in self._cells(split):
+                digest.update((f"\0{cell!a}" if isinstance(cell, list) else _as_line(cell)).encode())
         return digest.hexdigest()
 
     @cached_property
@@ -198,9 +210,9 @@ class HuggingFaceDataset(Source):
             )
         return {split: found[name] for split, name in self._names.items()}
 
-    def _lines(self, split: str) -> Iterator[str]:
+    def _cells(self, split: str) -> Iterator[Any]:
         rows = ((f"row {number}", row) for number, row in enumerate(self._tables[split], 1))
-        return _as_lines(records(rows, self.name, [Column("data.column", self.column, TEXT_NAMES)]))
+        return _cells(records(rows, self.name, [Column("data.column", self.column, TEXT_NAMES)]))
 
 
 def one_line(text: str) -> str:
@@ -208,5 +220,20 @@ def one_line(text: str) -> str:
     return "".join(unwrap([text.replace("\r", "\n")], "file")) if "\n" in text or "\r" in text else text
 
 
-def _as_lines(rows: Iterable[Row]) -> Iterator[str]:
-    return (one_line(text or "") + "\n" for _, (text,) in rows)
+def _as_line(text: str) -> str:
+    return one_line(text) + "\n"
+
+
+def _cells(rows: Iterable[Row], printed: bool = False) -> Iterator[Any]:
+    """Each row's text, or its list of tokens. In a CSV such a list is `printed`."""
+    for _, (cell,) in rows:
+        tokens = printed_list(cell) if printed else None
+        yield (cell or "") if tokens is None else tokens
+
+
+def _passages(cells: Iterable[Any], name: str, document: str) -> Iterator[Passage]:
+    for ready, run in groupby(cells, lambda cell: isinstance(cell, list)):
+        if ready:
+            yield from ready_passages(run, name)
+        else:
+            yield from read_passages(map(_as_line, run), name=name, document=document)

@@ -142,7 +142,8 @@ def open_store(folder: Path) -> TokenStore:
         if not (folder / name).is_file() or (folder / name).stat().st_size != size:
             raise FirthError(f"{folder / name} is missing or cut short.")
     streams = {split: open_stream(folder, split) for split in SPLITS}
-    return TokenStore(**streams, counts=np.fromfile(folder / "counts", np.int64), fingerprint=folder.name)
+    counts = np.fromfile(folder / "counts", np.int64)
+    return TokenStore(**streams, counts=counts, fingerprint=folder.name.partition("-")[0])
 
 
 def open_stream(folder: Path, split: str) -> Stream:

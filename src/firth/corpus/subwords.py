@@ -5,6 +5,7 @@ character outside the vocabulary is spelled in bytes. They hold no special token
 """
 
 import json
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +19,10 @@ from firth.core import checks
 from firth.core.atomic import write_text
 from firth.core.errors import FirthError
 from firth.core.formats import read_json
+from firth.corpus.ready import ReadyTokens
 from firth.corpus.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 TOKENIZER_FILE = "tokenizer.json"
 _RESERVED = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256))]  # the library wants <unk>, though unused
@@ -50,6 +54,13 @@ class SubwordTokenizer(Tokenizer):
 
     def special_id(self, token: str) -> int | None:
         return self._special_ids.get(token)
+
+    def check_suits(self, sample: Sequence[str]) -> None:
+        if any(isinstance(text, ReadyTokens) for text in sample):
+            log.warning(
+                "Warning: this tokenizer joins a list of tokens with spaces, and cuts it again. "
+                "To keep the tokens, use tokenizer=whitespace."
+            )
 
     def save(self, folder: Path) -> None:
         write_text(folder / TOKENIZER_FILE, self.backend.to_str())

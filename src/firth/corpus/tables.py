@@ -5,44 +5,29 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from firth.core.errors import FirthError
 from firth.core.extras import require
-from firth.core.reading import lines_of, text_blocks
-from firth.core.unpacking import Part, seekable
+from firth.core.reading import Text
+from firth.core.unpacking import Part, seekable, suffix_of
 from firth.corpus.delimited import HEAD_LINES, evident_separator, find_header, looks_like_table, read_rows
 
 log = logging.getLogger(__name__)
+_say = functools.lru_cache(maxsize=1)(log.log)  # a corpus has many files, and is read more than once
 
 FORMATS = ("auto", "text", "jsonl", "csv", "tsv", "parquet")
-TEXT_NAMES = (
-    "text",
-    "sentence",
-    "content",
-    "body",
-    "document",
-    "article",
-    "paragraph",
-    "review",
-    "comment",
-    "正文",
-    "文本",
-    "内容",
-)
-_SUFFIXES = {
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".parquet": "parquet",
-}
+_ENGLISH = ("text", "sentence", "content", "body", "document", "article", "paragraph", "review", "comment")
+TEXT_NAMES = (*_ENGLISH, "正文", "文本", "内容")
+_SUFFIXES = {".ndjson": "jsonl", ".json": "jsonl"} | {f".{format}": format for format in FORMATS[2:]}
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _NEVER_TEXT = re.compile(r"(.*_)?(id|url|label|date)s?", re.IGNORECASE)
+_NUMERIC_TYPE = re.compile("u?int|float|double|bool|time|date")
 _UNFIT = re.compile("[\0\ud800-\udfff]")
 
-Row = tuple[str, list[str | None]]  # where it is, and a value for each column
+Row = tuple[str, list[Any]]  # where it is, and for each column a text, a list of them, or None
 
 
 class Column(NamedTuple):
@@ -65,34 +50,41 @@ class Column(NamedTuple):
         return self.required or self.given is not None
 
 
-class Content:
-    """A part of a file, in its format. Its `blocks` or its `rows` can be read, once."""
+def format_by_name(name: str) -> str | None:
+    return _SUFFIXES.get(suffix_of(name))
 
-    def __init__(self, part: Part, encoding: str, format: str, columns: Sequence[Column]) -> None:
-        self.part, self.name, self.columns = part, part.name, columns
+
+class Content:
+    """A part of a file, in its format. Its `text` or its `rows` can be read, once."""
+
+    def __init__(self, part: Part, encoding: str, format: str, columns: Sequence[Column], rules: int) -> None:
+        self.part, self.name, self.columns, self.rules = part, part.name, columns, rules
         self.format = "parquet" if part.head.startswith(b"PAR1\x15") else format
-        self.blocks = text_blocks(part, encoding, "data.encoding")
+        self.text = Text(part, encoding)
         if self.format == "auto":
-            self.format = _SUFFIXES.get(part.suffix) or self._evident_format()
+            self.format = format_by_name(part.name) or self._evident_format(self.text.start)
 
     def rows(self) -> Iterator[Row]:
-        if self.format == "parquet":
-            return self._parquet()
-        lines = lines_of(self.blocks, self.name)
-        return (
-            records(self._objects(lines), self.name, self.columns)
-            if self.format == "jsonl"
-            else self._delimited(lines)
-        )
+        lines = self.text.read(by_line=True)
+        if self.format in ("jsonl", "fasttext"):
+            objects = self._objects(lines) if self.format == "jsonl" else _fasttext(lines)
+            return records(objects, self.name, self.columns)
+        return self._parquet() if self.format == "parquet" else self._delimited(lines)
 
-    def _evident_format(self) -> str:
-        first = next(self.blocks)
-        self.blocks = chain([first], self.blocks)
-        if re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', first):
+    def _evident_format(self, start: str) -> str:
+        first_line = re.split("[\r\n]", start.lstrip(), maxsplit=1)[0]
+        lists = self.rules > 1 and re.search('[",]', first_line) and _json_list(first_line)
+        if lists or re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start):
             return "jsonl"
         if any(column.given is not None for column in self.columns):
             return "csv"
-        return "csv" if looks_like_table(first, self._is_header) else "text"
+        if len(self.columns) > 1 and _FASTTEXT_LABEL.search(first_line):
+            return "fasttext"
+        table, prose = looks_like_table(start, self._is_header)
+        if table and prose and self.rules > 1 and len(self.columns) == 1:
+            _say(logging.WARNING, f"Warning: {self.name} is read as prose. For a table, set data.format=csv.")
+            return "text"
+        return "csv" if table else "text"
 
     def _is_header(self, cells: list[str]) -> bool:
         found = zip(self.columns, _places(cells, self.columns), strict=True)
@@ -109,27 +101,32 @@ class Content:
             places, width = _locate(names, self.name, self.columns), len(names)
         else:
             skip, separator, width = 0, "\t" if self.format == "tsv" else evident_separator(head), None
-            names = [
-                name[:30] for name in next(line for line in head if line.strip()).strip().split(separator)
-            ]
+            names = [name[:30] for name in next(filter(str.strip, head)).strip().split(separator)]
             numbers: list[Any] = [column.given for column in self.columns]
             if not all(isinstance(c.given, int) and c.given > 0 for c in self.columns if c.needed):
                 _locate(names, self.name, self.columns, " With no header, give its number, from 1.")
             places = [number - 1 if isinstance(number, int) else None for number in numbers]
+        repeated = _plain(names) if header and len(names) > 1 and self.rules > 1 else [None]
         for line, cells in read_rows(chain(head[skip:], lines), self.name, skip + 1, separator, width):
+            if repeated[:1] == _plain(cells[:1]) and repeated == _plain(cells):  # where files were joined
+                continue
             if any(place is not None and place >= len(cells) for place in places):
                 raise FirthError(f"{self.name} has only {len(cells)} column(s). Choose among those.")
             yield f"{self.name}, line {line}", [None if place is None else cells[place] for place in places]
 
-    def _objects(self, lines: Iterator[str]) -> Iterator[tuple[str, Any]]:
+    def _objects(self, lines: Iterator[str], at_start: bool = True) -> Iterator[tuple[str, Any]]:
         for number, line in enumerate(lines, 1):
             if not (line := line.lstrip("\ufeff")).strip():
                 continue
-            whole = line.lstrip().startswith("[")  # one JSON list, which must fit in memory
+            if whole := at_start and line.lstrip().startswith("["):  # one JSON list, which must fit in memory
+                after = next(filter(str.strip, lines), "")
+                if after and _json_list(line):  # or else a list of tokens on each line
+                    yield from self._objects(chain([line, after], lines), at_start=False)
+                    return
+                line += after + "".join(lines)
+            at_start = False
             try:
-                value = json.loads(line + "".join(lines) if whole else line)
-            except FirthError:
-                raise
+                value = json.loads(line)
             except (ValueError, RecursionError) as error:
                 number += getattr(error, "lineno", 1) - 1 if whole else 0
                 raise FirthError(
@@ -148,12 +145,9 @@ class Content:
         try:
             with seekable(self.part) as file:
                 table = parquet.ParquetFile(file)
-                names = table.schema_arrow.names
-                kinds = {field.name: str(field.type) for field in table.schema_arrow}
-                others = [
-                    name for name in names if not re.match("u?int|float|double|bool|time|date", kinds[name])
-                ]
-                chosen = _choose(names, others, self.name, self.columns)
+                schema = table.schema_arrow
+                others = [field.name for field in schema if not _NUMERIC_TYPE.match(str(field.type))]
+                chosen = _choose(schema.names, others, self.name, self.columns)
                 batches = table.iter_batches(1024, columns=list(dict.fromkeys(filter(None, chosen))))
                 for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
                     yield _row(row, chosen, f"{self.name}, row {number}")
@@ -165,7 +159,7 @@ def records(objects: Iterable[tuple[str, Any]], name: str, columns: Sequence[Col
     """From mappings, each with its place. The first one decides the columns."""
     chosen = None
     for place, value in objects:
-        value = {"text": value} if isinstance(value, str) else value
+        value = {"text": value} if isinstance(value, str | list) else value
         if not isinstance(value, Mapping):
             raise FirthError(f'{name}, {place}, is not an object such as {{"text": "..."}}. Mend it.')
         others = [] if chosen else [key for key, own in value.items() if not isinstance(own, int | float)]
@@ -177,6 +171,8 @@ def _choose(names: list[str], others: list[str], source: str, columns: Sequence[
     """If all the columns but one hold numbers, that one of the `others` is evidently the text."""
     if len(columns) == len(others) == 1 and columns[0].given is None and not _NEVER_TEXT.fullmatch(others[0]):
         columns = [columns[0]._replace(evident=[*columns[0].evident, others[0].strip().casefold()])]
+    elif "tokens" in others:
+        columns = [columns[0]._replace(evident=[*columns[0].evident, "tokens"]), *columns[1:]]
     return [None if at is None else names[at] for at in _locate(names, source, columns)]
 
 
@@ -195,26 +191,39 @@ def _locate(names: list[str], source: str, columns: Sequence[Column], hint: str 
             wanted = repr(column.evident[0] if column.given is None else column.given)
             listed = ", ".join(map(repr, names[:20]))
             raise FirthError(f"{source} has no column {wanted}, only {listed}. Set {column.setting}.{hint}")
-    _announce(tuple(names[place] for place in places if place is not None))
+    _say(logging.INFO, f"Reading the column(s) {str([names[at] for at in places if at is not None])[1:-1]}")
     return places
 
 
-@functools.lru_cache(maxsize=1)  # a corpus has many files, and is read more than once
-def _announce(chosen: tuple[str, ...]) -> None:
-    log.info("Reading the column(s) %s", ", ".join(map(repr, chosen)))
+def _plain(cells: list[str]) -> list[Any]:
+    return [cell.strip('\ufeff" ').casefold() for cell in cells]
+
+
+def _json_list(line: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return isinstance(json.loads(line), list)
+    return False
+
+
+def _fasttext(lines: Iterator[str]) -> Iterator[tuple[str, Any]]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            labels, text = _FASTTEXT_LABEL.findall(line), _FASTTEXT_LABEL.sub("", line)
+            yield f"line {number}", {"text": text, "label": labels[0] if len(labels) == 1 else labels}
 
 
 def _row(record: Mapping[str, Any], chosen: list[str | None], place: str) -> Row:
-    values: list[str | None] = []
+    def text(value: Any) -> str | None:
+        if isinstance(value, bool | int | float):
+            return None if value != value else json.dumps(value).removesuffix(".0")
+        if value is not None and (not isinstance(value, str) or _UNFIT.search(value)):
+            raise FirthError(f"{place}, has something other than text under {name!r}. Choose another column.")
+        return value
+
+    values: list[Any] = []
     for name in chosen:
         if name is not None and name not in record:
             raise FirthError(f"{place}, has no {name!r}. Add it, with null if it has no value.")
         value = None if name is None else record[name]
-        if isinstance(value, bool | int | float):
-            value = None if value != value else json.dumps(value).removesuffix(".0")
-        if value is not None and (not isinstance(value, str) or _UNFIT.search(value)):
-            raise FirthError(
-                f"{place}, has something other than text under {name!r}. Mend it, or choose another column."
-            )
-        values.append(value)
+        values.append([text(item) or "" for item in value] if isinstance(value, list) else text(value))
     return place, values

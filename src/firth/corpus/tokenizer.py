@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from firth.core.settings import Configurable
+from firth.corpus.rules import RULES
 
 
 class Tokenizer(Configurable, ABC):
@@ -12,6 +13,7 @@ class Tokenizer(Configurable, ABC):
 
     frozen = False
     """Whether it came with a trained model, and so must not be fitted again."""
+    rules = RULES
 
     @property
     @abstractmethod

@@ -1,7 +1,6 @@
 """Tokenizers whose tokens are whole words."""
 
 import logging
-import re
 import tempfile
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -16,7 +15,9 @@ from firth.core.errors import FirthError
 from firth.core.extras import require
 from firth.core.formats import read_json, write_json
 from firth.corpus.cache import short_hash
-from firth.corpus.passages import HAN, Passage
+from firth.corpus.passages import Passage
+from firth.corpus.ready import ReadyTokens, shown
+from firth.corpus.suitability import UNSPACED, advice_on
 from firth.corpus.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -97,17 +98,20 @@ class WordLevelTokenizer(Tokenizer):
         self.set_words([word for _, word in chosen])
 
     def check_suits(self, sample: Sequence[str]) -> None:
-        text = " ".join(sample)
-        lengths = [n for word in self.split(text) if (n := len(re.findall(f"[{HAN}]", word)))]
-        if sum(lengths) > len(text) / 5 and sum(lengths) > 3 * len(lengths):
-            log.warning(
-                "Warning: the text looks like Chinese without spaces, and this tokenizer takes whole clauses for "
-                "words. Use tokenizer=chinese."
-            )
+        if advice := advice_on([text for text in sample if not isinstance(text, ReadyTokens)], self.split):
+            log.warning("Warning: %s", advice)
+
+    def ready_word(self, token: str) -> str:
+        """The word for a token that came in a list."""
+        return token
 
     def tokens(self, text: str) -> list[str]:
         """The words of a text, with its phrases joined."""
-        words, free = self.split(text), False
+        if isinstance(text, ReadyTokens):
+            words = [self.ready_word(shown(token)) for token in text.hidden.split()]
+        else:
+            words = self.split(text)
+        free = False
         if not self.pairs:
             return words
         joined: list[str] = []
@@ -157,6 +161,10 @@ class WordTokenizer(WordLevelTokenizer):
     # The two joiners are part of the spelling of words in Persian and the scripts of India.
     _RUN = r"[\p{L}\p{N}][\p{L}\p{N}\p{M}\u200c\u200d]*"
     _WORD = regex.compile(rf"{_RUN}(?:'{_RUN})*")
+    # Such as the soft hyphen. Where a script has no spaces, the zero-width space stands between words.
+    _INVISIBLE = regex.compile(
+        rf"(?V1)[\p{{Cf}}&&\p{{Default_Ignorable_Code_Point}}--[\u200b-\u200d]]|(?<!{UNSPACED})\u200b(?!{UNSPACED})"
+    )
 
     def __init__(
         self,
@@ -171,7 +179,10 @@ class WordTokenizer(WordLevelTokenizer):
         text = text.lower() if self.lowercase else text
         if text.isascii() and (text.isalnum() or text.replace(" ", "").isalnum()):
             return text.split()  # clean text needs no slow pattern
-        return self._WORD.findall(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+        return self._WORD.findall(self._visible(text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+
+    def _visible(self, text: str) -> str:
+        return text if text.isascii() or self.rules == 1 else self._INVISIBLE.sub("", text)
 
 
 class WhitespaceTokenizer(WordLevelTokenizer):
@@ -187,7 +198,10 @@ class WhitespaceTokenizer(WordLevelTokenizer):
         super().__init__(min_count, max_words, lowercase, phrases)
 
     def split(self, text: str) -> list[str]:
-        return (text.lower() if self.lowercase else text).split()
+        return self.ready_word(text).split()
+
+    def ready_word(self, token: str) -> str:
+        return token.lower() if self.lowercase else token
 
 
 class ChineseTokenizer(WordTokenizer):
@@ -198,6 +212,6 @@ class ChineseTokenizer(WordTokenizer):
     def split(self, text: str) -> list[str]:
         cut = require("rjieba", "chinese", "tokenizer=chinese").cut
         words: list[str] = []
-        for at, run in enumerate(self._HAN_RUN.split(text)):
+        for at, run in enumerate(self._HAN_RUN.split(self._visible(text))):
             words += cut(run) if at % 2 else super().split(run)
         return words

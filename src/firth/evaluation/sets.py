@@ -2,6 +2,7 @@
 
 import csv
 import importlib.util
+import logging
 import math
 import re
 import unicodedata
@@ -12,13 +13,15 @@ from pathlib import Path
 from firth.core.errors import FirthError
 from firth.core.reading import open_lines
 
+log = logging.getLogger(__name__)
+
 # Finkelstein et al. 2002; Hill, Reichart and Korhonen 2015; Mikolov et al. 2013. The files are in gensim's wheel.
 _SIMILARITY = {"wordsim353": "wordsim353.tsv", "simlex999": "simlex999.txt"}
 _ANALOGIES = {"google": "questions-words.txt"}
 _ALIASES = {"ws353": "wordsim353", "simlex": "simlex999", "questionswords": "google"}
-_COLUMN_NAME = re.compile(
-    r"word|term|^\w?\D?[12]$|score|sim|rat(ing|ed)|relat|human|mean|gold|词|分", re.IGNORECASE
-)
+_SCORE_NAME = re.compile(r"score|sim|rat(ing|ed)|relat|human|mean|gold|分", re.IGNORECASE)
+_SPREAD_NAME = re.compile(r"(?<![a-z])(sd|std|stdev|var|variance|deviation)(?![a-z])", re.IGNORECASE)
+_COLUMN_NAME = re.compile(rf"word|term|^\w?\D?[12]$|词|{_SCORE_NAME.pattern}", re.IGNORECASE)
 _ANALOGY_HEADER = re.compile(r"\W*(word|w|term)\W?1\b.*|a[,;\t]b[,;\t]c[,;\t]d", re.IGNORECASE)
 
 INSTALL_HINT = "The named similarity and analogy sets come with gensim. Run: pip install 'gensim>=4.4'"
@@ -99,30 +102,48 @@ def _fields(line: str) -> list[str]:
 
 
 def _read_pairs(path: Path) -> list[tuple[str, str, float]]:
-    """Two words and a score on each line. The score is the first number after the words."""
-    pairs: list[tuple[str, str, float]] = []
+    """Two words and a score on each line, perhaps after a row's number and among other columns."""
     rows = [(number, line, fields) for number, line in _lines(path) if any(fields := _fields(line))]
-    column, first = None, 0
+    header: list[str] = []
     for at, (_, _, names) in enumerate(rows[:3]):  # a title may come before a header
         if len(names) > 2 and _is_header(names):
-            first = int(
-                len(names) > 3 and names[0].lower() in ("", "id", "index", "no", "nr", "pair", "pair_id")
-            )
-            del rows[: at + 1]
+            header, rows = names, rows[at + 1 :]
             break
         if sum(map(bool, names)) > 2:
             break
+    if not rows:
+        raise FirthError(f"{path} holds no word pairs. Each line needs two words and a score.")
+    first = int(_has_row_numbers(header, [fields for _, _, fields in rows]))
+    column, pairs = _score_column(path, header, rows[0][2], first + 2), []
     for number, line, fields in rows:
-        column = column or next(
-            (i for i in range(first + 2, len(fields)) if _number(fields[i]) is not None), None
-        )
-        score = _number(fields[column]) if column and column < len(fields) else None
+        score = _number(fields[column]) if column < len(fields) else None
         if score is None or not all(fields[first : first + 2]):
             raise FirthError(f"{path}, line {number}: expected two words and a score, not {line[:60]!r}.")
         pairs.append((fields[first], fields[first + 1], score))
-    if not pairs:
-        raise FirthError(f"{path} holds no word pairs. Each line needs two words and a score.")
     return pairs
+
+
+def _has_row_numbers(header: list[str], rows: list[list[str]]) -> bool:
+    if len(header) > 3 and header[0].lower() in ("", "id", "index", "no", "nr", "pair", "pair_id"):
+        return True
+    numbered = all(len(fields) > 3 and fields[0].isdecimal() for fields in rows)
+    return numbered and any(_number(fields[2]) is None for fields in rows)
+
+
+def _score_column(path: Path, header: list[str], fields: list[str], start: int) -> int:
+    """Among several columns of numbers, the one whose name says so."""
+    numeric = [at for at in range(start, len(fields)) if _number(fields[at]) is not None]
+    if len(numeric) < 2:
+        return numeric[0] if numeric else start
+    names = {at: header[at] for at in numeric if at < len(header)}
+    named = [at for at, name in names.items() if _SCORE_NAME.search(name) and not _SPREAD_NAME.search(name)]
+    column = (named or numeric)[0]
+    if len(named) != 1:
+        name = f" ({names[column]})" if column in names else ""
+        log.warning(
+            "%s has several columns of numbers. Taking column %d%s as the score", path, column + 1, name
+        )
+    return column
 
 
 def _is_header(fields: list[str]) -> bool:

@@ -14,11 +14,13 @@ import numpy as np
 from firth.core import checks, random
 from firth.core.errors import FirthError, close_spellings
 from firth.core.settings import construct, find_class, section
+from firth.core.unpacking import is_hidden
 from firth.corpus.cache import short_hash
 from firth.corpus.locations import Paths
 from firth.corpus.passages import normalise
 from firth.corpus.sources import Files, one_line
 from firth.corpus.tables import TEXT_NAMES, Column
+from firth.finetune.labels import label_key, report_labels, usual_spellings
 from firth.training.data import LABELS_NEED_A_CLASSIFIER, CorpusData
 
 log = logging.getLogger(__name__)
@@ -63,12 +65,14 @@ class Labelled(Files):
         label_column: str | int | None = None,
         val_fraction: float = 0.1,
         test_fraction: float = 0.0,
+        merge_labels: bool = True,
         **settings: Any,
     ) -> None:
         found = _files_by_name(path)
         path = found.pop("path", path)
         super().__init__(path, encoding, **settings | {k: v for k, v in found.items() if not settings.get(k)})
         self.pair_column, self.label_column = pair_column, label_column
+        self.merge_labels = checks.flag("data.merge_labels", merge_labels)
         self.val_fraction = checks.number("data.val_fraction", val_fraction, below=1)
         self.test_fraction = checks.number("data.test_fraction", test_fraction, below=1 - val_fraction)
         if "test_path" in found and not settings.get("test_path") and not self._has_labels("test"):
@@ -89,11 +93,15 @@ class Labelled(Files):
         return self
 
     def fingerprint(self) -> str:
-        return short_hash(super().fingerprint(), self.val_fraction, self.test_fraction)
+        unusual = [] if self.merge_labels else ["merge_labels"]
+        return short_hash(super().fingerprint(), self.val_fraction, self.test_fraction, *unusual)
 
     @cached_property
     def store(self) -> Examples:
         train = list(self.read("train"))
+        if self.merge_labels and self.rules > 1:
+            usual = usual_spellings(example.label for example in train)
+            train = [Example(texts, usual[label]) for texts, label in train]
         if len(labels := {example.label for example in train}) < 2:
             raise FirthError(
                 f"{self.name} has {len(labels)} label(s), and a classifier needs 2. Check data.label_column."
@@ -108,6 +116,7 @@ class Labelled(Files):
             raise FirthError(
                 f"Some tables of {self.name} have pairs of texts and some do not. Set data.pair_column."
             )
+        report_labels(Counter(example.label for example in train))
         return Examples(train, held["val"], held["test"], self.fingerprint())
 
     def read(
@@ -119,21 +128,19 @@ class Labelled(Files):
             Column("data.pair_column", self.pair_column, _SECOND_NAMES, required=False),
             *[Column("data.label_column", self.label_column, _LABEL_NAMES)] * labelled,
         ]
-        known = None if labels is None else set(labels)
+        known = {label_key(label): label for label in labels or () if self.merge_labels}
+        known |= {label: label for label in labels or ()}
         for content in self.contents(split, columns):
             for place, (first, second, *rest) in content.rows():
-                label = normalise(rest[0] or "").strip() if labelled else ""
-                if labelled and not label:
-                    raise FirthError(f"{place}, has no label. Add one, or remove the row.")
-                if known is not None and label not in known:
-                    hint = (
-                        close_spellings(label, known) or " Train on some examples of it, or remove the row."
-                    )
+                label = _one_label(rest[0], place) if labelled else ""
+                label = known.get(label) or known.get(label_key(label), label)
+                if labels is not None and label not in known:
+                    hint = close_spellings(label, labels) or " Train on some examples of it."
                     raise FirthError(
                         f"{place}, has the label {label!r}, which the training data lacks.{hint}"
                     )
-                texts = [first or "", *[second or ""] * (second is not None)]
-                yield Example(tuple(normalise(one_line(text)).strip() for text in texts), label)
+                texts = [first] if second is None else [first, second]
+                yield Example(tuple(map(_text, texts)), label)
 
 
 class LabelledData(CorpusData):
@@ -187,6 +194,18 @@ class LabelledData(CorpusData):
         return [rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size)]
 
 
+def _text(cell: str | list[str] | None) -> str:
+    return normalise(one_line(" ".join(cell) if isinstance(cell, list) else cell or "")).strip()
+
+
+def _one_label(cell: str | list[str] | None, place: str) -> str:
+    if isinstance(cell, list) and len(cell) > 1:
+        raise FirthError(f"{place}, has {len(cell)} labels, and a classifier takes one for each row.")
+    if not (label := normalise("".join(cell or "")).strip()):
+        raise FirthError(f"{place}, has no label. Each row needs one.")
+    return label
+
+
 def _files_by_name(path: Paths) -> dict[str, Any]:
     """A folder with train.csv beside dev.csv must not be trained on as a whole."""
     folder = Path(path).expanduser() if isinstance(path, str | Path) and path else None
@@ -196,7 +215,16 @@ def _files_by_name(path: Paths) -> dict[str, Any]:
         for key, names in _FILE_NAMES.items()
         if (named := [file for file in files if set(re.findall("[a-z]+", file.name.lower())) & set(names)])
     }
-    return found if "path" in found else {}
+    if "path" not in found:
+        return {}
+    used = {file for named in found.values() for file in named}
+    if others := [file.name for file in files if file not in used and not is_hidden(file.name)]:
+        log.warning(
+            "Warning: training on %s, and leaving out %s. To use other files, give data.path as a glob or a list.",
+            ", ".join(file.name for file in found["path"]),
+            ", ".join(others),
+        )
+    return found
 
 
 def _hold_out(rows: list[Example], fraction: float, split: str) -> tuple[list[Example], list[Example]]:

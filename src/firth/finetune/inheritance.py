@@ -1,5 +1,6 @@
 """What a classifier takes from the model that it is built on."""
 
+import logging
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from firth.core.errors import FirthError
 from firth.inference.word_vectors import WordVectors
 from firth.training.inheritance import Inheritance
 from firth.transformer.inheritance import SHAPE
+
+log = logging.getLogger(__name__)
 
 
 class AsEncoder(Inheritance):
@@ -39,7 +42,9 @@ class AsEncoder(Inheritance):
 
     def weights(self, model: Any, source: Any) -> None:
         if not model.pretrained:
+            log.info("With model.pretrained=false, all the weights of the model in init_from are left behind")
             return
+        log.info("A new head for the labels takes the place of the output layer of the model in init_from")
         if isinstance(source, WordVectors):
             model.encoder.load_state_dict({"embedding.weight": torch.tensor(source.vectors)})
         else:

@@ -37,7 +37,10 @@ class TextClassifier:
     @torch.inference_mode()
     def predict(self, texts: str | Iterable[str] | Iterable[Sequence[str]]) -> list[Prediction]:
         """One for each text, or for each pair if it was trained on pairs."""
-        rows = [as_texts(row) for row in ([texts] if isinstance(texts, str) else texts)]
+        rows = [
+            as_texts(row)
+            for row in ([texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts)
+        ]
         self._check(rows)
         order = sorted(range(len(rows)), key=lambda row: sum(map(len, rows[row])))
         chances: dict[int, list[float]] = {}

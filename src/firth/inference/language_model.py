@@ -26,7 +26,7 @@ from firth.transformer.generation.predictors import NextToken, Predictor, Questi
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_TOKENS_AT_ONCE = 2048
+_TOKENS_AT_ONCE, _MOST_RESULTS = 2048, 100_000
 
 
 class Score(NamedTuple):
@@ -51,7 +51,9 @@ class LanguageModel:
     """
 
     def __init__(self, module: Transformer) -> None:
-        self.module = module.eval()
+        self.module = checks.instance("The module", module, Transformer, "a trained XLNet").eval()
+        if self.module.tokenizer is None:
+            raise FirthError("This model has no tokenizer yet. Use it after trainer.fit(model, data).")
         self.vocabulary = self.module.vocabulary
         self.tokenizer = self.vocabulary.tokenizer
         self._warned: set[str] = set()
@@ -76,7 +78,7 @@ class LanguageModel:
         """
         checks.choice("order", order, ORDERS)
         predictor, score = self._predictor, self._predictor.score
-        if checks.integer("samples", samples) > 1 and order != "random":
+        if checks.integer("samples", samples, high=_MOST_RESULTS) > 1 and order != "random":
             raise FirthError('Several samples need the order "random".')
         if order != "left_to_right" and not self.module.reads_queries:
             raise FirthError(f"Only XLNet can score in the order {order}, and this model is {self._kind}.")
@@ -135,7 +137,7 @@ class LanguageModel:
         if method != "beam" and candidates is not None:
             raise FirthError("Candidates are ranked, not searched for. Leave the method out.")
         count, power = (
-            checks.integer("top", 5 if top is None else top),
+            checks.integer("top", 5 if top is None else top, high=_MOST_RESULTS),
             checks.number("length_penalty", length_penalty, below=10),
         )
         gapped = GappedText(as_texts([text])[0], str(tokens), self.vocabulary)
@@ -150,7 +152,8 @@ class LanguageModel:
             found, count = gapped.rank(predictor, [as_texts(texts) for texts in lists]), top or 1 << 30
         else:
             found = gapped.search(
-                predictor, 1 if method == "greedy" else max(checks.integer("beam", beam), count)
+                predictor,
+                1 if method == "greedy" else max(checks.integer("beam", beam, high=_MOST_RESULTS), count),
             )
         ranked = sorted(found, key=lambda filling: -filling.log_prob / sum(map(len, filling.ids)) ** power)
         return ranked[:count]
@@ -160,9 +163,8 @@ class LanguageModel:
     ) -> list[Generation]:
         """So many `samples` for each prompt in turn. The `settings` are those of `stream`."""
         settings["seed"] = _seed(settings.get("seed"))
-        rows = [
-            (prompt, n) for prompt in as_texts(prompts) for n in range(checks.integer("samples", samples))
-        ]
+        checks.integer("samples", samples, high=_MOST_RESULTS)
+        rows = [(prompt, n) for prompt in as_texts(prompts) for n in range(samples)]
 
         def write(batch: list[tuple[str, int]]) -> list[Generation]:
             chosen: list[list[tuple[int, float]]] = [[] for _ in batch]

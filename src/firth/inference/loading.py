@@ -1,14 +1,17 @@
 """From whatever a user calls MODEL to an object that answers queries."""
 
 import logging
+import os
 import re
 from pathlib import Path
 from typing import Any
 
+from firth.core import checks
 from firth.core.errors import FirthError
 from firth.inference.vector_files import read_vectors
 from firth.inference.word_vectors import WordVectors
 from firth.storage.folder import DESCRIPTION_FILE, ModelFolder
+from firth.storage.integrity import whole_checkpoints
 from firth.storage.stored import StoredModel
 
 log = logging.getLogger(__name__)
@@ -28,7 +31,7 @@ def load(model: str | Path, *, trust_code: bool = False) -> Any:
 
     A stored model may name classes from outside Firth. They are imported only with `trust_code`.
     """
-    path = locate(model)
+    path = locate(checks.instance("A model's name", model, (str, os.PathLike), '"runs/mine"'))
     stored: StoredModel
     if path.suffix == CHECKPOINT_SUFFIX and not path.is_dir():
         from firth.storage.checkpoint import Checkpoint  # imports torch
@@ -84,9 +87,8 @@ def locate(model: str | Path) -> Path:
         if (folder / name).exists():
             return folder
     if (path / "run.json").exists():
-        for name in ("last", "best"):
-            if (checkpoint := path / "checkpoints" / f"{name}{CHECKPOINT_SUFFIX}").exists():
-                return checkpoint
+        if found := whole_checkpoints(path / "checkpoints" / name for name in ("last.ckpt", "best.ckpt")):
+            return found[0]
         raise FirthError(
             f"The run in {path} has not finished, and has no checkpoint yet. firth resume continues it."
         )

@@ -11,7 +11,7 @@ POOLINGS = ("mean", "last", "none")
 
 def as_texts(texts: str | Iterable[str]) -> list[str]:
     """Normalised, as in training."""
-    listed = [texts] if isinstance(texts, str) else list(texts)
+    listed = [texts] if isinstance(texts, str | bytes) or not isinstance(texts, Iterable) else list(texts)
     for text in listed:
         if not isinstance(text, str):
             raise FirthError(f"A text must be a string, not {text!r}.")

@@ -21,7 +21,7 @@ from backports import zstd
 
 from firth.core.atomic import atomic_file
 from firth.core.errors import FirthError
-from firth.core.reading import lines_of, open_part, text_blocks
+from firth.core.reading import Text, open_part
 from firth.core.unpacking import Part
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,11 @@ PACKERS: dict[str, Callable[..., Any]] = {
 _BLOCK, _LONGEST_WORD = 1 << 20, 1 << 22  # bytes
 _NUMBERS_AT_ONCE = 1 << 18
 _NOT_VECTORS = "Firth reads word2vec's text and binary formats, fastText's .vec, and GloVe's."
+_PICKLE = f"which Firth does not open, because a pickle can run code. {_NOT_VECTORS}"
+_GENSIM = (
+    "a model in gensim's own format, which can run code as it loads. If you trust it, convert it in Python: "
+    "model = gensim.utils.SaveLoad.load(PATH); getattr(model, 'wv', model).save_word2vec_format('vectors.txt')"
+)
 _FASTTEXT = (793712314).to_bytes(4, "little")
 
 
@@ -68,6 +73,8 @@ def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
     with open_part(path) as part:
         if (head := part.head).startswith(_FASTTEXT):
             raise FirthError(f"{path} is a whole fastText model. Give its .vec file.")
+        if re.match(rb"\x80[\x02-\x05]", head):
+            raise FirthError(f"{path} is a pickle, {_GENSIM if b'gensim' in head else _PICKLE}")
         header = re.match(rb" *(\d{1,18}) +(\d{1,18}) *\r?\n", head)
         if header and part.stream.seekable() and 2 * int(header[1]) * int(header[2]) > path.stat().st_size:
             raise FirthError(
@@ -109,8 +116,17 @@ def _is_text(rows: bytes, dim: int) -> bool:
         for own in fields
     ):
         return True
+    if _binary_rows_fit(rows, dim):
+        return False
     text = rows.decode(errors="replace")  # a text file with a bad first row must not pass for binary
     return not re.search(r"[\0-\x08\x0e-\x1f]", text) and text.count("\ufffd") <= text.count("\n") / 2
+
+
+def _binary_rows_fit(rows: bytes, dim: int) -> bool:
+    """The bytes of a vector can all be printable by chance. But then each row has exactly the binary length."""
+    row = rb"[^ \n]+ (?s:.{%d})\n?" % min(4 * dim, len(rows))
+    has_decimals = re.search(rb"\s[-+]?\d*\.?\d+(\s|$)", rows)
+    return not has_decimals and bool(re.fullmatch(rb"(?:%b)++" % row, rows))
 
 
 def _read_binary(part: Part, dim: int) -> tuple[list[str], bytearray]:
@@ -133,7 +149,7 @@ def _read_binary(part: Part, dim: int) -> tuple[list[str], bytearray]:
 
 def _read_text(part: Part) -> tuple[int, int, list[str], bytearray]:
     # Only spaces and tabs divide a row: a word may hold a no-break space.
-    lines = enumerate(_noting_a_cut(lines_of(text_blocks(part, errors="replace"), part.name), part.name), 1)
+    lines = enumerate(_noting_a_cut(Text(part, errors="replace").read(by_line=True), part.name), 1)
     rows: Iterator[tuple[int, str]] = (
         (n, line.rstrip().replace("\t", " ")) for n, line in lines if line.strip(" \t\n")
     )
@@ -173,6 +189,8 @@ def _odd_row(line: str, dim: int, place: str) -> tuple[str, np.ndarray]:
     """GloVe's largest file has words such as ". . .". A number at the end of one means a row that is too long."""
     fields = [field for field in line.split(" ") if field]
     word, numbers = fields[:-dim], fields[-dim:]
+    if not word and line.startswith(" ") and len(numbers) == dim:
+        word = [" "]  # large published files have a row for the space
     try:
         if not word or (len(word) > 1 and re.match(r"[-+]?\.?\d", word[-1])):
             raise ValueError

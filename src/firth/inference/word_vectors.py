@@ -156,7 +156,7 @@ class WordVectors:
 
     def _find(self, word: str) -> int | None:
         """A word as given, or else as training would have spelled it."""
-        if word in self._rows:
+        if checks.instance("A word", word, str, '"france"') in self._rows:
             return self._rows[word]
         spelling = unicodedata.normalize("NFC", word)
         if self._tokenizer and len(parts := self._tokenizer.tokens(spelling)) == 1:

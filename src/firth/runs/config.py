@@ -14,6 +14,7 @@ from firth.core import checks
 from firth.core.errors import FirthError, close_spellings
 from firth.core.instantiation import conf_folder, instantiate
 from firth.core.settings import construct, find_class, make_argument, parameters, section
+from firth.corpus.rules import recorded_rules
 from firth.inference.loading import load_for
 from firth.runs import trainer_settings
 from firth.runs.launch.hardware import Hardware
@@ -59,6 +60,12 @@ class Experiment:
         self.data: CorpusData = self._make("loader", corpus=self.corpus)
         self._refuse_unused_keys()
         self.source: Any = None
+
+    def keep_rules(self, record: Mapping[str, Any]) -> None:
+        """Read the text by the rules that an earlier run recorded. This comes before `read_init_from`."""
+        self.corpus.source.rules = recorded_rules(record)
+        if hasattr(self.corpus, "tokenizer"):
+            self.corpus.tokenizer.rules = recorded_rules(record)
 
     def read_init_from(self) -> None:
         """It can decide the tokens, so this comes before any use of the corpus."""

@@ -1,20 +1,17 @@
 """The run folder."""
 
 import csv
-import itertools
 import shlex
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from firth.core.atomic import write_text
 from firth.core.errors import FirthError, in_one_line
-from firth.core.formats import check_stamp, read_json, stamp, write_json
+from firth.core.formats import check_stamp, read_json
+from firth.core.instantiation import needs_trust
 from firth.core.reading import open_lines
 from firth.core.settings import section
 
@@ -30,6 +27,7 @@ class RunFolder:
         self.model = path / "model"
         self.examples = path / "examples.json"
         self.exhibits = path / "exhibits.json"
+        self.report = path / "report.html"
         self.result = path / "result.json"
 
     @classmethod
@@ -38,13 +36,7 @@ class RunFolder:
         return cls(Path())
 
     def read_marker(self) -> dict[str, Any]:
-        if not self.marker.exists():
-            raise FirthError(
-                f"{self.path} is not the folder of a run or a sweep: it has no {self.marker.name}."
-            )
-        marker = read_json(self.marker)
-        check_stamp("firth-run", marker, self.marker)
-        return marker
+        return read_marker(self.marker, "firth-run")
 
     def read_config(self, hardware: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """With any new values for the keys of `hardware`."""
@@ -80,61 +72,20 @@ class RunFolder:
         write_text(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
     def how_to_resume(self) -> str:
-        return f"To go on, run: {shlex.join(['firth', 'resume', str(self.path)])}"
+        trust = ["--trust-code"] if needs_trust(self.read_config()) else []
+        return f"To go on, run: {shlex.join(['firth', 'resume', str(self.path), *trust])}"
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The system releases the lock when its process ends, however that happens."""
-    try:
-        held = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout as error:
-        raise FirthError(f"The run in {folder} is still going, in another process.") from error
-    except OSError as error:
-        raise _unusable(folder, error) from error
-    with held:
-        yield
-
-
-def check_free(path: Path) -> None:
-    try:
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
-            raise FirthError(
-                f"run_dir {path} is in use, and Firth never overwrites. Choose a new or empty folder."
-            )
-    except OSError as error:
-        raise _unusable(path, error) from error
-
-
-def claim(path: Path | None, name: str, marker: str = "run.json") -> Path:
-    """Take a folder by making its marker file. Of two runs that want the same one, exactly one gets it."""
-    stem = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}"
-    for attempt in itertools.count(1):
-        folder = path or Path("runs", f"{stem}_{attempt}" if attempt > 1 else stem)
-        if path:
-            check_free(path)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                (folder / marker).touch(exist_ok=False)
-                break
-        except OSError as error:
-            raise _unusable(folder, error) from error
-    return folder
-
-
-def new_run(path: Path | None, name: str, config: dict[str, Any]) -> RunFolder:
-    """A folder from which the run can start, or go on."""
-    folder = RunFolder(claim(path, name))
-    folder.write_config(config | {"run_dir": str(folder.path)})
-    write_json(folder.marker, stamp("firth-run"))
-    return folder
+def read_marker(path: Path, format: str) -> dict[str, Any]:
+    """Of a run or a sweep."""
+    if not path.exists():
+        raise FirthError(f"{path.parent} is not the folder of a run or a sweep: it has no {path.name}.")
+    if not path.stat().st_size:
+        raise FirthError(f"Nothing has begun in {path.parent}. Give the firth train command again.")
+    check_stamp(format, marker := read_json(path), path)
+    return marker
 
 
 def _number(text: str) -> float:
     """A whole number stays one, so that a resume writes it back as it was."""
     return int(text) if text.isdecimal() else float(text)
-
-
-def _unusable(path: Path, error: OSError) -> FirthError:
-    return FirthError(f"Cannot use {path} as the run folder: {error.strerror}. Set run_dir to another place.")

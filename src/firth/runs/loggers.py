@@ -16,6 +16,18 @@ from firth.core.settings import construct, section
 from firth.runs.folder import RunFolder
 from firth.runs.history import History
 from firth.tracking import Findings, Tracker
+from firth.tracking.shielding import shield
+
+_TRACKER_METHODS = ("open", "log", "conclude", "close")
+_LOGGER_METHODS = (
+    "log_hyperparams",
+    "log_graph",
+    "log_metrics",
+    "save",
+    "flush",
+    "after_save_checkpoint",
+    "finalize",
+)
 
 
 class Loggers:
@@ -46,6 +58,10 @@ class Loggers:
             self.trackers, self.nodes = [], {}
         self.history.open(folder, step, self.trackers)
         others = [self._make(name, node, folder) for name, node in self.nodes.items()]
+        for logger in others:
+            _keep_in_step(logger)
+        for watcher in (*self.trackers, *others):
+            shield(watcher, _TRACKER_METHODS if isinstance(watcher, Tracker) else _LOGGER_METHODS)
         trainer.loggers = [*others, self.history]
         for logger in others:
             logger.log_hyperparams(config)
@@ -63,6 +79,18 @@ class Loggers:
         if "save_dir" in accepted_by(find_target(name, node, self.trust_code)) and not node.get("save_dir"):
             node = {**node, "save_dir": str(folder.path)}
         return instantiate(name, node, self.trust_code)
+
+
+def _keep_in_step(logger: Any) -> None:
+    """Lightning numbers what `self.log` gives one step behind. As in metrics.csv, that joins the latest step."""
+    log_metrics, latest = logger.log_metrics, 0
+
+    def log_in_step(metrics: Mapping[str, float], step: int | None = None, **options: Any) -> None:
+        nonlocal latest
+        latest = max(step or 0, latest)
+        log_metrics(metrics, latest, **options)
+
+    logger.log_metrics = log_in_step
 
 
 def logger_nodes(config: Mapping[str, Any], trust_code: bool) -> dict[str, Mapping[str, Any]]:

@@ -13,15 +13,18 @@ from lightning import Trainer
 from firth.core.atomic import remove_leftovers
 from firth.core.errors import FirthError
 from firth.core.formats import write_json
+from firth.runs.claiming import check_free, locked, new_run
 from firth.runs.config import Experiment
-from firth.runs.folder import RunFolder, check_free, locked, new_run
+from firth.runs.edits import fixed_settings
+from firth.runs.folder import RunFolder
 from firth.runs.launch.placement import leads
 from firth.runs.report import write_report
 from firth.runs.report.embedding_map import embedding_map
-from firth.runs.start import Start, start_from_ckpt_path, start_in_folder
+from firth.runs.start import Start, read_ckpt_path, start_from, start_in_folder
 from firth.runs.trainer import in_users_terms, make_trainer, use_folder
 from firth.storage.checkpoint import read_checkpoint
 from firth.storage.folder import save
+from firth.storage.integrity import is_whole
 from firth.tracking import Findings
 
 log = logging.getLogger(__name__)
@@ -35,8 +38,10 @@ def train(config: Mapping[str, Any], announce: Announce | None = None) -> RunFol
     experiment = Experiment(config, trust_code=True)
     if leads() and experiment.run_dir:
         check_free(experiment.run_dir)
+    given = read_ckpt_path(experiment)
     experiment.read_init_from()
-    start = start_from_ckpt_path(experiment)
+    start = start_from(experiment, given)
+    del given  # its tensors are large
     experiment.prepare()
     trainer = make_trainer(experiment, start)
     folder = RunFolder.elsewhere()
@@ -55,14 +60,19 @@ def resume(
     """A run that exists, from its latest checkpoint. `changes` are new values for the keys of `hardware`."""
     with locked(folder.path) if leads() else nullcontext():
         experiment = Experiment(folder.read_config(changes), trust_code)
+        corpus, marker = experiment.corpus, folder.read_marker()
+        experiment.keep_rules(marker)
+        given = None if "corpus" in marker else read_ckpt_path(experiment)
         experiment.read_init_from()
-        corpus = experiment.corpus
-        if folder.read_marker().get("corpus") not in (None, corpus.fingerprint()):
+        if marker.get("corpus") not in (None, corpus.fingerprint()):
             raise FirthError(
                 f"The corpus has changed since this run began: {corpus.source.name}. "
                 "Restore it, and any data or tokenizer setting in config.yaml, or start a new run."
             )
-        start = start_in_folder(experiment, folder) or start_from_ckpt_path(experiment)
+        start = start_in_folder(experiment, folder) or start_from(
+            experiment, given or read_ckpt_path(experiment)
+        )
+        del given
         experiment.prepare()
         trainer = make_trainer(experiment, start)
         if leads():
@@ -90,9 +100,8 @@ def fit(
         trainer.fit(model, datamodule=data, ckpt_path=start.path if start else None)
         if trainer.global_step < experiment.steps and not trainer.fast_dev_run:  # type: ignore[attr-defined]
             reason = getattr(trainer.early_stopping_callback, "stopping_reason_message", None)
-            log.info(
-                "Stopped early, at step %s of %s. %s", trainer.global_step, experiment.steps, reason or ""
-            )
+            reason = reason or "A callback or trainer.max_time asked for it."
+            log.info("Stopped early, at step %s of %s. %s", trainer.global_step, experiment.steps, reason)
         if model.validated_step != trainer.global_step:
             trainer.validate(model, datamodule=data, verbose=False)
         if leads():
@@ -114,6 +123,7 @@ def _recording(
 ) -> Iterator[None]:
     model, store = experiment.model, experiment.corpus.store
     marker = {"id": secrets.token_hex(6)} | folder.read_marker() | {"corpus": store.fingerprint}
+    marker |= {"text_rules": experiment.corpus.source.rules, "settings": fixed_settings(folder.read_config())}
     write_json(folder.marker, marker)
     size = f"{len(store.train):,} {model.token_name}"
     ranks = f", on {trainer.world_size} ranks" if trainer.world_size > 1 else ""
@@ -128,6 +138,9 @@ def _recording(
 
 def _take_best(experiment: Experiment, folder: RunFolder) -> None:
     """Its weights, and the validation scores that go with them."""
+    if not is_whole(folder.best_checkpoint):
+        log.warning("Warning: %s is damaged, so the model has the last weights.", folder.best_checkpoint)
+        return
     best, model = read_checkpoint(folder.best_checkpoint), experiment.model
     model.load_state_dict(best["state_dict"])
     scores = experiment.loggers.history.rows.get(best["global_step"], {}) | best["firth"]["scores"]
@@ -144,8 +157,8 @@ def _conclude(experiment: Experiment, folder: RunFolder, steps: int) -> None:
     result["tokens_per_second"] = tokens / seconds if seconds else 0.0
     scores = history.latest() | model.scores
     result |= {name: score for name, score in scores.items() if name not in result and math.isfinite(score)}
-    write_json(folder.result, result)
     history.flush()
+    write_json(folder.result, result)
     write_report([folder.path])
     tracked = shown.tokens[:_TRACKED_TOKENS], shown.vectors[:_TRACKED_TOKENS]
     experiment.loggers.conclude(Findings(result, shown.examples, *tracked, folder.model))

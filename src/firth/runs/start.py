@@ -6,10 +6,14 @@ from typing import Any, NamedTuple
 
 from firth.core.errors import FirthError
 from firth.runs.config import Experiment
+from firth.runs.edits import refuse_edits
 from firth.runs.folder import RunFolder
 from firth.storage.checkpoint import read_checkpoint
+from firth.storage.integrity import whole_checkpoints
 
 log = logging.getLogger(__name__)
+
+Given = tuple[Path, dict[str, Any]]  # a checkpoint's path and content
 
 
 class Start(NamedTuple):
@@ -23,9 +27,10 @@ def start_in_folder(experiment: Experiment, folder: RunFolder) -> Start | None:
     paths = [folder.last_checkpoint]
     if (experiment.trainer.get("accumulate_grad_batches") or 1) == 1:  # or the best may be from within a step
         paths.append(folder.best_checkpoint)
-    if not (found := {path: read_checkpoint(path) for path in paths if path.exists()}):
+    if not (found := {path: read_checkpoint(path) for path in whole_checkpoints(paths)}):
         return None
     path = max(found, key=lambda path: found[path]["global_step"])
+    refuse_edits(folder, found[path])
     try:
         experiment.model.restore(found[path]["state_dict"])
     except (KeyError, RuntimeError) as error:
@@ -34,11 +39,11 @@ def start_in_folder(experiment: Experiment, folder: RunFolder) -> Start | None:
     return Start(path, found[path]["global_step"], of_another_run=False)
 
 
-def start_from_ckpt_path(experiment: Experiment) -> Start | None:
-    """Likewise for `ckpt_path`, which is a checkpoint, or a run folder for its last one."""
+def read_ckpt_path(experiment: Experiment) -> Given | None:
+    """`ckpt_path` is a checkpoint, or a run folder for its last one. The new run reads text by its rules."""
     if (name := experiment.config.get("ckpt_path")) is None:
         return None
-    path, model = Path(str(name)).expanduser(), experiment.model
+    path = Path(str(name)).expanduser()
     path = RunFolder(path).last_checkpoint if path.is_dir() else path
     if not path.exists():
         raise FirthError(
@@ -47,6 +52,15 @@ def start_from_ckpt_path(experiment: Experiment) -> Start | None:
     checkpoint = read_checkpoint(path)
     if "optimizer_states" not in checkpoint:
         raise FirthError(f"{path} holds only weights. Give it as init_from instead of ckpt_path.")
+    experiment.keep_rules(checkpoint["firth"])
+    return path, checkpoint
+
+
+def start_from(experiment: Experiment, given: Given | None) -> Start | None:
+    """Gives the model the weights of the checkpoint that `ckpt_path` names."""
+    if given is None:
+        return None
+    (path, checkpoint), model = given, experiment.model
     stored, advice = (
         checkpoint["firth"]["model"],
         "ckpt_path needs the model and the data settings of its run",

@@ -1,6 +1,7 @@
 """Lightning's Trainer, set up for a run."""
 
 import logging
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from lightning import Callback, Trainer
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ModelSummary, ProgressBar
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
@@ -93,8 +94,11 @@ def make_trainer(experiment: Experiment, start: Start | None) -> Trainer:
 def use_folder(trainer: Trainer, experiment: Experiment, folder: RunFolder) -> None:
     checkpoints, profiler = experiment.checkpoints, trainer.profiler  # type: ignore[attr-defined]
     checkpoints.last_path, checkpoints.best_path = folder.last_checkpoint, folder.best_checkpoint
-    checkpoints.how_to_resume = folder.how_to_resume()
+    checkpoints.how_to_resume = folder.how_to_resume() if leads() else ""
     trainer._default_root_dir = str(folder.path)  # type: ignore[attr-defined]
+    for callback in trainer.checkpoint_callbacks:  # Lightning's default would move with a logger's version
+        if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
+            callback.dirpath = str((folder.path / "lightning_logs" / "checkpoints").resolve())
     if leads() and experiment.trainer.get("profiler") and profiler.dirpath is None:
         profiler.dirpath, profiler.filename = folder.path, profiler.filename or "profile"
 
@@ -106,6 +110,8 @@ def in_users_terms() -> Iterator[None]:
         yield
     except MisconfigurationException as error:
         raise FirthError(f"Lightning refuses the settings: {in_one_line(error)}") from error
+    except ModuleNotFoundError as error:
+        raise FirthError(f"A package is missing: {in_one_line(error)}") from error
     except RuntimeError as error:
         if str(error).startswith("Early stopping conditioned on"):
             raise FirthError(in_one_line(error)) from error
@@ -123,6 +129,11 @@ def _arguments(experiment: Experiment) -> dict[str, Any]:
         arguments.setdefault("check_val_every_n_epoch", None)
     if isinstance(seconds := arguments.get("max_time"), int | float):
         arguments["max_time"] = {"seconds": seconds}
+    for split in ("val", "test"):  # Lightning refuses a share that comes to less than one batch
+        if isinstance(share := arguments.get(key := f"limit_{split}_batches"), float) and 0 < share < 1:
+            batches = len(experiment.data.held_out_batches(getattr(experiment.corpus.store, split)))
+            ranks = (experiment.hardware.devices or 1) * experiment.hardware.nodes
+            arguments[key] = share if share * math.ceil(batches / ranks) >= 1 else 1
     return arguments
 
 

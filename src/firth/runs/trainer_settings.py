@@ -8,6 +8,7 @@ from typing import Any
 
 from lightning import Callback, Trainer
 from lightning.fabric.plugins.precision.precision import _PRECISION_INPUT_STR_ALIAS_CONVERSION
+from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder
 
 from firth.core import checks
 from firth.core.errors import FirthError
@@ -102,6 +103,11 @@ def make_callbacks(config: Mapping[str, Any], trust_code: bool) -> list[Callback
             if not isinstance(callbacks[-1], Callback):
                 raise FirthError(
                     f"callbacks.{name} is a {node['_target_']}, which is not a lightning.Callback."
+                )
+            if isinstance(callbacks[-1], LearningRateFinder | BatchSizeFinder):
+                raise FirthError(
+                    f"callbacks.{name} cannot be used, because the schedule and a resume follow the settings in "
+                    "config.yaml. Compare settings in a sweep, as in: firth train -m model.lr=0.001,0.003,0.01"
                 )
     if not any(isinstance(callback, DivergenceCheck) for callback in callbacks):
         callbacks.append(DivergenceCheck(enabled=False))  # or the model would add one

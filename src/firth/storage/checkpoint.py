@@ -16,11 +16,14 @@ from firth.core.formats import check_stamp
 from firth.core.settings import construct, find_class, public_name
 from firth.corpus.tokenizer import Tokenizer
 from firth.storage import version1
+from firth.storage.integrity import is_whole
 from firth.storage.stored import StoredModel
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """In the current version of the format. No code in the file runs."""
+    if not is_whole(path):
+        raise FirthError(f"{path} is damaged, or is not a checkpoint. Restore it from a copy.")
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:

@@ -1,5 +1,6 @@
 """The model folder: weights, a tokenizer and a description. None of them is a pickle."""
 
+import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,10 +8,12 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from firth.core import checks
 from firth.core.atomic import atomic_folder
 from firth.core.errors import FirthError
 from firth.core.formats import check_stamp, read_json, stamp, write_json
 from firth.corpus.tokenizer import Tokenizer
+from firth.storage.integrity import checksum
 from firth.storage.stored import StoredModel, description_of, has_finite_weights
 
 DESCRIPTION_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
@@ -20,6 +23,11 @@ def save(model: Any, path: str | Path) -> None:
     """Write a trained LightningModule into a new folder, which `firth.load` opens."""
     from safetensors.torch import save_file
 
+    checks.instance("The path of a model", path, (str, os.PathLike), '"models/mine"')
+    if not hasattr(model, "compute_loss"):
+        raise FirthError(
+            f"firth.save takes one of Firth's LightningModules, and not a {type(model).__name__}."
+        )
     if model.tokenizer is None:
         raise FirthError("This model has no tokenizer yet. Save it after trainer.fit(model, data).")
     if not has_finite_weights(model):
@@ -36,7 +44,8 @@ def save(model: Any, path: str | Path) -> None:
         except SafetensorError as error:
             raise OSError(str(error)) from error
         model.tokenizer.save(stage)
-        write_json(stage / DESCRIPTION_FILE, stamp("firth-model") | description_of(model))
+        checksums = {"sha256": {file.name: checksum(file) for file in sorted(stage.iterdir())}}
+        write_json(stage / DESCRIPTION_FILE, stamp("firth-model") | description_of(model) | checksums)
         shutil.copymode(stage / DESCRIPTION_FILE, stage / WEIGHTS_FILE)  # save_file ignores the umask
 
 
@@ -45,6 +54,11 @@ class ModelFolder(StoredModel):
         description = read_json(path / DESCRIPTION_FILE)
         check_stamp("firth-model", description, path / DESCRIPTION_FILE)
         super().__init__(path, description, trust_code)
+        for name, expected in description.get("sha256", {}).items():
+            if name != Path(name).name or not (path / name).is_file():
+                raise self.damaged(f"it has no {name}")
+            if checksum(path / name) != expected:
+                raise self.damaged(f"{name} does not have the checksum that {DESCRIPTION_FILE} records")
 
     def tokenizer(self) -> Tokenizer:
         return self.read_tokenizer(self.description.get("tokenizer"), self.path)

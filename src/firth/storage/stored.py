@@ -7,6 +7,7 @@ from typing import Any
 
 from firth.core.errors import FirthError
 from firth.core.settings import construct
+from firth.corpus.rules import recorded_rules
 from firth.corpus.tokenizer import Tokenizer
 
 
@@ -45,6 +46,7 @@ class StoredModel(ABC):
         tokenizer = construct("tokenizer", description, self.trust_code)
         if not isinstance(tokenizer, Tokenizer):
             raise self.damaged("it names no tokenizer")
+        tokenizer.rules = recorded_rules(self.description, "tokenizer_rules")
         tokenizer.load(folder)
         return tokenizer
 
@@ -55,7 +57,7 @@ class StoredModel(ABC):
 def description_of(model: Any) -> dict[str, Any]:
     """All that a stored model records, apart from its weights and its tokenizer's files."""
     described = {"kind": model.kind, "model": model.describe(), "tokenizer": model.tokenizer.describe()}
-    return described | model.provenance()
+    return described | {"tokenizer_rules": model.tokenizer.rules} | model.provenance()
 
 
 def has_finite_weights(model: Any) -> bool:

@@ -58,6 +58,7 @@ def tokenizer(checkpoint: StoredModel) -> Tokenizer | None:
     fitted = construct("tokenizer", config["tokenizer"], checkpoint.trust_code)
     with suppress(FirthError):
         corpus = Corpus.described_by(config["data"], fitted, checkpoint.trust_code)
+        corpus.source.rules = fitted.rules = 1
         if corpus.fingerprint() == fingerprint and corpus.store:
             return fitted
     return None

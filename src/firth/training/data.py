@@ -31,6 +31,8 @@ class CorpusData(Configurable, LightningDataModule, ABC):
 
     def __init__(self, corpus: Corpus, val_tokens: int, seed: int) -> None:
         super().__init__()
+        if not hasattr(type(corpus), "store"):
+            checks.instance("The corpus", corpus, Corpus, "Corpus(TextFiles(path), WordTokenizer())")
         self.corpus = corpus
         self.val_tokens = checks.integer("loader.val_tokens", val_tokens)
         self.seed = checks.integer("seed", seed, low=0)

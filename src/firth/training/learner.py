@@ -155,6 +155,8 @@ class Learner(Configurable, LightningModule, ABC):
             trust_code, map_location = map_location, None
         checkpoint = Checkpoint(Path(checkpoint_path).expanduser(), trust_code)
         model = checkpoint.module_of(cls, hparams_file, strict is not False, settings)
+        if not model.hparams:
+            model.hparams.update({key: value for key, value in model.describe().items() if key != "_target_"})
         return model.to(map_location) if isinstance(map_location, str | torch.device) else model
 
     def describe(self) -> dict[str, Any]:

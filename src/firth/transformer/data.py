@@ -26,6 +26,8 @@ from firth.transformer.vocabulary import Vocabulary
 # Held-out text comes in stretches that depend on no setting of the model, so that runs can be compared.
 _STRETCH, _STRETCHES_AT_ONCE = 1024, 8
 
+LONGEST_ROW = 1 << 20  # tokens
+
 
 class HeldOut(NamedTuple):
     text: Text
@@ -81,8 +83,8 @@ class TransformerData(CorpusData):
         super().__init__(corpus, val_tokens, seed)
         self.bidirectional = checks.flag("loader.bidirectional", bidirectional)
         self.pairs = checks.flag("loader.pairs", pairs)
-        self.batch_size = checks.integer("loader.batch_size", batch_size, low=1 + bidirectional)
-        self.seq_len = checks.integer("loader.seq_len", seq_len, low=10 if pairs else 1)
+        self.batch_size = checks.integer("loader.batch_size", batch_size, low=1 + bidirectional, high=1 << 20)
+        self.seq_len = checks.integer("loader.seq_len", seq_len, low=10 if pairs else 1, high=LONGEST_ROW)
         if reuse_len is not None:  # a pair needs two tokens of text and three separators
             checks.integer("loader.reuse_len", reuse_len, high=seq_len - 5 * pairs)
         self.reuse_len = reuse_len or (seq_len // 2 if pairs else seq_len)

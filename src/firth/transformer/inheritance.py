@@ -1,6 +1,7 @@
 """Going on from a trained Transformer."""
 
 import copy
+import logging
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -8,6 +9,8 @@ from firth.core.errors import FirthError
 from firth.core.settings import section
 from firth.corpus.tokenizer import Tokenizer
 from firth.training.inheritance import Inheritance, with_shape
+
+log = logging.getLogger(__name__)
 
 SHAPE = ("dim", "layers", "heads", "inner_dim")
 
@@ -35,9 +38,17 @@ class FromTransformer(Inheritance):
         if is_open("backbone"):
             changed = {k: v for k, v in config.get("backbone", {}).items() if not is_open(f"backbone.{k}")}
             config["backbone"] = source.backbone.describe() | changed
-        layer, tree = config.get("approximation", {}), source.approximation.settings().get("tree")
-        if tree and "tree" in layer and is_open("approximation.tree", "approximation.vectors"):
-            config["approximation"] = layer | {"tree": tree}  # another kind of tree would start untrained
+        layer, trained = config.get("approximation", {}), source.approximation.describe()
+        if layer.get("_target_") == trained["_target_"]:
+            unset = [key for key in trained if layer.get(key) is None or key == "tree"]
+            if is_open("approximation.vectors"):  # or else the user wants a new tree
+                config["approximation"] = layer | {
+                    k: trained[k] for k in unset if is_open(f"approximation.{k}")
+                }
+        elif (
+            is_open("approximation") and layer.get("_target_") == "firth.approximation.Softmax"
+        ):  # the default
+            config["approximation"] = trained | {key: layer[key] for key in layer.keys() - {"_target_"}}
         return with_shape(config, {key: getattr(source, key) for key in SHAPE}, chosen)
 
     def tokenizer(self, source: Any, configured: Tokenizer) -> Tokenizer:
@@ -53,5 +64,16 @@ class FromTransformer(Inheritance):
             raise FirthError(
                 "The model in init_from has another shape or backbone. Use the same one."
             ) from error
-        if model.approximation.describe() == source.module.approximation.describe():
-            model.approximation.load_state_dict(source.module.approximation.state_dict())
+        trained = source.module.approximation
+        if model.approximation.describe() == trained.describe():
+            model.approximation.load_state_dict(trained.state_dict())
+        else:
+            log.warning(
+                "Warning: the output layer of the model in init_from, %s, is left behind. The new one, %s, starts "
+                "untrained. To keep it, leave the approximation's settings out.",
+                *map(_named, (trained, model.approximation)),
+            )
+
+
+def _named(layer: Any) -> str:
+    return f"{type(layer).__name__}({', '.join(f'{key}={value}' for key, value in layer.settings().items())})"

@@ -28,13 +28,14 @@ from firth.training.optimizers import Factory
 from firth.training.records import Setup, Showcase, Step
 from firth.transformer.backbones.base import PADDING, Backbone, Memory, Queries, Shape, Tokens, remember
 from firth.transformer.backbones.transformer_xl import TransformerXL
-from firth.transformer.data import HeldOut, TransformerData, held_out_text
+from firth.transformer.data import LONGEST_ROW, HeldOut, TransformerData, held_out_text
 from firth.transformer.generation.predictors import AnyOrder, NextToken, Predictor, Unmasking
 from firth.transformer.inheritance import FromTransformer
 from firth.transformer.showcase import showcase
 from firth.transformer.text import Task, Text
 from firth.transformer.vocabulary import Vocabulary
 
+_MOST_PARAMETERS = 20_000_000_000  # each rank holds the whole model
 _ALIASES = {"make_task": "pose", "make_gap_task": "pose_gaps", "make_held_out_task": "pose_held_out"}
 
 
@@ -84,17 +85,25 @@ class Transformer(Learner):
     ) -> None:
         super().__init__(seed, optimizer, scheduler)
         self.approximation = Softmax() if approximation is None else approximation
+        checks.instance("The approximation", self.approximation, Approximation, "Softmax()")
         self.approximation.default_to(exclude="none", noise_words=64)
         if self.approximation.settings().get("exclude") == "window":
             raise FirthError("A Transformer has no window. Set approximation.exclude to none or target.")
         self.backbone = TransformerXL() if backbone is None else backbone
-        self.layers, self.heads = checks.integer("model.layers", layers), checks.integer("model.heads", heads)
+        checks.instance("The backbone", self.backbone, Backbone, "TransformerXL()")
+        self.layers = checks.integer("model.layers", layers, high=1000)
+        self.heads = checks.integer("model.heads", heads)
         self.dim = checks.integer("model.dim", dim, high=100_000)
         if dim % heads or dim % 2:
             raise FirthError(f"model.dim={dim} must be even, and a multiple of model.heads={heads}.")
         self.inner_dim = 4 * dim if inner_dim is None else checks.integer("model.inner_dim", inner_dim)
+        if (size := layers * dim * (5 * dim + 2 * self.inner_dim)) > _MOST_PARAMETERS:
+            raise FirthError(
+                f"That model would have {size:,} parameters, and the limit is {_MOST_PARAMETERS:,}. "
+                "Lower model.layers, model.dim or model.inner_dim."
+            )
         self.dropout = checks.number("model.dropout", dropout, below=1)
-        self.mem_len = checks.integer("model.mem_len", mem_len, low=0)
+        self.mem_len = checks.integer("model.mem_len", mem_len, low=0, high=LONGEST_ROW)
         self.init = checks.choice("model.init", init, ("local", "paper"))
         self.lr = checks.number("model.lr", lr, positive=True)
         self.warmup = checks.number("model.warmup", warmup, below=1)

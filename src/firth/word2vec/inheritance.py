@@ -1,6 +1,7 @@
 """Going on from trained word vectors, with a vocabulary that grows."""
 
 import copy
+import logging
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -11,6 +12,8 @@ from firth.core.settings import section
 from firth.corpus.tokenizer import Tokenizer
 from firth.corpus.words import WordLevelTokenizer
 from firth.training.inheritance import Inheritance, with_shape
+
+log = logging.getLogger(__name__)
 
 
 class FromWordVectors(Inheritance):
@@ -41,3 +44,8 @@ class FromWordVectors(Inheritance):
         outputs = source.output_vectors()
         if outputs is not None and len(model.approximation.weight) == len(model.embedding.weight):
             model.approximation.weight[rows] = torch.tensor(outputs)
+        else:
+            log.warning(
+                "Only the input vectors come from init_from, and the output layer starts untrained: "
+                "a vector file has none, and a tree's does not carry over."
+            )

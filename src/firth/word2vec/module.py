@@ -64,6 +64,7 @@ class Word2Vec(Learner):
             checks.choice("model.optimizer", optimizer, ("sgd", "adam"))
         super().__init__(seed, optimizer, scheduler)
         self.approximation = NegativeSampling() if approximation is None else approximation
+        checks.instance("The approximation", self.approximation, Approximation, "NegativeSampling()")
         self.approximation.default_to(noise_words=5, exclude="window")
         self.dim = checks.integer("model.dim", dim, high=100_000)
         self.window = checks.integer("model.window", window, high=10_000)

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from firth.core.errors import FirthError
-from firth.runs.folder import RunFolder, new_run
+from firth.runs.claiming import new_run
+from firth.runs.folder import RunFolder
 from firth.runs.launch.hardware import Hardware
 from firth.runs.launch.placement import Placement
 from firth.runs.launch.supervisor import on_this_machine, supervise

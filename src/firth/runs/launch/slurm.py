@@ -16,7 +16,8 @@ from typing import Any
 from firth.core.errors import Failed, FirthError, Stopped
 from firth.core.extras import require
 from firth.core.signals import StopRequest
-from firth.runs.folder import RunFolder, locked
+from firth.runs.claiming import locked
+from firth.runs.folder import RunFolder
 from firth.runs.launch.hardware import Hardware
 from firth.runs.launch.placement import Placement
 from firth.runs.launch.supervisor import on_this_machine, supervise

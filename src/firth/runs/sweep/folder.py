@@ -3,15 +3,17 @@
 import os
 import secrets
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.core.formats import check_stamp, read_json, stamp, write_json
+from firth.core.formats import read_json, stamp, write_json
 from firth.evaluation.ranking import lower_is_better
-from firth.runs.folder import RunFolder, check_free, claim, new_run
+from firth.runs.claiming import check_free, claim, new_run
+from firth.runs.folder import RunFolder, read_marker
 from firth.runs.sweep.search import Search
 
 MARKER = "sweep.json"
@@ -45,8 +47,7 @@ class Job(NamedTuple):
 class Sweep:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.marker = read_json(path / MARKER)
-        check_stamp("firth-sweep", self.marker, path / MARKER)
+        self.marker = read_marker(path / MARKER, "firth-sweep")
         self.jobs = [
             Job(job["name"], RunFolder(path / job["folder"]), job.get("after")) for job in self.marker["jobs"]
         ]
@@ -81,33 +82,25 @@ class Sweep:
             raise FirthError("run_dir must be the same for all the jobs of a sweep, or different for each.")
         for folder in filter(None, named):
             check_free(folder)
+        claimed: AbstractContextManager[Path] = claim(named[0] if shared else None, "sweep", MARKER)
         if hydra_dir and not (shared and named[0]):  # Hydra has already put its own files there
-            path = hydra_dir
-            if (path / MARKER).exists():
-                raise FirthError(f"{path} already holds a sweep. Choose another folder, or use firth resume.")
-        else:
-            path = claim(named[0] if shared else None, "sweep", MARKER)
-
-        # Paths in a job's config are as the user gave them, until it first runs.
-        content = {"rank_by": rank_by, "started_in": str(Path.cwd()), "jobs_at_once": jobs_at_once}
-        group = f"{path.resolve().name[:100]}-{secrets.token_hex(2)}"
-        entries: list[dict[str, Any]] = []
-        for number, (job, name) in enumerate([] if search else zip(jobs, _names(jobs), strict=True)):
-            place = path / str(number) if shared else named[number]
-            entries.append(_add_job(path, place, name, job.config, group))
-        for number, (probe, label) in product(range(len(entries)), zip(probes, _names(probes), strict=True)):
-            config = probe.config | {k: v for k, v in jobs[number].config.items() if k in PROBES_SHARE}
-            config["checkpoint"] = config["checkpoint"] | {
-                key: probe.config["checkpoint"][key]
-                for key in ("monitor", "mode")  # a probe has other metrics
+            if (hydra_dir / MARKER).exists():
+                raise FirthError(
+                    f"{hydra_dir} already holds a sweep. Choose another folder, or use firth resume."
+                )
+            claimed = nullcontext(hydra_dir)
+        with claimed as path:
+            group = f"{path.resolve().name[:100]}-{secrets.token_hex(2)}"
+            places = [path / str(number) if shared else own for number, own in enumerate(named)]
+            entries = [] if search else _add_jobs(path, places, jobs, probes, group)
+            # Paths in a job's config are as the user gave them, until it first runs.
+            content: dict[str, Any] = {
+                "rank_by": rank_by,
+                "started_in": str(Path.cwd()),
+                "jobs_at_once": jobs_at_once,
             }
-            config["init_from"] = str((path / entries[number]["folder"]).resolve())
-            name = " ".join(filter(None, [entries[number]["name"], "probe", label]))
-            entries.append(_add_job(path, path / str(len(entries)), name, config, group) | {"after": number})
-        write_json(
-            path / MARKER,
-            stamp("firth-sweep") | content | {"group": group, "search": search, "jobs": entries},
-        )
+            content |= {"group": group, "search": search, "jobs": entries}
+            write_json(path / MARKER, stamp("firth-sweep") | content)
         return cls(path)
 
     def unfinished(self) -> Iterator[Job]:
@@ -181,6 +174,23 @@ def _names(jobs: Sequence[Planned]) -> list[str]:
 def _sign(metric: str) -> int:
     """What makes a cost of it."""
     return 1 if lower_is_better(metric) else -1
+
+
+def _add_jobs(
+    sweep: Path, places: Sequence[Path | None], jobs: Sequence[Planned], probes: Sequence[Planned], group: str
+) -> list[dict[str, Any]]:
+    entries = [
+        _add_job(sweep, place, name, job.config, group)
+        for place, name, job in zip(places, _names(jobs), jobs, strict=True)
+    ]
+    for number, (probe, label) in product(range(len(entries)), zip(probes, _names(probes), strict=True)):
+        config = probe.config | {k: v for k, v in jobs[number].config.items() if k in PROBES_SHARE}
+        own = {key: probe.config["checkpoint"][key] for key in ("monitor", "mode")}  # it has other metrics
+        config["checkpoint"] = config["checkpoint"] | own
+        config["init_from"] = str((sweep / entries[number]["folder"]).resolve())
+        name = " ".join(filter(None, [entries[number]["name"], "probe", label]))
+        entries.append(_add_job(sweep, sweep / str(len(entries)), name, config, group) | {"after": number})
+    return entries
 
 
 def _add_job(

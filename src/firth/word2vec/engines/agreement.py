@@ -1,7 +1,8 @@
 """Whether the fused kernel computes what a model defines, so that an edit to its formulas takes effect.
 
-The kernel and autograd each take a step on one window, from the same random rows, small and then large. The
-kernel draws its own noise, so that is compared with the approximation's as a distribution.
+The kernel and autograd each take a step on one window, from the same random rows, small and then large. Then
+each table in turn is huge and the other zero, which leaves it no gradient but that of a penalty, however slight.
+The kernel draws its own noise, so that is compared with the approximation's as a distribution.
 
 Shapes: N rows of width D; K noise words.
 """
@@ -29,8 +30,10 @@ def kernel_agrees(model: Any) -> bool:
     whole, cut_short = np.array([[[0, reach, len(words)]], [[reach, reach, len(words)]]], np.int32)
     try:
         return (
-            _step_agrees(trial, Windows(words, whole), score_size=1)
-            and _step_agrees(trial, Windows(words, cut_short), score_size=12)
+            _step_agrees(trial, Windows(words, whole), lengths=(1, 1))
+            and _step_agrees(trial, Windows(words, cut_short), lengths=(3.5, 3.5))
+            and _step_agrees(trial, Windows(words, whole), lengths=(1e6, 0))
+            and _step_agrees(trial, Windows(words, whole), lengths=(0, 1e6))
             and (not isinstance(model.approximation, NegativeSampling) or _noise_agrees(model.approximation))
         )
     except Exception:  # the model has no kernel, or its loss needs what only a run can give
@@ -38,7 +41,8 @@ def kernel_agrees(model: Any) -> bool:
 
 
 @torch.enable_grad()
-def _step_agrees(model: Any, windows: Windows, score_size: float) -> bool:
+def _step_agrees(model: Any, windows: Windows, lengths: tuple[float, float]) -> bool:
+    """The scores have about the size of the product of the two `lengths`."""
     layer, padded = model.approximation, PaddedWindows.on(_CPU, windows, model.window, key=0)
     if isinstance(layer, NegativeSampling):
         noise_K = layer.draw(padded.centre_B[:, None], padded.context_BW, padded.key_B)[0, 0].numpy()
@@ -52,7 +56,8 @@ def _step_agrees(model: Any, windows: Windows, score_size: float) -> bool:
     )
     generator, dim = torch.Generator().manual_seed(0), tables[0].shape[1]
     starts = [
-        torch.randn(len(row_N), dim, generator=generator) * (score_size**2 / dim) ** 0.25 for row_N in rows
+        torch.randn(len(row_N), dim, generator=generator) * length / dim**0.25
+        for row_N, length in zip(rows, lengths, strict=True)
     ]
 
     originals = [table.data[row_N] for table, row_N in zip(tables, rows, strict=True)]

@@ -1,0 +1,94 @@
+"""Remote files, through fsspec, as copies in the cache."""
+
+import glob
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from firth.core.atomic import atomic_file, remove_leftovers
+from firth.core.errors import FirthError, in_one_line
+from firth.core.unpacking import is_hidden
+from firth.corpus.cache import cache_folder, cache_lock, short_hash
+
+log = logging.getLogger(__name__)
+
+SILENCE = 60  # seconds, after which a web server is given up
+_VERSION_MARKS = ("size", "ETag", "etag", "Last-Modified", "LastModified", "mtime", "updated", "Content-MD5")
+
+
+def download(url: str, md5: str | None = None) -> list[Path]:
+    """A file, or those of a folder or a glob. Each is fetched again only if the server has another version."""
+    import aiohttp
+    import fsspec
+
+    folder = cache_folder() / "downloads" / short_hash(url)
+    name = _file_name(unquote(urlsplit(url).path))
+    kept = sorted(folder.glob(f"*/{glob.escape(name)}"), key=lambda path: path.stat().st_mtime)
+    if md5 and kept:
+        return kept[-1:]
+    options: dict[str, Any] = {}
+    if web := url.startswith(("http://", "https://")):
+        client = {
+            "trust_env": True,
+            "timeout": aiohttp.ClientTimeout(sock_connect=SILENCE, sock_read=SILENCE),
+        }
+        options = {"client_kwargs": client, "headers": {"Accept-Encoding": "identity"}, "block_size": 0}
+    try:
+        with _fetching(url):
+            system, path = fsspec.url_to_fs(url, skip_instance_cache=True, **options)
+            found = {path: system.info(path)} if web else _list(system, path)
+    except FirthError:
+        if not kept:
+            raise
+        log.warning("Warning: %s cannot be reached, so the copy from before is used.", url)
+        return kept[-1:]
+    copies = []
+    for file, info in found.items():
+        version = [str(({"mtime": info.get("created")} | info).get(mark)) for mark in _VERSION_MARKS]
+        within = () if file == path else (file,)
+        copies.append(copy := folder / short_hash(version, *within) / (_file_name(file) if within else name))
+        with cache_lock(folder / ".lock"):
+            if not copy.exists():
+                _fetch(system, file, file if within else url, copy, info.get("size"), md5)
+    return copies
+
+
+def _list(system: Any, path: str) -> dict[str, Any]:
+    """In the order of a local folder, and likewise without hidden files."""
+    roots = [path] if system.exists(path) else system.glob(path)
+    found = {file: info for root in roots for file, info in system.find(root, detail=True).items()}
+    steps = {file: set(file.split("/")) - set(path.split("/")) for file in found if not file.endswith("/")}
+    if not (files := [file for file in steps if not any(map(is_hidden, steps[file]))]):
+        raise FileNotFoundError("there is no such file")
+    return {file: found[file] for file in sorted(files, key=lambda file: file.split("/"))}
+
+
+def _fetch(system: Any, path: str, name: str, copy: Path, size: int | None, md5: str | None) -> None:
+    log.info("Downloading %s (once: it is cached)", name)
+    remove_leftovers(copy.parent)
+    with atomic_file(copy) as file, _fetching(name), system.open(path, "rb") as source:
+        digest = hashlib.md5(usedforsecurity=False)
+        while block := source.read(1 << 20):
+            file.write(block)
+            digest.update(block)
+        if size and file.tell() != size:
+            raise OSError(f"{file.tell():,} of its {size:,} bytes came")
+        if md5 and digest.hexdigest() != md5:
+            raise OSError(f"its MD5 is {digest.hexdigest()}, and not {md5}")
+
+
+@contextmanager
+def _fetching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each file system has its own kinds
+        cause = in_one_line(error.__cause__ or error) or type(error).__name__
+        raise FirthError(f"Cannot download {name}: {cause}. Run again, or give a local copy.") from error
+
+
+def _file_name(path: str) -> str:
+    return PurePosixPath(path).name.lstrip(".")[-100:] or "download"

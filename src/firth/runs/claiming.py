@@ -1,0 +1,119 @@
+"""Taking a folder for a new run or sweep.
+
+An empty marker file says that a folder is being set up, and filling it completes the claim. If the process dies
+before that, nothing has been trained there, and the folder is free again.
+"""
+
+import itertools
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from firth.core.atomic import remove_leftovers
+from firth.core.errors import FirthError
+from firth.core.formats import stamp, write_json
+from firth.corpus.rules import RULES
+from firth.runs.folder import RunFolder
+
+_LOCK, _MARKERS = ".lock", ("run.json", "sweep.json")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system releases the lock when its process ends, however that happens."""
+    try:
+        held = FileLock(folder / _LOCK).acquire(timeout=0)
+    except Timeout as error:
+        raise _Taken(f"The run in {folder} is still going, in another process.") from error
+    except OSError as error:
+        raise _unusable(folder, error) from error
+    with held:
+        yield
+
+
+def check_free(path: Path) -> None:
+    try:
+        if path.exists() and not (path.is_dir() and _never_began(path)):
+            raise _Taken(
+                f"run_dir {path} is in use, and Firth never overwrites. Choose a new or empty folder."
+            )
+    except OSError as error:
+        raise _unusable(path, error) from error
+
+
+@contextmanager
+def claim(path: Path | None, name: str, marker: str = "run.json") -> Iterator[Path]:
+    """The block must write the marker last. Of two runs that want the same folder, exactly one gets it."""
+    stem = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}"
+    for attempt in itertools.count(1):
+        folder = path or Path("runs", f"{stem}_{attempt}" if attempt > 1 else stem)
+        with ExitStack() as held:
+            try:
+                check_free(folder)
+                folder.mkdir(parents=True, exist_ok=True)
+                held.enter_context(locked(folder))
+                check_free(folder)
+                _clear(folder)
+                (folder / marker).touch()
+            except _Taken:
+                if path:
+                    raise
+                continue
+            except OSError as error:
+                raise _unusable(folder, error) from error
+            yield folder
+            return
+
+
+def new_run(path: Path | None, name: str, config: dict[str, Any]) -> RunFolder:
+    """A folder from which the run can start, or go on."""
+    with claim(path, name) as claimed:
+        folder = RunFolder(claimed)
+        folder.write_config(config | {"run_dir": str(folder.path)})
+        write_json(folder.marker, stamp("firth-run") | {"text_rules": RULES})
+    return folder
+
+
+class _Taken(FirthError):
+    pass
+
+
+def _never_began(folder: Path) -> bool:
+    """Whether it is empty, or holds only what a claim that was cut short leaves."""
+    found = {child.name: child for child in _contents(folder)}
+    marker = next((name for name in _MARKERS if name in found and not found[name].stat().st_size), None)
+    others = [child for name, child in found.items() if name != marker]
+    if marker == "sweep.json":
+        return all(child.name.isdecimal() and child.is_dir() and _is_waiting(child) for child in others)
+    return all(marker and child.name == "config.yaml" for child in others)
+
+
+def _is_waiting(job: Path) -> bool:
+    with suppress(FirthError):
+        return _never_began(job) or "corpus" not in RunFolder(job).read_marker()
+    return False
+
+
+def _contents(folder: Path) -> list[Path]:
+    return [child for child in folder.iterdir() if child.name != _LOCK and not child.match(".*.partial")]
+
+
+def _clear(folder: Path) -> None:
+    """The marker goes last, so that a kill here leaves the folder free too."""
+    remove_leftovers(folder)
+    for child in sorted(_contents(folder), key=lambda child: child.name in _MARKERS):
+        if child.is_dir():
+            (child / "run.json").write_bytes(b"")
+            _clear(child)
+            shutil.rmtree(child)
+        else:
+            child.unlink()
+
+
+def _unusable(path: Path, error: OSError) -> FirthError:
+    return FirthError(f"Cannot use {path} as the run folder: {error.strerror}. Set run_dir to another place.")

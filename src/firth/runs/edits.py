@@ -1,0 +1,56 @@
+"""A run that has trained must go on under the settings that it began with, or config.yaml would misdescribe it."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from firth.core.errors import FirthError
+from firth.runs.folder import RunFolder
+
+# Where things are, where the run is watched, and how it fits the hardware.
+_OPEN_TO_CHANGE = re.compile(
+    r"(hardware|launcher|logger)(\..*)?|run_dir|init_from|checkpoint\.every_.*|.*(path|_dir)"
+    r"|data\.url|tokenizer\.name|approximation\.vectors|trainer\.(precision|enable_.*|strategy.*)"
+    r"|model\.(micro_batch_size|activation_checkpointing|compile)"
+)
+
+
+def fixed_settings(config: Mapping[str, Any]) -> dict[str, str]:
+    """Each value as JSON, by keys such as `model.dim`. A setting that is null counts as absent."""
+    return {
+        key: json.dumps(value, ensure_ascii=False, default=str)
+        for key, value in _flat(config)
+        if value is not None and not _OPEN_TO_CHANGE.fullmatch(key)
+    }
+
+
+def refuse_edits(folder: RunFolder, checkpoint: Mapping[str, Any]) -> None:
+    """A run of format version 1 recorded only its model's settings, in its checkpoint."""
+    config = folder.read_config()
+    now, began = fixed_settings(config), folder.read_marker().get("settings")
+    if began is None:
+        model = dict(checkpoint["firth"]["model"])
+        apart = {key: model.pop(key) for key in list(model) if key in config and key not in config["model"]}
+        stored = fixed_settings({"model": model} | apart)
+        began = now | {key: stored[key] for key in stored.keys() & now.keys() if "_target_" not in key}
+    if edited := [key for key in began | now if not _same(began.get(key, "null"), now.get(key, "null"))]:
+        changes = ", ".join(
+            f"{key} was {began.get(key, 'null')} and is {now.get(key, 'null')}" for key in edited
+        )
+        raise FirthError(
+            f"{folder.config} has changed since the run began: {changes}. Undo that to resume. To go on under "
+            f"other settings, start a new run with ckpt_path={folder.last_checkpoint}."
+        )
+
+
+def _same(first: str, second: str) -> bool:
+    return first == second or json.loads(first) == json.loads(second)
+
+
+def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
