@@ -1,18 +1,17 @@
 """One HTML page on a run, or comparing several. It needs no other file and no network."""
 
 from collections.abc import Sequence
-from importlib.resources import files
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from firth.core.atomic import atomic_file
 from firth.core.errors import FirthError
-from firth.runs.report.markup import Markup, tag
-from firth.runs.report.records import read_runs
-from firth.runs.report.sections import sections
+from firth.runs.report.records import Record, read_runs
+from firth.runs.report.sections import FILTERS, sections
 
 REPORT = "report.html"
 _START = b'<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="generator" content="Firth">\n'
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 
 def write_report(paths: Sequence[Path], out: Path | None = None) -> Path:
@@ -23,20 +22,36 @@ def write_report(paths: Sequence[Path], out: Path | None = None) -> Path:
     if out.exists() and not (out.is_file() and _is_report(out)):
         raise FirthError(f"{out} exists, and is not one of Firth's reports. Name another file with --out.")
     title = ", ".join(path.resolve().name for path in paths)
-    style, script = (
-        Markup(files(__name__).joinpath(name).read_text("utf-8")) for name in ("style.css", "map.js")
-    )
-    page = [
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        tag("title", f"{title} · Firth"),
-        tag("style", style),
-        tag("main", tag("h1", title), *sections(groups)),
-        tag("script", script),
-    ]
+    page = _template("page.html").render(title=title, exhibits=_exhibits, **sections(groups))
     with atomic_file(out) as file:
-        file.write(_START + "\n".join(page).encode(errors="replace"))
+        file.write(_START + page.encode(errors="replace"))
     return out
+
+
+@cache
+def _template(name: str) -> Any:
+    """Whatever it is given is escaped."""
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    environment.filters |= FILTERS
+    return environment.get_template(name)
+
+
+def _exhibits(record: Record) -> str:
+    from jinja2 import UndefinedError
+
+    try:
+        return _template("exhibits.html").render(exhibits=record.exhibits).strip()
+    except (UndefinedError, TypeError, ValueError, LookupError) as error:
+        raise FirthError(f"{record.folder.exhibits} is damaged. Restore it, or move it away.") from error
 
 
 def _is_report(path: Path) -> bool:

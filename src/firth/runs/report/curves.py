@@ -1,11 +1,11 @@
-"""A metric over the steps, as SVG: for each group the mean of its seeds, and their range as a band."""
+"""A metric over the steps, in the coordinates of a chart: the mean of each group's seeds, and their range."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from firth.runs.report.markup import Markup, tag
 from firth.runs.report.records import Group
 
 _COLOURS = (
@@ -24,11 +24,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 336, 8, 178
 _MOST_POINTS = 250
 
 
-def swatch(index: int) -> Markup:
-    return tag("svg", tag("path", d="M0 5h22", **_pen(index)), width=22, height=10, class_="swatch")
-
-
-def chart(metric: str, groups: Sequence[Group]) -> Markup | None:
+def chart(metric: str, groups: Sequence[Group]) -> dict[str, Any] | None:
     lines = {index: line for index, group in enumerate(groups) if len(line := _line(metric, group))}
     if not any(len(line) > 1 for line in lines.values()):
         return None
@@ -44,22 +40,23 @@ def chart(metric: str, groups: Sequence[Group]) -> Markup | None:
     def points(line: np.ndarray, column: int) -> str:
         return " ".join(f"{x_of(row[0])},{y_of(row[column])}" for row in line)
 
-    parts = [tag("path", d=f"M{_LEFT} {y_of(y)}H{_RIGHT}", class_="grid") for y in y_ticks]
-    parts += [tag("text", _label(y), x=_LEFT - 6, y=y_of(y) + 4, text_anchor="end") for y in y_ticks]
-    parts += [tag("text", _label(x), x=x_of(x), y=_BOTTOM + 16, text_anchor="middle") for x in x_ticks]
-    for index, line in lines.items():
-        pen = _pen(index)
-        parts.append(
-            tag(
-                "polygon",
-                points=f"{points(line, 2)} {points(line[::-1], 3)}",
-                fill=pen["stroke"],
-                opacity=0.15,
-            )
-        )
-        parts.append(tag("polyline", tag("title", groups[index].name), points=points(line, 1), **pen))
-        parts.append(tag("circle", cx=x_of(line[-1, 0]), cy=y_of(line[-1, 1]), r=2.5, fill=pen["stroke"]))
-    return tag("figure", tag("figcaption", metric), tag("svg", *parts, viewBox="0 0 356 200", role="img"))
+    return {
+        "metric": metric,
+        "left": _LEFT,
+        "right": _RIGHT,
+        "bottom": _BOTTOM,
+        "x_ticks": [(x_of(x), _label(x)) for x in x_ticks],
+        "y_ticks": [(y_of(y), _label(y)) for y in y_ticks],
+        "lines": [
+            {
+                "group": index,
+                "mean": points(line, 1),
+                "band": f"{points(line, 2)} {points(line[::-1], 3)}",
+                "end": (x_of(line[-1, 0]), y_of(line[-1, 1])),
+            }
+            for index, line in lines.items()
+        ],
+    }
 
 
 def _line(metric: str, group: Group) -> np.ndarray:
@@ -72,12 +69,13 @@ def _line(metric: str, group: Group) -> np.ndarray:
     return np.array(rows)
 
 
-def _pen(index: int) -> dict[str, object]:
+def pen(index: int) -> dict[str, object]:
+    """The attributes of a group's line."""
     dashes = ("none", "6 3", "2 2")[index // len(_COLOURS) % 3]
     return {
         "stroke": _COLOURS[index % len(_COLOURS)],
-        "stroke_dasharray": dashes,
-        "stroke_width": 1.8,
+        "stroke-dasharray": dashes,
+        "stroke-width": 1.8,
         "fill": "none",
     }
 
