@@ -62,7 +62,7 @@ def corpus_of(words: Path, max_words: int | None = None) -> Corpus:
 
 
 def vectors_of(model: Any) -> WordVectors:
-    return WordVectors(model.tokenizer.words, model.embedding.weight.detach().cpu().numpy().copy())
+    return WordVectors(model.tokenizer.words, model.embedding.vectors().cpu().numpy().copy())
 
 
 def python(*arguments: object) -> None:

@@ -11,6 +11,10 @@ model:
   dim: 100 # the length of a word vector
   window: 5 # each window reaches over 1 to this many words on each side
   subsample: 1.0e-3 # words more frequent than this are thinned out; 0 keeps them all
+  subwords: false # a word's vector is the mean of its own and its character n-grams', as in fastText
+  min_n: 3 # the shortest n-gram
+  max_n: 6
+  buckets: 2000000 # into which n-grams are hashed; only those that occur take memory
   engine: auto # fused (a CPU kernel), autograd (plain PyTorch), or auto: fused wherever it applies
   optimizer: null # sgd or adam, by default as suits the engine; the optimizer group has all others
   lr: null # the peak rate; by default one that suits the model and the optimizer

@@ -1,4 +1,4 @@
-"""Firth: self-supervised text representations. `firth.load(MODEL)` opens a trained one."""
+"""Self-supervised text representations. `firth.train(texts)` trains a model, and `firth.load(MODEL)` opens one."""
 
 from typing import TYPE_CHECKING
 
@@ -9,10 +9,15 @@ from firth.inference.word_vectors import WordVectors
 from firth.storage.folder import save
 
 if TYPE_CHECKING:
+    from firth.cli.in_python import train
     from firth.finetune import TextClassifier
     from firth.inference.language_model import LanguageModel
 
 __version__ = "0.1.0"
-__all__ = ["FirthError", "LanguageModel", "TextClassifier", "WordVectors", "load", "save"]
-# These two import torch, which word vectors do without.
-__getattr__ = imported_on_use(LanguageModel="firth.inference.language_model", TextClassifier="firth.finetune")
+__all__ = ["FirthError", "LanguageModel", "TextClassifier", "WordVectors", "load", "save", "train"]
+# These import torch, which word vectors do without.
+__getattr__ = imported_on_use(
+    LanguageModel="firth.inference.language_model",
+    TextClassifier="firth.finetune",
+    train="firth.cli.in_python",
+)

@@ -141,7 +141,7 @@ FAULTS = {
     "cut.jsonl": (JSONL[:-9], "line 3, is not JSON"),
     "keys.jsonl": (JSONL + '{"body": "a"}', "line 4, has no 'text'"),
     "list.jsonl": ('{"text": [["a"]]}', "other than text"),
-    "surrogate.jsonl": ('{"text": "\\ud800"}', "other than text"),
+    "surrogate.jsonl": ('{"text": "\\ud800"}', "not a whole character"),
     "two.jsonl": ('{"a": "x", "b": "y"}', "'a', 'b'. Set data.column"),
     "columns.csv": ("a,b\nx,y\n", "'a', 'b'. Set data.column"),
     "row like a header.csv": (

@@ -96,9 +96,9 @@ def test_tokenizer_of_pieces_says_that_it_cuts_again(caplog):
 
 @given(st.lists(st.text()))
 def test_printed_list_comes_back(tokens):
-    assert printed_list(repr(tokens)) == tokens
+    assert printed_list(repr(tokens), "here") == tokens
 
 
 @pytest.mark.parametrize("cell", ["[sic] he said", "['a'] and ['b']", "[a, b]", "['\\x']"])
 def test_other_brackets_are_text(cell):
-    assert printed_list(cell) is None
+    assert printed_list(cell, "here") is None

@@ -29,6 +29,9 @@ class Approximation(Configurable, nn.Module, ABC):
     sparse = False
     """Whether the gradient of the output vectors that were looked up is a sparse tensor."""
 
+    inherited = False
+    """Whether a trained layer's state will replace what `build` makes."""
+
     vocabulary_size: int
     weight: nn.Parameter
     bias: nn.Parameter | None

@@ -40,7 +40,7 @@ class HierarchicalSoftmax(Approximation):
         return {"tree": self.tree}
 
     def build(self, counts_V: np.ndarray, dim: int, seed: int = 0) -> None:
-        self._build(counts_V, dim, self.tree, seed)
+        self._build(counts_V, dim, "balanced" if self.inherited else self.tree, seed)
 
     def build_empty(self, counts_V: np.ndarray, dim: int) -> None:
         self._build(counts_V, dim, "balanced", 0)

@@ -2,14 +2,18 @@
 
 import os
 import re
-import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.singleton import Singleton
 from hydra.errors import HydraException
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
@@ -35,7 +39,6 @@ def compose(arguments: list[str]) -> tuple[list[Planned], bool, Path | None]:
 
     Hydra only composes the configs. They run once it has returned, and it can add nothing to their errors.
     """
-    sys.argv = ["firth train", *_for_hydra(arguments)]
     jobs: list[Planned] = []
     sweep_dirs: set[str] = set()
 
@@ -58,14 +61,32 @@ def compose(arguments: list[str]) -> tuple[list[Planned], bool, Path | None]:
             config["run_dir"] = config["run_dir"] or state.run.dir
         jobs.append(Planned(config | _launcher(state.launcher), overrides))
 
-    with tempfile.TemporaryDirectory() as scratch:
-        # Without the first, Hydra would print errors itself, and exit with 1.
-        os.environ.update(HYDRA_FULL_ERROR="1", FIRTH_HYDRA_SCRATCH=scratch)
+    with tempfile.TemporaryDirectory() as scratch, _hydra_set_up(arguments, scratch):
         try:
             hydra.main(str(conf_folder()), "config", version_base="1.3")(collect)()
         except (HydraException, OmegaConfBaseException, _Refusal) as error:
             raise FirthError(explain(error, conf_folder())) from error
     return jobs, bool(sweep_dirs), next(map(Path, sweep_dirs - {scratch}), None)
+
+
+@contextmanager
+def _hydra_set_up(arguments: list[str], scratch: str) -> Iterator[None]:
+    """Hydra works through globals. The program that calls `firth.train` may be a Hydra application too."""
+    # Without the first, Hydra would print errors itself, and exit with 1.
+    variables = {"HYDRA_FULL_ERROR": "1", "FIRTH_HYDRA_SCRATCH": scratch}
+    outer: dict[type, Any] = {
+        kind: Singleton._instances.pop(kind)
+        for kind in (GlobalHydra, HydraConfig)
+        if kind in Singleton._instances
+    }
+    try:
+        with (
+            mock.patch.dict(os.environ, variables),
+            mock.patch("sys.argv", ["firth train", *_for_hydra(arguments)]),
+        ):
+            yield
+    finally:
+        Singleton._instances.update(outer)
 
 
 def _for_hydra(arguments: list[str]) -> list[str]:

@@ -22,13 +22,16 @@ _GROUPS = (
 )
 
 
-def hint(key: str, conf: Path) -> str:
+def hint(key: str, conf: Path, keyword: bool = False) -> str:
+    """A `keyword` of `firth.train` is the last part of a key."""
     owners = defaultdict(list)
     for path in (path for group in _GROUPS for path in sorted((conf / group).glob("*.yaml"))):
         for name in set(_keys(path, conf)):
             owners[name].append(f"{path.parent.name}={path.stem}")
     if key in owners:
         return f"It comes with {' or '.join(owners[key])}."
+    if keyword and (options := [option for name in owners if _name(name) == key for option in owners[name]]):
+        return f"It comes with {' or '.join(dict.fromkeys(options))}."
     known = sorted({*owners, *_keys(conf / "config.yaml", conf)} - {key})
     nearest = difflib.get_close_matches(_name(key), map(_name, known), n=1, cutoff=0.7)
     if meant := [other for other in known if _name(other) in nearest]:

@@ -113,6 +113,11 @@ def _print_neighbours(neighbours: list[Neighbour], as_json: bool) -> None:
         print_table(neighbours)
 
 
+def _format_for(vectors: WordVectors, binary: bool) -> str:
+    """Only fastText's format can hold subwords."""
+    return "word2vec-text" if not binary else "fasttext" if vectors.subwords else "word2vec-binary"
+
+
 def _export(options: Namespace) -> None:
     binary = any(options.out.endswith(f".bin{packed}") for packed in ("", *PACKERS))
     model = load_for("firth export", options.model, options.trust_code, "WordVectors", "LanguageModel")
@@ -122,5 +127,5 @@ def _export(options: Namespace) -> None:
         model.export(options.out, options.format or "huggingface")
         print(f"Wrote {options.out}, for AutoModel and AutoTokenizer", file=sys.stderr)
         return
-    model.export(options.out, options.format or FORMATS[binary], options.table, options.overwrite)
+    model.export(options.out, options.format or _format_for(model, binary), options.table, options.overwrite)
     print(f"Wrote {len(model):,} vectors to {options.out}", file=sys.stderr)

@@ -1,8 +1,10 @@
 """Checks on settings. Each returns the value, so that a constructor can check and keep it in one line."""
 
 import math
+import os
 from collections.abc import Collection
 from numbers import Integral, Real
+from pathlib import Path
 from typing import TypeVar
 
 from firth.core.errors import FirthError
@@ -49,6 +51,12 @@ def flag(name: str, value: object) -> bool:
 
 def instance(name: str, value: T, kind: type | tuple[type, ...], example: str) -> T:
     if not isinstance(value, kind):
-        given = f"the class {value.__name__}" if isinstance(value, type) else f"a {type(value).__name__}"
+        given = (
+            f"the class {value.__name__}" if isinstance(value, type) else f"of type {type(value).__name__}"
+        )
         raise FirthError(f"{name} must be something like {example}, and not {given}.")
     return value
+
+
+def path(name: str, value: object) -> Path:
+    return Path(instance(name, value, (str, os.PathLike), '"runs/mine"')).expanduser()  # type: ignore[arg-type]

@@ -3,11 +3,25 @@
 import difflib
 import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 
 class FirthError(ValueError):
     """A mistake in the input or the settings. The message names the cause and the remedy."""
+
+
+class UnknownWord(FirthError, KeyError):
+    """A `KeyError` too, as in gensim. The `hint` is slow to find, so it waits until the message is shown."""
+
+    def __init__(self, message: str, hint: Callable[[], str] = str) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return self.args[0] + self.hint()
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return UnknownWord, (str(self),)
 
 
 def close_spellings(name: str, known: Iterable[str]) -> str:

@@ -6,6 +6,10 @@ import logging
 import sys
 
 
+def in_notebook() -> bool:
+    return "ipykernel" in sys.modules
+
+
 def set_up_process() -> None:
     log = logging.getLogger("firth")
     log.handlers = [logging.StreamHandler(sys.stderr)]

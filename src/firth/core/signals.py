@@ -6,6 +6,8 @@ import threading
 import time
 from typing import Any, Self
 
+from firth.core.process import in_notebook
+
 _PARENT = "FIRTH_PARENT"
 
 
@@ -27,7 +29,7 @@ class StopRequest:
 
     def _note(self, number: int, _: object) -> None:
         self.signal = self.signal or number
-        if number == signal.SIGINT:
+        if number == signal.SIGINT and not in_notebook():  # whose kernel would die
             signal.signal(number, signal.SIG_DFL)
 
 

@@ -66,11 +66,8 @@ def evident_separator(head: list[str]) -> str:
 def read_rows(lines: Iterable[str], name: str, first_line: int, separator: str, width: int | None) -> Rows:
     """The rows that are not empty, each with its line. All have the same `width`: by default the first one's."""
     csv.field_size_limit(LONGEST_LINE)
-    rows = (
-        _tab_rows(iter(lines), width)
-        if separator == "\t"
-        else _quoted_rows(lines, name, first_line, separator)
-    )
+    quoted = separator != "\t"
+    rows = _quoted_rows(lines, name, first_line, separator) if quoted else _tab_rows(iter(lines), width)
     for offset, cells in rows:
         if not any(cell.strip() for cell in cells):
             continue
@@ -105,20 +102,16 @@ def _tab_rows(lines: Iterator[str], width: int | None) -> Rows:
         """A line that could be a row itself does not continue a quote."""
         for at in range(_LONGEST_QUOTE):
             ahead.extend(islice(lines, at == len(ahead)))
-            if at == len(ahead) or (
-                tabs and ahead[at].count("\t") == tabs and (whole or '"\t' not in ahead[at])
-            ):
+            row = ahead[at] if at < len(ahead) else None
+            if row is None or (tabs and row.count("\t") == tabs and (whole or '"\t' not in row)):
                 return
-            yield ahead[at]
+            yield row
 
     while (line := ahead.popleft() if ahead else next(lines, None)) is not None:
         cells, used = line.removesuffix("\n").split("\t"), 1
         if any(cell.startswith('"') for cell in cells):
-            reader = csv.reader(
-                chain([line], continuations((width or len(cells)) - 1, len(cells) == width)),
-                delimiter="\t",
-                strict=True,
-            )
+            following = continuations((width or len(cells)) - 1, len(cells) == width)
+            reader = csv.reader(chain([line], following), delimiter="\t", strict=True)
             with suppress(csv.Error):
                 quoted = next(reader)
                 if len(quoted) == (width or len(quoted)):

@@ -25,17 +25,13 @@ def download(url: str, md5: str | None = None) -> list[Path]:
     import aiohttp
     import fsspec
 
-    folder = cache_folder() / "downloads" / short_hash(url)
-    name = _file_name(unquote(urlsplit(url).path))
-    kept = sorted(folder.glob(f"*/{glob.escape(name)}"), key=lambda path: path.stat().st_mtime)
+    kept = sorted(_folder(url).glob(f"*/{glob.escape(_name(url))}"), key=lambda path: path.stat().st_mtime)
     if md5 and kept:
         return kept[-1:]
     options: dict[str, Any] = {}
     if web := url.startswith(("http://", "https://")):
-        client = {
-            "trust_env": True,
-            "timeout": aiohttp.ClientTimeout(sock_connect=SILENCE, sock_read=SILENCE),
-        }
+        patience = aiohttp.ClientTimeout(sock_connect=SILENCE, sock_read=SILENCE)
+        client = {"trust_env": True, "timeout": patience}
         options = {"client_kwargs": client, "headers": {"Accept-Encoding": "identity"}, "block_size": 0}
     try:
         with _fetching(url):
@@ -46,15 +42,8 @@ def download(url: str, md5: str | None = None) -> list[Path]:
             raise
         log.warning("Warning: %s cannot be reached, so the copy from before is used.", url)
         return kept[-1:]
-    copies = []
-    for file, info in found.items():
-        version = [str(({"mtime": info.get("created")} | info).get(mark)) for mark in _VERSION_MARKS]
-        within = () if file == path else (file,)
-        copies.append(copy := folder / short_hash(version, *within) / (_file_name(file) if within else name))
-        with cache_lock(folder / ".lock"):
-            if not copy.exists():
-                _fetch(system, file, file if within else url, copy, info.get("size"), md5)
-    return copies
+    root = url.rstrip("/").removesuffix(path.strip("/"))  # the protocol, and any host
+    return [_copy(system, f, url if f == path else root + f.lstrip("/"), found[f], md5) for f in found]
 
 
 def _list(system: Any, path: str) -> dict[str, Any]:
@@ -67,18 +56,23 @@ def _list(system: Any, path: str) -> dict[str, Any]:
     return {file: found[file] for file in sorted(files, key=lambda file: file.split("/"))}
 
 
-def _fetch(system: Any, path: str, name: str, copy: Path, size: int | None, md5: str | None) -> None:
-    log.info("Downloading %s (once: it is cached)", name)
-    remove_leftovers(copy.parent)
-    with atomic_file(copy) as file, _fetching(name), system.open(path, "rb") as source:
-        digest = hashlib.md5(usedforsecurity=False)
-        while block := source.read(1 << 20):
-            file.write(block)
-            digest.update(block)
-        if size and file.tell() != size:
-            raise OSError(f"{file.tell():,} of its {size:,} bytes came")
-        if md5 and digest.hexdigest() != md5:
-            raise OSError(f"its MD5 is {digest.hexdigest()}, and not {md5}")
+def _copy(system: Any, path: str, url: str, info: dict[str, Any], md5: str | None) -> Path:
+    version = [str(({"mtime": info.get("created")} | info).get(mark)) for mark in _VERSION_MARKS]
+    with cache_lock(_folder(url) / ".lock"):
+        if (copy := _folder(url) / short_hash(version) / _name(url)).exists():
+            return copy
+        log.info("Downloading %s (once: it is cached)", url)
+        remove_leftovers(copy.parent)
+        with atomic_file(copy) as file, _fetching(url), system.open(path, "rb") as source:
+            digest = hashlib.md5(usedforsecurity=False)
+            while block := source.read(1 << 20):
+                file.write(block)
+                digest.update(block)
+            if (size := info.get("size")) and file.tell() != size:
+                raise OSError(f"{file.tell():,} of its {size:,} bytes came")
+            if md5 and digest.hexdigest() != md5:
+                raise OSError(f"its MD5 is {digest.hexdigest()}, and not {md5}")
+    return copy
 
 
 @contextmanager
@@ -87,8 +81,12 @@ def _fetching(name: str) -> Iterator[None]:
         yield
     except Exception as error:  # each file system has its own kinds
         cause = in_one_line(error.__cause__ or error) or type(error).__name__
-        raise FirthError(f"Cannot download {name}: {cause}. Run again, or give a local copy.") from error
+        raise FirthError(f"Cannot download {name}: {cause}. Check the address, and run again.") from error
 
 
-def _file_name(path: str) -> str:
-    return PurePosixPath(path).name.lstrip(".")[-100:] or "download"
+def _folder(url: str) -> Path:
+    return cache_folder() / "downloads" / short_hash(url)
+
+
+def _name(url: str) -> str:
+    return PurePosixPath(unquote(urlsplit(url).path)).name.lstrip(".")[-100:] or "download"

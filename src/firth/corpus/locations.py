@@ -84,14 +84,14 @@ def keep_if_piped(name: object) -> str:
     if name == "-":
         if sys.stdin.isatty():
             raise FirthError('The path "-" is standard input, and nothing is piped into it.')
-        return _keep(sys.stdin.buffer)
+        return keep_in_cache(sys.stdin.buffer)
     if not _URL.match(name) and os.path.exists(name) and Path(name).is_fifo():  # noqa: PTH110 (never raises)
         with Path(name).open("rb") as pipe:
-            return _keep(pipe)
+            return keep_in_cache(pipe)
     return name
 
 
-def _keep(source: IO[bytes]) -> str:
+def keep_in_cache(source: IO[bytes]) -> str:
     draft = cache_folder() / "piped" / f"{os.getpid()}-{os.urandom(4).hex()}"
     with atomic_file(draft) as file:
         shutil.copyfileobj(source, file)

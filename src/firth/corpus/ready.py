@@ -8,14 +8,16 @@ import ast
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
+from firth.core.errors import FirthError
 from firth.corpus.passages import Passage, normalise, read_passages
 
 _SPACES = [code for code in range(0x3001) if chr(code).isspace()]
 _HIDE = {code: 0xFDD0 + at for at, code in enumerate(_SPACES)}
 _SHOW = {hidden: code for code, hidden in _HIDE.items()}
-_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++""")
-_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+\]")
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|(?<!\w)-?\d++(?:\.\d++)?|\.\.\.""")
+_LIST = re.compile(rf"[\[(]\s*+(?:(?:np\.\w+\((?:{_ITEM.pattern})\)|{_ITEM.pattern}|nan|None)[,\s]*+)*+[])]")
 
 
 class ReadyTokens(str):
@@ -39,18 +41,20 @@ def ready_passages(documents: Iterable[Sequence[str]], name: str) -> Iterator[Pa
         yield Passage(ReadyTokens.of(text), starts_document)
 
 
-def printed_list(cell: str) -> list[str] | None:
+def printed_list(cell: str, place: str) -> list[str] | None:
     """The tokens in a cell that holds a list or an array as pandas writes it, such as `['New York', 'was']`."""
-    if not _LIST.fullmatch(cell):
+    items = _ITEM.findall(cell) if _LIST.fullmatch(cell) and (cell[0] == "[" or "," in cell) else None
+    if items is None or items == ["..."]:
         return None
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of a backslash that escapes nothing
-            return [
-                item if item[0] not in "'\"" else ast.literal_eval(item) if "\\" in item else item[1:-1]
-                for item in _ITEM.findall(cell)
-            ]
-    except SyntaxError:
-        return None
+    if "..." in items:
+        raise FirthError(f"{place}, has an array that NumPy cut short with '...'. Save the table as Parquet.")
+    with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):  # of a stray backslash
+        return [_unquoted(item) if item[0] in "'\"" else item.removesuffix(".0") for item in items]
+    return None
+
+
+def _unquoted(item: str) -> str:
+    return ast.literal_eval(item) if "\\" in item else item[1:-1]
 
 
 def _line(tokens: Sequence[str]) -> str:

@@ -226,8 +226,8 @@ def _as_line(text: str) -> str:
 
 def _cells(rows: Iterable[Row], printed: bool = False) -> Iterator[Any]:
     """Each row's text, or its list of tokens. In a CSV such a list is `printed`."""
-    for _, (cell,) in rows:
-        tokens = printed_list(cell) if printed else None
+    for place, (cell,) in rows:
+        tokens = printed_list(cell, place) if printed else None
         yield (cell or "") if tokens is None else tokens
 
 

@@ -25,6 +25,7 @@ _SUFFIXES = {".ndjson": "jsonl", ".json": "jsonl"} | {f".{format}": format for f
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _NEVER_TEXT = re.compile(r"(.*_)?(id|url|label|date)s?", re.IGNORECASE)
 _NUMERIC_TYPE = re.compile("u?int|float|double|bool|time|date")
+_RECORDS = "Choose another column, or if pandas wrote it, save it with orient='records'."
 _UNFIT = re.compile("[\0\ud800-\udfff]")
 
 Row = tuple[str, list[Any]]  # where it is, and for each column a text, a list of them, or None
@@ -216,8 +217,10 @@ def _row(record: Mapping[str, Any], chosen: list[str | None], place: str) -> Row
     def text(value: Any) -> str | None:
         if isinstance(value, bool | int | float):
             return None if value != value else json.dumps(value).removesuffix(".0")
-        if value is not None and (not isinstance(value, str) or _UNFIT.search(value)):
-            raise FirthError(f"{place}, has something other than text under {name!r}. Choose another column.")
+        if value is not None and not isinstance(value, str):
+            raise FirthError(f"{place}, has something other than text under {name!r}. {_RECORDS}")
+        if value and (unfit := _UNFIT.search(value)):
+            raise FirthError(f"{place}, has {unfit[0]!a}, which is not a whole character. Mend that text.")
         return value
 
     values: list[Any] = []
@@ -225,5 +228,7 @@ def _row(record: Mapping[str, Any], chosen: list[str | None], place: str) -> Row
         if name is not None and name not in record:
             raise FirthError(f"{place}, has no {name!r}. Add it, with null if it has no value.")
         value = None if name is None else record[name]
-        values.append([text(item) or "" for item in value] if isinstance(value, list) else text(value))
+        if isinstance(value, list) and (set(map(type, value)) != {str} or _UNFIT.search("".join(value))):
+            value = [text(item) or "" for item in value]
+        values.append(value if isinstance(value, list) else text(value))
     return place, values

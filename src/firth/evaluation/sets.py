@@ -20,6 +20,7 @@ _SIMILARITY = {"wordsim353": "wordsim353.tsv", "simlex999": "simlex999.txt"}
 _ANALOGIES = {"google": "questions-words.txt"}
 _ALIASES = {"ws353": "wordsim353", "simlex": "simlex999", "questionswords": "google"}
 _SCORE_NAME = re.compile(r"score|sim|rat(ing|ed)|relat|human|mean|gold|分", re.IGNORECASE)
+_WORD_NAME = re.compile(r"(w|word|term|lemma)[\W_]?[12ab]", re.IGNORECASE)
 _SPREAD_NAME = re.compile(r"(?<![a-z])(sd|std|stdev|var|variance|deviation)(?![a-z])", re.IGNORECASE)
 _COLUMN_NAME = re.compile(rf"word|term|^\w?\D?[12]$|词|{_SCORE_NAME.pattern}", re.IGNORECASE)
 _ANALOGY_HEADER = re.compile(r"\W*(word|w|term)\W?1\b.*|a[,;\t]b[,;\t]c[,;\t]d", re.IGNORECASE)
@@ -114,12 +115,14 @@ def _read_pairs(path: Path) -> list[tuple[str, str, float]]:
     if not rows:
         raise FirthError(f"{path} holds no word pairs. Each line needs two words and a score.")
     first = int(_has_row_numbers(header, [fields for _, _, fields in rows]))
-    column, pairs = _score_column(path, header, rows[0][2], first + 2), []
+    named = [at for at, name in enumerate(header) if _WORD_NAME.fullmatch(name)]
+    first, second = named if len(named) == 2 else (first, first + 1)
+    column, pairs = _score_column(path, header, rows[0][2], second + 1), []
     for number, line, fields in rows:
         score = _number(fields[column]) if column < len(fields) else None
-        if score is None or not all(fields[first : first + 2]):
+        if score is None or not (fields[first] and fields[second]):
             raise FirthError(f"{path}, line {number}: expected two words and a score, not {line[:60]!r}.")
-        pairs.append((fields[first], fields[first + 1], score))
+        pairs.append((fields[first], fields[second], score))
     return pairs
 
 

@@ -16,9 +16,10 @@ from torch import Tensor, nn
 
 from firth.core import checks, random
 from firth.core.errors import FirthError
+from firth.corpus.ngrams import NGrams
 from firth.corpus.tokenizer import Tokenizer
 from firth.finetune.data import Example
-from firth.finetune.encoders import ContentStream, Encoder, MeanOfWords, Texts
+from firth.finetune.encoders import ContentStream, Encoder, MeanOfSubwords, MeanOfWords, Texts
 from firth.finetune.heads.base import Head
 from firth.finetune.heads.classes import ClassesHead
 from firth.finetune.inheritance import AsEncoder
@@ -111,7 +112,12 @@ class Classifier(Learner):
     def make_encoder(self, shape: dict[str, Any], pairs: bool) -> Encoder:
         seed = random.key(self.seed, "weights")
         if "words" in shape:
-            encoder = MeanOfWords(shape["words"], shape["dim"], pairs)
+            sizes = shape["words"], shape["dim"], pairs
+            encoder = (
+                MeanOfWords(*sizes)
+                if "ngrams" not in shape
+                else MeanOfSubwords(*sizes, NGrams(*shape["ngrams"]), shape["rows"])
+            )
             nn.init.normal_(encoder.embedding.weight, std=0.1, generator=torch.Generator().manual_seed(seed))
             return encoder
         ordered, init = shape.pop("ordered"), shape.pop("init", "paper")

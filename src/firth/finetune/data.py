@@ -18,6 +18,7 @@ from firth.core.unpacking import is_hidden
 from firth.corpus.cache import short_hash
 from firth.corpus.locations import Paths
 from firth.corpus.passages import normalise
+from firth.corpus.ready import printed_list
 from firth.corpus.sources import Files, one_line
 from firth.corpus.tables import TEXT_NAMES, Column
 from firth.finetune.labels import label_key, report_labels, usual_spellings
@@ -82,11 +83,17 @@ class Labelled(Files):
 
     def _has_labels(self, split: str) -> bool:
         try:
-            next(self.read(split), None)
+            contents = self.contents(split, self._columns(labelled=True))
+            return any(cells[2] for content in contents for _, cells in content.rows())
         except FirthError:
-            next(self.read(split, labelled=False), None)  # any other fault stands
+            list(self.read(split, labelled=False))  # any other fault stands
             return False
-        return True
+
+    def _columns(self, labelled: bool) -> list[Column]:
+        first = Column("data.column", self.column, _FIRST_NAMES)
+        second = Column("data.pair_column", self.pair_column, _SECOND_NAMES, required=False)
+        label = Column("data.label_column", self.label_column, _LABEL_NAMES)
+        return [first, second, label] if labelled else [first, second]
 
     @property
     def source(self) -> "Labelled":
@@ -123,14 +130,11 @@ class Labelled(Files):
         self, split: str, labels: Sequence[str] | None = None, labelled: bool = True
     ) -> Iterator[Example]:
         """With `labels`, any other is refused."""
-        columns = [
-            Column("data.column", self.column, _FIRST_NAMES),
-            Column("data.pair_column", self.pair_column, _SECOND_NAMES, required=False),
-            *[Column("data.label_column", self.label_column, _LABEL_NAMES)] * labelled,
-        ]
         known = {label_key(label): label for label in labels or () if self.merge_labels}
         known |= {label: label for label in labels or ()}
-        for content in self.contents(split, columns):
+        names = []
+        for content in self.contents(split, self._columns(labelled)):
+            names.append(Path(content.name).name)
             for place, (first, second, *rest) in content.rows():
                 label = _one_label(rest[0], place) if labelled else ""
                 label = known.get(label) or known.get(label_key(label), label)
@@ -140,7 +144,16 @@ class Labelled(Files):
                         f"{place}, has the label {label!r}, which the training data lacks.{hint}"
                     )
                 texts = [first] if second is None else [first, second]
+                if self.rules > 1 and content.format in ("csv", "tsv"):
+                    texts = [printed_list(text, place) or text for text in texts]
                 yield Example(tuple(map(_text, texts)), label)
+        held_out = [name for name in names if _split_named(name) not in (None, "path")]
+        if split == "train" and held_out and "path" in map(_split_named, names):
+            log.warning(
+                "Warning: %s is among the training data. Only a local folder is divided by the names of its "
+                "files: unpack it, or set data.path, data.val_path and data.test_path.",
+                " and ".join(held_out),
+            )
 
 
 class LabelledData(CorpusData):
@@ -206,6 +219,14 @@ def _one_label(cell: str | list[str] | None, place: str) -> str:
     return label
 
 
+def _words_of(name: str) -> set[str]:
+    return set(re.findall("[a-z]+", name.lower()))
+
+
+def _split_named(file: str) -> str | None:
+    return next((key for key, names in _FILE_NAMES.items() if _words_of(file) & set(names)), None)
+
+
 def _files_by_name(path: Paths) -> dict[str, Any]:
     """A folder with train.csv beside dev.csv must not be trained on as a whole."""
     folder = Path(path).expanduser() if isinstance(path, str | Path) and path else None
@@ -213,7 +234,7 @@ def _files_by_name(path: Paths) -> dict[str, Any]:
     found = {
         key: named
         for key, names in _FILE_NAMES.items()
-        if (named := [file for file in files if set(re.findall("[a-z]+", file.name.lower())) & set(names)])
+        if (named := [file for file in files if _words_of(file.name) & set(names)])
     }
     if "path" not in found:
         return {}

@@ -6,6 +6,7 @@ Shapes: B rows of T tokens; width D.
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, chain
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from firth.corpus.ngrams import NGrams, NGramTable
 from firth.corpus.tokenizer import Tokenizer
 from firth.transformer.backbones.base import PADDING, Backbone, Tokens
 from firth.transformer.vocabulary import Vocabulary
@@ -42,19 +44,54 @@ class MeanOfWords(Encoder):
         self.width = dim * (4 if pairs else 1)
 
     def forward(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
-        words, device = self.embedding.num_embeddings, self.embedding.weight.device
-        known = [[i for i in ids if i < words] for ids in tokenizer.encode(list(chain(*rows)))]
-        flat, starts = list(chain(*known)), [0, *accumulate(map(len, known[:-1]))]
-        mean_BD = self.embedding(
-            *(torch.tensor(part, dtype=torch.long, device=device) for part in (flat, starts))
-        )
-        if len(known) == len(rows):
+        mean_BD = self.means(list(chain(*rows)), tokenizer)
+        if len(mean_BD) == len(rows):
             return mean_BD
         a_BD, b_BD = mean_BD[::2], mean_BD[1::2]
         return torch.cat([a_BD, b_BD, (a_BD - b_BD).abs(), a_BD * b_BD], 1)
 
+    def means(self, texts: list[str], tokenizer: Any) -> Tensor:
+        known = [[i for i in ids if i < self.embedding.num_embeddings] for ids in tokenizer.encode(texts)]
+        return self.embedding(*self._bags(known))
+
     def stages(self) -> list[list[Any]]:
         return [list(self.parameters())]
+
+    def _bags(self, bags: list[list[int]]) -> list[Tensor]:
+        flat, starts = list(chain(*bags)), [0, *accumulate(map(len, bags[:-1]))]
+        return [
+            torch.tensor(part, dtype=torch.long, device=self.embedding.weight.device)
+            for part in (flat, starts)
+        ]
+
+
+class MeanOfSubwords(MeanOfWords):
+    """A word outside the vocabulary counts as the mean of its n-grams, whose rows follow those of the words."""
+
+    bucket_R: Tensor
+
+    def __init__(self, words: int, dim: int, pairs: bool, ngrams: NGrams, rows: int) -> None:
+        super().__init__(words + rows, dim, pairs)
+        self.embedding.mode, self.words, self.ngrams = "sum", words, ngrams
+        self.register_buffer("bucket_R", torch.zeros(rows, dtype=torch.int32))
+
+    @cached_property
+    def _table(self) -> NGramTable:
+        return NGramTable(self.ngrams, self.bucket_R.cpu().numpy(), np.empty((0, 0)))
+
+    def means(self, texts: list[str], tokenizer: Any) -> Tensor:
+        each = [tokenizer.tokens(text) for text in texts]
+        distinct = list(dict.fromkeys(chain(*each)))
+        parts = {word: ([i], 1) for word, i in zip(distinct, tokenizer.ids_of(distinct), strict=True)}
+        unseen = [word for word in distinct if parts[word][0][0] >= self.words]
+        bucket_N, count_W = self.ngrams.of(unseen)
+        rows = np.split(self._table.rows(bucket_N), count_W.cumsum())
+        for word, row_N in zip(unseen, rows, strict=False):
+            parts[word] = (self.words + row_N[row_N >= 0]).tolist(), len(row_N)
+        known = [[parts[word] for word in words if parts[word][0]] for words in each]
+        shares = [1 / (count * len(words)) for words in known for ids, count in words for _ in ids]
+        bags = self._bags([[i for ids, _ in words for i in ids] for words in known])
+        return self.embedding(*bags, per_sample_weights=self.embedding.weight.new_tensor(shares))
 
 
 class ContentStream(Encoder):

@@ -19,7 +19,12 @@ class AsEncoder(Inheritance):
         if isinstance(source, WordVectors):
             if model.pooling != "mean":
                 raise FirthError("Word vectors can only be averaged. Leave model.pooling out.")
-            shape = dict(zip(("words", "dim"), source.vectors.shape, strict=True))
+            shape: dict[str, Any] = dict(zip(("words", "dim"), source.vectors.shape, strict=True))
+            if source.subwords:
+                shape |= {
+                    "ngrams": list(source.subwords.ngrams),
+                    "rows": int((source.subwords.bucket_R >= 0).sum()),
+                }
         else:
             module = source.module
             shape = {name: getattr(module, name) for name in SHAPE} | {
@@ -41,11 +46,16 @@ class AsEncoder(Inheritance):
         )
 
     def weights(self, model: Any, source: Any) -> None:
+        if subwords := getattr(source, "subwords", None):
+            model.encoder.bucket_R.copy_(torch.tensor(subwords.bucket_R[trained_R := subwords.bucket_R >= 0]))
         if not model.pretrained:
             log.info("With model.pretrained=false, all the weights of the model in init_from are left behind")
             return
         log.info("A new head for the labels takes the place of the output layer of the model in init_from")
         if isinstance(source, WordVectors):
-            model.encoder.load_state_dict({"embedding.weight": torch.tensor(source.vectors)})
+            weight = model.encoder.embedding.weight.detach().numpy()
+            weight[: len(source)] = source.vectors
+            if subwords:
+                weight[len(source) :] = subwords.vectors_RD[trained_R]
         else:
             model.encoder.backbone.load_state_dict(source.module.backbone.state_dict())

@@ -26,7 +26,7 @@ from firth.transformer.generation.predictors import NextToken, Predictor, Questi
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_TOKENS_AT_ONCE, _MOST_RESULTS = 2048, 100_000
+_TOKENS_AT_ONCE, _MOST_RESULTS, _WIDEST_BEAM = 2048, 100_000, 10_000
 
 
 class Score(NamedTuple):
@@ -151,10 +151,10 @@ class LanguageModel:
             lists: Any = [candidates] if all(isinstance(item, str) for item in candidates) else candidates
             found, count = gapped.rank(predictor, [as_texts(texts) for texts in lists]), top or 1 << 30
         else:
-            found = gapped.search(
-                predictor,
-                1 if method == "greedy" else max(checks.integer("beam", beam, high=_MOST_RESULTS), count),
-            )
+            width = 1 if method == "greedy" else max(checks.integer("beam", beam, high=_MOST_RESULTS), count)
+            if width > _WIDEST_BEAM and sum(map(max, gapped.lengths)) > 1:
+                raise FirthError(f"Over several tokens, top and beam can be at most {_WIDEST_BEAM:,}.")
+            found = gapped.search(predictor, width)
         ranked = sorted(found, key=lambda filling: -filling.log_prob / sum(map(len, filling.ids)) ** power)
         return ranked[:count]
 
@@ -226,7 +226,7 @@ class LanguageModel:
         """Write a new folder that `transformers` loads."""
         if format != "huggingface":
             raise FirthError(f"A Transformer has no {format} form. Use the format huggingface.")
-        export_folder(self.module, Path(path).expanduser())
+        export_folder(self.module, checks.path("The path of an export", path))
 
     @cached_property
     def _predictor(self) -> Predictor:

@@ -1,13 +1,13 @@
 """From whatever a user calls MODEL to an object that answers queries."""
 
 import logging
-import os
 import re
 from pathlib import Path
 from typing import Any
 
 from firth.core import checks
 from firth.core.errors import FirthError
+from firth.inference.gensim_objects import from_gensim, is_gensim
 from firth.inference.vector_files import read_vectors
 from firth.inference.word_vectors import WordVectors
 from firth.storage.folder import DESCRIPTION_FILE, ModelFolder
@@ -26,12 +26,15 @@ _ADVICE = (
 )
 
 
-def load(model: str | Path, *, trust_code: bool = False) -> Any:
-    """Open a model as `WordVectors`, a `LanguageModel` or a `TextClassifier`.
+def load(model: Any, *, trust_code: bool = False) -> Any:
+    """Open a model as `WordVectors`, a `LanguageModel` or a `TextClassifier`. It may be an object of gensim's.
 
     A stored model may name classes from outside Firth. They are imported only with `trust_code`.
     """
-    path = locate(checks.instance("A model's name", model, (str, os.PathLike), '"runs/mine"'))
+    if is_gensim(model):
+        return WordVectors._from_tables(from_gensim(model))
+    checks.path("A model's name", model)
+    path = locate(model)
     stored: StoredModel
     if path.suffix == CHECKPOINT_SUFFIX and not path.is_dir():
         from firth.storage.checkpoint import Checkpoint  # imports torch
@@ -40,7 +43,7 @@ def load(model: str | Path, *, trust_code: bool = False) -> Any:
         if path != Path(model).expanduser():
             log.warning("The run in %s has not finished. Using its checkpoint of step %d", model, stored.step)
     elif not path.is_dir():
-        return WordVectors(*read_vectors(path))
+        return WordVectors._from_tables(read_vectors(path))
     elif (path / DESCRIPTION_FILE).exists():
         stored = ModelFolder(path, trust_code)
     else:

@@ -10,7 +10,7 @@ import logging
 import lzma
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import chain, filterfalse, islice
 from pathlib import Path
@@ -23,10 +23,11 @@ from firth.core.atomic import atomic_file
 from firth.core.errors import FirthError
 from firth.core.reading import Text, open_part
 from firth.core.unpacking import Part
+from firth.inference.fasttext_files import Tables, is_fasttext, read_fasttext, write_fasttext
 
 log = logging.getLogger(__name__)
 
-FORMATS = ("word2vec-text", "word2vec-binary")
+FORMATS = ("word2vec-text", "word2vec-binary", "fasttext")
 PACKERS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -35,26 +36,27 @@ PACKERS: dict[str, Callable[..., Any]] = {
 }
 _BLOCK, _LONGEST_WORD = 1 << 20, 1 << 22  # bytes
 _NUMBERS_AT_ONCE = 1 << 18
-_NOT_VECTORS = "Firth reads word2vec's text and binary formats, fastText's .vec, and GloVe's."
+_NOT_VECTORS = "Firth reads word2vec's text and binary formats, fastText's .bin and .vec, and GloVe's."
 _PICKLE = f"which Firth does not open, because a pickle can run code. {_NOT_VECTORS}"
 _GENSIM = (
     "a model in gensim's own format, which can run code as it loads. If you trust it, convert it in Python: "
-    "model = gensim.utils.SaveLoad.load(PATH); getattr(model, 'wv', model).save_word2vec_format('vectors.txt')"
+    "firth.save(firth.load(gensim.utils.SaveLoad.load(PATH)), 'converted'), or use gensim's save_word2vec_format."
 )
-_FASTTEXT = (793712314).to_bytes(4, "little")
 
 
-def write_vectors(
-    path: Path, words: Sequence[str], vectors: np.ndarray, format: str, overwrite: bool
-) -> None:
+def write_vectors(path: Path, tables: Tables, format: str, overwrite: bool) -> None:
+    words, vectors = tables.words, tables.vectors
     if path.is_dir():
         raise FirthError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and not path.is_file():
         raise FirthError(f"{path} is a pipe or a device. Give the name of a file.")
     if path.exists() and path.stat().st_size and not overwrite:
         raise FirthError(f"{path} exists. Choose another name, or add --overwrite.")
-    if bad := [word for word in words if not re.fullmatch("[^ \t\r\n\0\ud800-\udfff]+", word)]:
-        raise FirthError(f"The word2vec formats cannot hold the word {bad[0]!r}: a space ends a word there.")
+    unfit = "\0\ud800-\udfff" if format == "fasttext" else " \t\r\n\0\ud800-\udfff"
+    if bad := [word for word in words if not re.fullmatch(f"[^{unfit}]+", word)]:
+        raise FirthError(
+            f"The format {format} cannot hold the word {bad[0]!r}. Words with spaces need the format fasttext."
+        )
     if len(set(words)) < len(words):
         raise FirthError(f"The word {Counter(words).most_common(1)[0][0]!r} has several vectors. Keep one.")
     if not vectors.size or not np.isfinite(vectors).all():
@@ -62,19 +64,24 @@ def write_vectors(
     decimal = b" ".join([b"%.9g"] * vectors.shape[1])  # nine digits bring any float32 back exactly
     pack = PACKERS.get(path.suffix)  # other tools go by the name
     with atomic_file(path) as raw, pack(raw, "wb") if pack else nullcontext(raw) as file:
+        if format == "fasttext":
+            write_fasttext(file, tables)
+            return
         file.write(b"%d %d\n" % vectors.shape)
         for word, vector in zip(words, vectors.astype("<f4", copy=False), strict=True):
             row = vector.tobytes() if format == "word2vec-binary" else decimal % tuple(vector.tolist())
             file.write(b"%b %b\n" % (word.encode(), row))
 
 
-def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
+def read_vectors(path: Path) -> Tables:
     """The kind of file is known by its content. Memory grows with the rows found, not with those promised."""
     with open_part(path) as part:
-        if (head := part.head).startswith(_FASTTEXT):
-            raise FirthError(f"{path} is a whole fastText model. Give its .vec file.")
+        if is_fasttext(head := part.head):
+            return read_fasttext(part)
         if re.match(rb"\x80[\x02-\x05]", head):
             raise FirthError(f"{path} is a pickle, {_GENSIM if b'gensim' in head else _PICKLE}")
+        if head.startswith(b"\x93NUMPY"):
+            raise FirthError(f"{path} is an array with no words. In Python: firth.WordVectors(words, array)")
         header = re.match(rb" *(\d{1,18}) +(\d{1,18}) *\r?\n", head)
         if header and part.stream.seekable() and 2 * int(header[1]) * int(header[2]) > path.stat().st_size:
             raise FirthError(
@@ -99,13 +106,16 @@ def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
     garbled = sum(word[:-1].count("\ufffd") for word in filterfalse(str.isascii, words))
     if garbled > len(words) / 10:
         log.warning(
-            "Warning: the words in %s are not UTF-8, and %d bytes are lost. Save it as UTF-8.", path, garbled
+            "Warning: the words in %s are not UTF-8, and %d bytes are lost. Save it as UTF-8, "
+            "and if any word has a space, as text.",
+            path,
+            garbled,
         )
     if repeats := len(words) - len(set(words)):
         log.warning("Warning: %s repeats %d word(s). Each keeps its first vector.", path, repeats)
         first = sorted(dict(zip(reversed(words), reversed(range(len(words))), strict=True)).values())
-        return [words[row] for row in first], vectors[first]
-    return words, vectors
+        return Tables([words[row] for row in first], vectors[first])
+    return Tables(words, vectors)
 
 
 def _is_text(rows: bytes, dim: int) -> bool:

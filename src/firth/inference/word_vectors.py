@@ -1,21 +1,36 @@
-"""Queries on word vectors."""
+"""Queries on word vectors. Those that have a name of gensim's give its results.
 
+Shapes: V words, with vectors of width D; Q queries.
+"""
+
+import logging
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from firth.core import checks
-from firth.core.errors import FirthError, close_spellings
+from firth.core.errors import FirthError, UnknownWord, close_spellings
+from firth.corpus.ngrams import NGramTable
 from firth.corpus.words import WordLevelTokenizer, WordTokenizer
 from firth.evaluation import sets
 from firth.evaluation.words import TOP_WORDS, Scorer, lengths, unit_rows
+from firth.inference.fasttext_files import Tables
+from firth.inference.gensim_objects import to_gensim
+from firth.inference.stored_vectors import as_stored, rotated, tables_in
 from firth.inference.texts import as_texts
 from firth.inference.vector_files import FORMATS, write_vectors
+from firth.storage.memory import InMemory
 from firth.storage.stored import StoredModel
+
+log = logging.getLogger(__name__)
+
+Key = str | int
+_COSINES_AT_ONCE = 1 << 25
 
 
 class Neighbour(NamedTuple):
@@ -24,31 +39,44 @@ class Neighbour(NamedTuple):
 
 
 class WordVectors:
-    """`vectors[i]` belongs to `words[i]`. Also a read-only mapping: `model["france"]`, `"france" in model`."""
+    """`vectors[i]` and `counts[i]` belong to `words[i]`. Also a read-only mapping: `model["france"]`.
+
+    A whole number stands for the word that it spells, such as an item's id, or else for the word in that row.
+    With `subwords`, a word outside `words` has a vector too.
+    """
 
     def __init__(self, words: Sequence[str], vectors: np.ndarray) -> None:
         self.words = list(words)
-        self.vectors = np.asarray(vectors, np.float32)
+        self.vectors = (np.asanyarray if isinstance(vectors, np.memmap) else np.asarray)(vectors, np.float32)
         if self.vectors.ndim != 2 or len(self.vectors) != len(self.words):
             raise FirthError(
                 f"{len(words):,} words need as many vectors, not an array of {self.vectors.shape}."
             )
-        self._rows = dict(zip(reversed(self.words), reversed(range(len(self.words))), strict=True))
+        self.counts: np.ndarray | None = None
+        self.subwords: NGramTable | None = None
+        self._outputs: np.ndarray | None = None
         self._stored: StoredModel | None = None
         self._tokenizer: WordLevelTokenizer | None = None
 
     @classmethod
+    def _from_tables(cls, tables: Tables) -> "WordVectors":
+        model = cls(tables.words, tables.vectors)
+        model.counts, model._outputs, model.subwords = tables.counts, tables.outputs, tables.subwords
+        return model
+
+    @classmethod
     def _from_stored(cls, stored: StoredModel) -> "WordVectors":
-        tokenizer = stored.tokenizer()
-        (vectors,) = stored.weights("numpy", ["embedding.weight"]).values()
-        if not isinstance(tokenizer, WordLevelTokenizer) or len(tokenizer.words) != len(vectors):
-            raise stored.damaged("its vocabulary does not match its vectors")
-        model = cls(tokenizer.words, vectors)
-        model._stored, model._tokenizer = stored, tokenizer
+        tokenizer: Any = stored.tokenizer()
+        model = cls._from_tables(tables_in(stored, tokenizer, arrays := stored.arrays()))
+        model._stored = InMemory(
+            stored.description, tokenizer, arrays, stored.trust_code
+        )  # its folder may go
+        model._tokenizer = tokenizer
         return model
 
     def __repr__(self) -> str:
-        return f"WordVectors({len(self):,} words, {self.vectors.shape[1]} dimensions)"
+        subwords = ", subwords" if self.subwords else ""
+        return f"WordVectors({len(self):,} words, {self.vector_size} dimensions{subwords})"
 
     def __len__(self) -> int:
         return len(self.words)
@@ -56,43 +84,133 @@ class WordVectors:
     def __iter__(self) -> Iterator[str]:
         return iter(self.words)
 
-    def __contains__(self, word: str) -> bool:
-        return self._find(word) is not None
+    def __contains__(self, word: Key) -> bool:
+        return self._vector(word) is not None
 
-    def __getitem__(self, word: str) -> np.ndarray:
-        return self.vectors[self._row(word)]
+    def __getitem__(self, words: Key | Iterable[Key]) -> np.ndarray:
+        """A word's vector, or a row for each of several."""
+        if _is_one(words):
+            return self._known(words)
+        rows = [self._known(word) for word in words]  # type: ignore[union-attr]
+        return np.array(rows, np.float32).reshape(-1, self.vector_size)
 
-    def similar(self, word: str, top: int = 10) -> list[Neighbour]:
-        """The nearest other words, by cosine."""
-        row = self._row(word)
-        return self._nearest(self.vectors[row], [row], top)
+    @cached_property
+    def key_to_index(self) -> dict[str, int]:
+        rows: dict[str, int] = {}
+        for row, word in enumerate(self.words):
+            rows.setdefault(word, row)
+        return rows
+
+    @property
+    def index_to_key(self) -> list[str]:
+        return self.words
+
+    @property
+    def vector_size(self) -> int:
+        return self.vectors.shape[1]
+
+    @property
+    def wv(self) -> "WordVectors":
+        """Where gensim's models keep their vectors."""
+        return self
+
+    def similar(self, word: Key | Iterable[Key], top: int = 10) -> Any:
+        """The nearest other words, by cosine. For several words, a list of those for each."""
+        words: Any = [word] if _is_one(word) else list(word)  # type: ignore[arg-type]
+        found = self._nearest(unit_rows(self[words]), [[self._find(word)] for word in words], top)
+        return found[0] if _is_one(word) else found
 
     def analogy(self, a: str, b: str, c: str, top: int = 10) -> list[Neighbour]:
         """`a` is to `b` as `c` is to which word? The nearest to b - a + c, other than those three."""
-        rows = [self._row(word) for word in (a, b, c)]
-        a_D, b_D, c_D = unit_rows(self.vectors[rows])
-        return self._nearest(b_D - a_D + c_D, rows, top)
+        return self.most_similar([b, c], [a], checks.integer("top", top))
+
+    def most_similar(
+        self,
+        positive: Any = None,
+        negative: Any = None,
+        topn: int | None = 10,
+        restrict_vocab: int | None = None,
+    ) -> Any:
+        """The words nearest to the sum of `positive` less that of `negative`, among the first `restrict_vocab`.
+
+        Each is a word, a vector, or a list of them or of pairs with a weight. A word counts with unit length, and
+        is not among the answers. With `topn=None`, the result is the cosine of every word.
+        """
+        terms = [*_weighted(positive, 1), *_weighted(negative, -1)]
+        if not terms:
+            raise FirthError("most_similar needs at least one word or vector.")
+        sum_D, excluded = np.zeros(self.vector_size, np.float32), []
+        for term, weight in terms:
+            if not isinstance(term, np.ndarray):
+                excluded.append(self._find(term))
+                term = unit_rows(self[[term]])[0]
+            elif term.shape != sum_D.shape:
+                raise FirthError(
+                    f"A vector must have {self.vector_size} numbers, and not the shape {term.shape}."
+                )
+            sum_D += weight * term
+        first = checks.integer("restrict_vocab", restrict_vocab or len(self))
+        if topn is None:
+            return self._cosines(unit_rows(sum_D[None]), first)[0]
+        return self._nearest(unit_rows(sum_D[None]), [excluded], topn, first)[0] if topn else []
+
+    def similarity(self, w1: Key, w2: Key) -> float:
+        """The cosine of two words."""
+        first_D, second_D = unit_rows(self[[w1, w2]])
+        return float(first_D @ second_D)
+
+    def doesnt_match(self, words: Iterable[Key]) -> Key:
+        """The word that is furthest from the mean of them all. One that has no vector is left out."""
+        if _is_one(words):
+            raise FirthError(f"doesnt_match takes a list of words, and not {words!r}. Split it first.")
+        words = list(words)
+        if not (known := [word for word in words if word in self]):
+            raise UnknownWord(f"None of {words} is in the vocabulary.")
+        if unknown := [word for word in words if word not in known]:
+            log.warning("Warning: leaving out %s, which the vocabulary lacks.", unknown)
+        unit_QD = unit_rows(self[known])
+        return min(
+            zip(unit_QD @ unit_QD.mean(0), known, strict=True), key=lambda pair: (pair[0], str(pair[1]))
+        )[1]
+
+    def align(self, other: "WordVectors") -> "WordVectors":
+        """A copy that is rotated onto the other, so that the vectors of the two can be compared.
+
+        The rotation is the one that gives the shared words the highest mean cosine (orthogonal Procrustes).
+        """
+        checks.instance("What to align with", other, WordVectors, "firth.load(MODEL)")
+        shared = [word for word in self.words if word in other.key_to_index]
+        if other.vector_size != self.vector_size or not shared:
+            raise FirthError(f"Cannot align {self} with {other}: they need one width, and words in common.")
+        if len(shared) < self.vector_size:
+            log.warning("Warning: %d shared word(s) leave some of the dimensions unaligned.", len(shared))
+        left_DD, _, right_DD = np.linalg.svd(
+            unit_rows(self[shared]).T.astype(float) @ unit_rows(other[shared])
+        )
+        aligned = self._from_stored(rotated(self._as_stored(), (left_DD @ right_DD).astype(np.float32)))
+        aligned._tokenizer = self._tokenizer
+        return aligned
 
     def embed(self, texts: str | Iterable[str], pooling: str = "mean") -> Any:
-        """A row for each text: the mean of its known words' vectors, or zero if it has none.
+        """A row for each text: the mean of its words' vectors, or zero if none has one.
 
         With the pooling "none", a list with an array for each text, which has a row for each of those words.
         """
         checks.choice("For word vectors, the pooling", pooling, ("mean", "none"))
-        each = [self.vectors[[self._rows[word] for word in self.tokens(text)]] for text in as_texts(texts)]
+        each = [self[self.tokens(text)] for text in as_texts(texts)]
         if pooling == "none":
             return each
-        return np.array([rows.sum(0) / max(len(rows), 1) for rows in each], np.float32).reshape(
-            -1, self.vectors.shape[1]
-        )
+        means = [rows.sum(0) / max(len(rows), 1) for rows in each]
+        return np.array(means, np.float32).reshape(-1, self.vector_size)
 
     def tokens(self, text: str) -> list[str]:
         """The words of a text that have vectors."""
-        return [word for word in self.tokenizer.tokens(as_texts([text])[0]) if word in self._rows]
+        words = self.tokenizer.tokens(as_texts([text])[0])
+        return [word for word in words if word in self.key_to_index or (self.subwords and word in self)]
 
     @cached_property
     def tokenizer(self) -> WordLevelTokenizer:
-        """The one that it trained with, or for a vector file, one that suits its words."""
+        """The one that it trained with, or for vectors from elsewhere, one that suits their words."""
         if self._tokenizer:
             return self._tokenizer
         guess = WordTokenizer(lowercase=all(word == word.lower() for word in self.words))
@@ -106,7 +224,7 @@ class WordVectors:
         self, text: str | Path, max_tokens: int | None = None, encoding: str = "utf-8"
     ) -> dict[str, float]:
         """The likelihood of a file, as in a validation."""
-        if self._stored is None:
+        if self._stored is None or not self._stored.description.get("model"):
             raise FirthError("A vector file cannot predict text. Give the run folder or the model folder.")
         from firth.inference.held_out import score_text  # imports torch
 
@@ -132,47 +250,102 @@ class WordVectors:
     ) -> None:
         """Write a vector file. The "output" table holds the vectors by which words are predicted."""
         checks.choice("The format of word vectors", format, FORMATS)
-        vectors = self.vectors
+        tables = self._tables()
         if checks.choice("table", table, ("input", "output")) == "output":
-            if self._stored is None:
+            if self._outputs is None and self._stored and self._stored.description.get("model"):
+                raise FirthError("This model's output vectors belong to tree nodes. Export the input table.")
+            if self._outputs is None:
                 raise FirthError(
                     "A vector file has no output table. Give the run folder or the model folder."
                 )
-            if (outputs := self.output_vectors()) is None:
-                raise FirthError("This model's output vectors belong to tree nodes. Export the input table.")
-            vectors = outputs
-        write_vectors(Path(path).expanduser(), self.words, vectors, format, overwrite)
+            tables = Tables(self.words, self._outputs, self.counts)
+        write_vectors(checks.path("The path of an export", path), tables, format, overwrite)
+
+    def to_gensim(self) -> Any:
+        """A copy as `KeyedVectors`, or with subwords as `FastTextKeyedVectors`."""
+        return to_gensim(self._tables())
 
     def output_vectors(self) -> np.ndarray | None:
         """Those by which the words are predicted. A vector file has none, and a tree's belong to its nodes."""
-        if self._stored is None:
+        return self._outputs
+
+    def _tables(self) -> Tables:
+        return Tables(self.words, self.vectors, self.counts, self._outputs, self.subwords)
+
+    def _as_stored(self) -> StoredModel:
+        return as_stored(self._tables(), self.tokenizer, self._stored)
+
+    def _spelling(self, word: str) -> str:
+        """As training would have spelled it."""
+        spelling = unicodedata.normalize("NFC", word)
+        if self._tokenizer and len(parts := self._tokenizer.tokens(spelling)) == 1:
+            visible = [character for character in spelling if unicodedata.category(character) != "Cf"]
+            return parts[0] if len(parts[0]) >= len(visible) else spelling  # "c++" is not "c"
+        return spelling
+
+    def _find(self, word: Any) -> int | None:
+        if isinstance(word, Integral):
+            return self.key_to_index.get(str(word), int(word) if 0 <= int(word) < len(self) else None)
+        if checks.instance("A word", word, str, '"france"') in self.key_to_index:
+            return self.key_to_index[word]
+        return self.key_to_index.get(self._spelling(word))
+
+    def _unseen(self, word: str) -> np.ndarray | None:
+        """The mean of its n-grams' vectors, if any of them has been trained."""
+        if self.subwords is None:
             return None
-        (vectors,) = self._stored.weights("numpy", ["approximation.weight"]).values()
-        return vectors if len(vectors) == len(self) else None
+        (sum_D,), (count,) = self.subwords.sums([self._spelling(word) if self._tokenizer else word])
+        return sum_D / np.float32(count) if sum_D.any() else None
+
+    def _vector(self, word: Any) -> np.ndarray | None:
+        return self._unseen(str(word)) if (row := self._find(word)) is None else np.asarray(self.vectors[row])
+
+    def _known(self, word: Any) -> np.ndarray:
+        if (vector_D := self._vector(word)) is None:
+            raise UnknownWord(f"{word!r} is not in the vocabulary.", lambda: self._hint(str(word)))
+        return vector_D
+
+    def _hint(self, word: str) -> str:
+        if len(word.split()) > 1 and all(part in self for part in word.split()):
+            return " For several words, give a list."
+        return close_spellings(word, self.words) or " It was absent from the corpus, or too rare."
 
     @cached_property
     def _length_V(self) -> np.ndarray:
         return lengths(self.vectors)
 
-    def _find(self, word: str) -> int | None:
-        """A word as given, or else as training would have spelled it."""
-        if checks.instance("A word", word, str, '"france"') in self._rows:
-            return self._rows[word]
-        spelling = unicodedata.normalize("NFC", word)
-        if self._tokenizer and len(parts := self._tokenizer.tokens(spelling)) == 1:
-            spelling = parts[0] if len(parts[0]) >= len(spelling) else spelling  # "c++" is not "c"
-        return self._rows.get(spelling)
+    def _cosines(self, unit_QD: np.ndarray, first: int | None) -> np.ndarray:
+        return np.asarray(unit_QD @ self.vectors[:first].T / self._length_V[:first])
 
-    def _row(self, word: str) -> int:
-        if (row := self._find(word)) is None:
-            hint = close_spellings(word, self.words) or " It was absent from the corpus, or too rare."
-            raise FirthError(f"{word!r} is not in the vocabulary.{hint}")
-        return row
+    def _nearest(
+        self, unit_QD: np.ndarray, excluded: list[list[int | None]], top: int, first: int | None = None
+    ) -> list[list[Neighbour]]:
+        found, top, step = [], checks.integer("top", top), max(1, _COSINES_AT_ONCE // len(self))
+        for start in range(0, len(unit_QD), step):
+            cosine_QV = self._cosines(unit_QD[start : start + step], first)
+            for cosine_V, rows in zip(cosine_QV, excluded[start : start + step], strict=True):
+                own = list({row for row in rows if row is not None and row < len(cosine_V)})
+                cosine_V[own] = -np.inf
+                count = min(top, len(cosine_V) - len(own))
+                best = np.sort(np.argpartition(-cosine_V, count - 1)[:count])
+                best = best[np.argsort(-cosine_V[best], kind="stable")]
+                found.append([Neighbour(self.words[row], float(cosine_V[row])) for row in best])
+        return found
 
-    def _nearest(self, vector_D: np.ndarray, excluded: list[int], top: int) -> list[Neighbour]:
-        cosine_V = self.vectors @ unit_rows(vector_D[None])[0] / self._length_V
-        cosine_V[excluded] = -np.inf
-        count = min(checks.integer("top", top), len(self) - len(set(excluded)))
-        best = np.sort(np.argpartition(-cosine_V, count - 1)[:count])
-        best = best[np.argsort(-cosine_V[best], kind="stable")]
-        return [Neighbour(self.words[row], float(cosine_V[row])) for row in best]
+
+def _is_one(words: object) -> bool:
+    return isinstance(words, str | bytes) or not isinstance(words, Iterable)
+
+
+def _weighted(terms: Any, sign: int) -> list[tuple[Any, float]]:
+    """As in gensim, a weight that is given takes the place of the sign."""
+    if terms is None:
+        return []
+    if _is_one(terms) or (isinstance(terms, np.ndarray) and terms.ndim == 1 and terms.dtype.kind == "f"):
+        return [(terms, sign)]
+    return [
+        (term[0], float(term[1]))
+        if isinstance(term, tuple | list) and len(term) == 2 and isinstance(term[1], Real)
+        else (term, sign)
+        for term in terms
+    ]

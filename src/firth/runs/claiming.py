@@ -40,7 +40,8 @@ def check_free(path: Path) -> None:
     try:
         if path.exists() and not (path.is_dir() and _never_began(path)):
             raise _Taken(
-                f"run_dir {path} is in use, and Firth never overwrites. Choose a new or empty folder."
+                f"run_dir {path} is in use, and Firth never overwrites. Choose a new or empty folder, "
+                "or go on with a stopped run by firth resume."
             )
     except OSError as error:
         raise _unusable(path, error) from error

@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from firth.core.settings import construct, find_class, public_name
 from firth.corpus.tokenizer import Tokenizer
 from firth.storage import version1
 from firth.storage.integrity import is_whole
-from firth.storage.stored import StoredModel
+from firth.storage.stored import StoredModel, arrays_of
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -59,13 +59,11 @@ class Checkpoint(StoredModel):
             )
         return tokenizer
 
-    def weights(self, framework: str, names: Iterable[str] | None = None) -> dict[str, Any]:
-        if missing := [name for name in names or () if name not in self.state]:
-            raise self.damaged(f"it has no {missing[0]}")
-        tensors = {name: self.state[name] for name in names or self.state}
-        return (
-            tensors if framework == "pt" else {k: v.float().contiguous().numpy() for k, v in tensors.items()}
-        )
+    def tensors(self) -> dict[str, Any]:
+        return self.state
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return arrays_of(self.state)
 
     def module_of(
         self, kind: type, hparams_file: str | Path | None, strict: bool, settings: Mapping[str, Any]

@@ -1,12 +1,15 @@
 """The model folder: weights, a tokenizer and a description. None of them is a pickle."""
 
-import os
+import math
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
 from firth.core import checks
 from firth.core.atomic import atomic_folder
@@ -14,38 +17,47 @@ from firth.core.errors import FirthError
 from firth.core.formats import check_stamp, read_json, stamp, write_json
 from firth.corpus.tokenizer import Tokenizer
 from firth.storage.integrity import checksum
-from firth.storage.stored import StoredModel, description_of, has_finite_weights
+from firth.storage.stored import DERIVED, StoredModel, arrays_of, description_of, has_finite_weights
 
 DESCRIPTION_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
+_TYPES = {"BOOL": "?"} | {
+    f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "FIU" for bits in (8, 16, 32, 64)
+}
 
 
 def save(model: Any, path: str | Path) -> None:
-    """Write a trained LightningModule into a new folder, which `firth.load` opens."""
-    from safetensors.torch import save_file
-
-    checks.instance("The path of a model", path, (str, os.PathLike), '"models/mine"')
-    if not hasattr(model, "compute_loss"):
+    """Write a trained LightningModule, or whatever `firth.load` returns, into a new folder that it opens."""
+    path = checks.path("The path of a model", path)
+    if hasattr(model, "_as_stored"):
+        stored = model._as_stored()
+        _write(path, stored.description, stored.tokenizer(), stored.arrays())
+        return
+    if not hasattr(module := getattr(model, "module", model), "compute_loss"):
         raise FirthError(
-            f"firth.save takes one of Firth's LightningModules, and not a {type(model).__name__}."
+            f"firth.save takes one of Firth's LightningModules or what firth.load returns, and not a "
+            f"{type(model).__name__}."
         )
-    if model.tokenizer is None:
+    if module.tokenizer is None:
         raise FirthError("This model has no tokenizer yet. Save it after trainer.fit(model, data).")
-    if not has_finite_weights(model):
+    if not has_finite_weights(module):
         raise FirthError("Training diverged: the weights are no longer finite. Lower the learning rate.")
-    state, seen = {}, set[int]()
-    for name, value in model.state_dict().items():  # safetensors refuses padded weights, and tied ones
-        tensor = (value.float() if value.is_floating_point() else value).cpu().contiguous()
-        shared = tensor.untyped_storage().nbytes() != tensor.nbytes or tensor.data_ptr() in seen
-        state[name] = tensor.clone() if shared else tensor
-        seen.add(tensor.data_ptr())
-    with atomic_folder(Path(path)) as stage:
+    derived = {DERIVED + name: tensor for name, tensor in module.derived_tensors().items()}
+    _write(path, description_of(module), module.tokenizer, arrays_of(module.state_dict() | derived))
+
+
+def _write(
+    path: Path, description: dict[str, Any], tokenizer: Tokenizer, arrays: dict[str, np.ndarray]
+) -> None:
+    with atomic_folder(path) as stage:
         try:
-            save_file(state, stage / WEIGHTS_FILE)
+            save_file(
+                {name: np.asarray(array, order="C") for name, array in arrays.items()}, stage / WEIGHTS_FILE
+            )
         except SafetensorError as error:
             raise OSError(str(error)) from error
-        model.tokenizer.save(stage)
+        tokenizer.save(stage)
         checksums = {"sha256": {file.name: checksum(file) for file in sorted(stage.iterdir())}}
-        write_json(stage / DESCRIPTION_FILE, stamp("firth-model") | description_of(model) | checksums)
+        write_json(stage / DESCRIPTION_FILE, stamp("firth-model") | description | checksums)
         shutil.copymode(stage / DESCRIPTION_FILE, stage / WEIGHTS_FILE)  # save_file ignores the umask
 
 
@@ -63,9 +75,28 @@ class ModelFolder(StoredModel):
     def tokenizer(self) -> Tokenizer:
         return self.read_tokenizer(self.description.get("tokenizer"), self.path)
 
-    def weights(self, framework: str, names: Iterable[str] | None = None) -> dict[str, Any]:
+    def tensors(self) -> dict[str, Any]:
+        with self._open("pt") as file:
+            return {
+                name: file.get_tensor(name) for name in file.offset_keys() if not name.startswith(DERIVED)
+            }
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Mapped into memory, and copied only where they are written to. They lie end to end, and end the file."""
+        arrays, path = {}, self.path / WEIGHTS_FILE
+        with self._open("numpy") as file:
+            end = path.stat().st_size
+            for name in reversed(file.offset_keys()):
+                entry = file.get_slice(name)
+                shape, kind = tuple(entry.get_shape()), _TYPES[entry.get_dtype()]
+                end -= (size := math.prod(shape) * np.dtype(kind).itemsize)
+                arrays[name] = np.memmap(path, kind, "c", end, shape) if size else np.empty(shape, kind)
+        return arrays
+
+    @contextmanager
+    def _open(self, framework: str) -> Iterator[Any]:
         try:
             with safe_open(self.path / WEIGHTS_FILE, framework) as file:
-                return {name: file.get_tensor(name) for name in names or file.keys()}
-        except (OSError, SafetensorError) as error:
+                yield file
+        except (OSError, KeyError, SafetensorError) as error:
             raise self.damaged(f"{WEIGHTS_FILE} cannot be read ({error})") from error

@@ -1,14 +1,18 @@
 """What a model folder and a checkpoint have in common: a description, a tokenizer and weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from firth.core.errors import FirthError
 from firth.core.settings import construct
 from firth.corpus.rules import recorded_rules
 from firth.corpus.tokenizer import Tokenizer
+
+DERIVED = "derived."  # what the names of arrays start with that are no part of the state dict
 
 
 class StoredModel(ABC):
@@ -22,8 +26,12 @@ class StoredModel(ABC):
     def tokenizer(self) -> Tokenizer: ...
 
     @abstractmethod
-    def weights(self, framework: str, names: Iterable[str] | None = None) -> dict[str, Any]:
-        """All the arrays or the named ones, for the framework "numpy" or "pt"."""
+    def tensors(self) -> dict[str, Any]:
+        """The state dict."""
+
+    @abstractmethod
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The same for NumPy, with any derived ones."""
 
     def module(self) -> Any:
         """The LightningModule in evaluation mode, with its weights and its tokenizer."""
@@ -35,7 +43,7 @@ class StoredModel(ABC):
     def fill(self, module: Any, tokenizer: Tokenizer | None, strict: bool = True) -> Any:
         """Give a module that has only been constructed its weights and its tokenizer."""
         try:
-            module.restore(self.weights("pt"), strict)
+            module.restore(self.tensors(), strict)
         except (KeyError, RuntimeError) as error:
             raise self.damaged("its weights do not match its description") from error
         if tokenizer is not None and not module.set_tokenizer(tokenizer, self.description):
@@ -64,3 +72,9 @@ def has_finite_weights(model: Any) -> bool:
     """In pieces, so that a large table needs no large temporary array."""
     pieces = (piece for p in model.parameters() for piece in (p.split(1 << 14) if p.ndim else [p]))
     return all(piece.isfinite().all() for piece in pieces)
+
+
+def arrays_of(tensors: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Without the padding of their rows, and with any floats as float32."""
+    plain = {k: v.detach().float() if v.is_floating_point() else v for k, v in tensors.items()}
+    return {name: tensor.cpu().contiguous().numpy() for name, tensor in plain.items()}

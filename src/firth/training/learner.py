@@ -106,6 +106,10 @@ class Learner(Configurable, LightningModule, ABC):
         """What a stored model must record about its training data."""
         return {}
 
+    def derived_tensors(self) -> dict[str, Tensor]:
+        """What a model folder holds beside the weights, because it would be slow to compute from them."""
+        return {}
+
     def set_tokenizer(self, tokenizer: Tokenizer, provenance: Mapping[str, Any]) -> bool:
         """Returns whether it fits the weights."""
         self.tokenizer = tokenizer

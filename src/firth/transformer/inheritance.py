@@ -56,6 +56,11 @@ class FromTransformer(Inheritance):
         tokenizer.frozen = True
         return tokenizer
 
+    def design(self, model: Any, source: Any, data: Any) -> None:
+        model.approximation.inherited = (
+            model.approximation.describe() == source.module.approximation.describe()
+        )
+
     def weights(self, model: Any, source: Any) -> None:
         """The backbone, and the output layer if it is of the same kind."""
         try:

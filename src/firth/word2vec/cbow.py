@@ -60,5 +60,9 @@ class CBOW(Word2Vec):
             mean_BD = mean_BD.detach() + (sum_BD - sum_BD.detach())
         return mean_BD, centre_B1, torch.ones_like(centre_B1, dtype=torch.bool)
 
+    def input_words(self, windows: PaddedWindows) -> Tensor:
+        present_B1 = windows.context_BW.gather(1, windows.present_BW.int().argmax(1, keepdim=True))
+        return windows.context_BW.where(windows.present_BW, present_B1)
+
     def kernel_inputs(self) -> int:
         return kernel.MEAN_UNDIVIDED if self.undivided else kernel.MEAN_DIVIDED

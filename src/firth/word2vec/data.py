@@ -64,6 +64,14 @@ class Word2VecData(CorpusData):
             checks.integer("loader.batch_size", batch_size, high=1 << 28)
         self.batch_size = batch_size
 
+    def check_suits(self, model: Any, ranks: int) -> None:
+        super().check_suits(model, ranks)
+        if len(train := self.corpus.store.train) == len(train.offsets) - 1:
+            raise FirthError(
+                "Every document is a single word, so no window holds two. Give a sentence as one string or as "
+                "one list of its words. For a file with a word on each line, set data.document=paragraph."
+            )
+
     def resolve_defaults(self, model: Any) -> None:
         self.batch_size = self.batch_size or model.default_batch_size
 

@@ -26,7 +26,10 @@ class FromWordVectors(Inheritance):
         if "tokenizer" not in chosen:
             changed = {k: v for k, v in section(config, "tokenizer").items() if f"tokenizer.{k}" in chosen}
             config = config | {"tokenizer": source.tokenizer.describe() | {"max_words": None} | changed}
-        return with_shape(config, {"dim": source.vectors.shape[1]}, chosen)
+        shape = {"dim": source.vectors.shape[1]}
+        if source.subwords and ("model.subwords" not in chosen or section(config, "model").get("subwords")):
+            shape |= {"subwords": True, **source.subwords.ngrams._asdict()}
+        return with_shape(config, shape, chosen)
 
     def tokenizer(self, source: Any, configured: Tokenizer) -> Tokenizer:
         assert isinstance(configured, WordLevelTokenizer)
@@ -40,9 +43,14 @@ class FromWordVectors(Inheritance):
         if source.vectors.shape[1] != model.dim:
             raise FirthError(f"The vectors in init_from need model.dim={source.vectors.shape[1]}.")
         rows = model.tokenizer.ids_of(source.words)
-        model.embedding.weight[rows] = torch.tensor(source.vectors)
+        if model.subwords:
+            model.embedding.start_from(rows, source.words, source.vectors, source.subwords)
+        else:
+            model.embedding.weight[rows] = torch.tensor(source.vectors)
+            if source.subwords:
+                log.warning("Warning: with model.subwords=false, the n-grams of init_from are left behind.")
         outputs = source.output_vectors()
-        if outputs is not None and len(model.approximation.weight) == len(model.embedding.weight):
+        if outputs is not None and len(model.approximation.weight) == model.embedding.num_embeddings:
             model.approximation.weight[rows] = torch.tensor(outputs)
         else:
             log.warning(

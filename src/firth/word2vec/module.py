@@ -11,15 +11,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from firth.approximation import Approximation, NegativeSampling
 from firth.core import checks, random
 from firth.core.errors import FirthError
+from firth.corpus.ngrams import NGrams
 from firth.corpus.store import Stream
 from firth.corpus.words import WordLevelTokenizer
 from firth.evaluation.metrics import WordScores
 from firth.evaluation.sets import SetNames
+from firth.evaluation.words import TOP_WORDS
 from firth.training.learner import Learner, Sums
 from firth.training.optimizers import Factory
 from firth.training.records import Setup, Showcase, Step
@@ -27,6 +29,8 @@ from firth.word2vec.data import Stretches, Word2VecData, held_out_stretches
 from firth.word2vec.engines import ENGINES, choose_engine
 from firth.word2vec.engines.base import Engine, trial_optimizer
 from firth.word2vec.inheritance import FromWordVectors
+from firth.word2vec.inputs import SubwordEmbedding, WordEmbedding
+from firth.word2vec.likelihood import likelihoods
 from firth.word2vec.showcase import SEARCHED_WORDS, showcase
 from firth.word2vec.windows import PaddedWindows, Windows, WindowSampler
 
@@ -59,6 +63,10 @@ class Word2Vec(Learner):
         deterministic: bool = False,
         seed: int = 0,
         scheduler: Factory | None = None,
+        subwords: bool = False,
+        min_n: int = 3,
+        max_n: int = 6,
+        buckets: int = 2_000_000,
     ) -> None:
         if optimizer is not None and not callable(optimizer):
             checks.choice("model.optimizer", optimizer, ("sgd", "adam"))
@@ -74,6 +82,12 @@ class Word2Vec(Learner):
         self.merge_every = None if merge_every is None else checks.integer("model.merge_every", merge_every)
         self.deterministic = checks.flag("deterministic", deterministic)
         self.similarity, self.analogies = _plain(similarity), _plain(analogies)
+        self.subwords = checks.flag("model.subwords", subwords)
+        self.min_n = checks.integer("model.min_n", min_n, high=100)
+        self.max_n = checks.integer("model.max_n", max_n, low=min_n, high=100)
+        self.buckets = checks.integer("model.buckets", buckets, high=2**31 - 1)
+        if not subwords and (min_n, max_n, buckets) != (3, 6, 2_000_000):
+            raise FirthError("model.min_n, model.max_n and model.buckets need model.subwords=true.")
         self._engine_class: type[Engine] | None = None
         self._running: Engine | None = None
 
@@ -91,6 +105,10 @@ class Word2Vec(Learner):
     def questions(self, windows: PaddedWindows) -> tuple[Tensor, Tensor, Tensor]:
         """A vector for each window (BD), the words that it predicts (BT), and which of those count (BT)."""
 
+    def input_words(self, windows: PaddedWindows) -> Tensor | None:
+        """The words from which each of those vectors is made, as BN, with any of them repeated as padding."""
+        return None
+
     def kernel_inputs(self) -> int:
         """How the fused kernel forms its input rows."""
         raise NotImplementedError
@@ -100,10 +118,7 @@ class Word2Vec(Learner):
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
         ids, counts_V = len(counts_V), counts_V[:-1]  # the last id is of the rare words, which are dropped
         self.sampler = WindowSampler(counts_V, ids, self.window, self.subsample)
-        start_VD = random.generator(self.seed, "embedding").random((len(counts_V), self.dim), np.float32)
-        self.embedding = nn.Embedding.from_pretrained(
-            torch.from_numpy(start_VD).mul_(2).sub_(1).div_(self.dim), freeze=False
-        )
+        self.embedding = self._make_embedding(counts_V, empty)
         if empty:
             self.approximation.build_empty(counts_V, self.dim)
         else:
@@ -111,6 +126,31 @@ class Word2Vec(Learner):
         kept_V = np.maximum(counts_V, 1) * self.sampler.keep_V
         self.unigram_nll_V: Tensor
         self.register_buffer("unigram_nll_V", torch.tensor(-np.log(kept_V / kept_V.sum())).float(), False)
+
+    def _make_embedding(self, counts_V: np.ndarray, empty: bool) -> WordEmbedding | SubwordEmbedding:
+        embedding: WordEmbedding | SubwordEmbedding
+        if self.subwords:
+            words = [] if empty else self.words
+            embedding = SubwordEmbedding(
+                NGrams(self.min_n, self.max_n, self.buckets), words, counts_V, self.dim
+            )
+        else:
+            embedding = WordEmbedding.from_pretrained(torch.empty(len(counts_V), self.dim), freeze=False)
+        start_RD = embedding.weight.detach()
+        random.generator(self.seed, "embedding").random(dtype=np.float32, out=start_RD.numpy())
+        start_RD.mul_(2).sub_(1).div_(self.dim)
+        return embedding
+
+    @property
+    def words(self) -> list[str]:
+        assert isinstance(self.tokenizer, WordLevelTokenizer)
+        return self.tokenizer.words
+
+    def provenance(self) -> dict[str, Any]:
+        return {"ngrams": [self.min_n, self.max_n, self.buckets]} if self.subwords else {}
+
+    def derived_tensors(self) -> dict[str, Tensor]:
+        return {"vectors": self.embedding.vectors()} if self.subwords else {}
 
     def resolve_defaults(self, data: Word2VecData, setup: Setup) -> None:
         if self._engine_class and self._trainer and self._trainer.state.fn != "fit":
@@ -131,7 +171,8 @@ class Word2Vec(Learner):
 
     def outline(self) -> str:
         words = self.embedding.num_embeddings
-        return f"{words:,} vectors of {self.dim}, {type(self.approximation).__name__}, {self.engine} engine"
+        ngrams = f" with {len(self.embedding.weight) - words:,} n-grams" if self.subwords else ""
+        return f"{words:,} vectors of {self.dim}{ngrams}, {type(self.approximation).__name__}, {self.engine} engine"
 
     def trainer_defaults(self, steps_per_epoch: int, steps: int | None, device: str) -> dict[str, Any]:
         return {"max_steps": steps or 5 * steps_per_epoch}
@@ -140,9 +181,9 @@ class Word2Vec(Learner):
         return self.approximation.chance_loss()
 
     def showcase(self, data: Word2VecData) -> Showcase:
-        assert isinstance(self.tokenizer, WordLevelTokenizer)
-        vectors_VD = self.embedding.weight[:SEARCHED_WORDS].detach().float().cpu().numpy()
-        return showcase(self.tokenizer.words[:SEARCHED_WORDS], vectors_VD)
+        return showcase(
+            self.words[:SEARCHED_WORDS], self.embedding.vectors(SEARCHED_WORDS).float().cpu().numpy()
+        )
 
     # Training.
 
@@ -178,16 +219,10 @@ class Word2Vec(Learner):
 
     def evaluate(self, batch: Stretches) -> Sums:
         windows = self.sampler(batch.stream, batch.spans, batch.key)
-        if not len(windows.bounds):
-            return {"nll": (0, 0), "unigram_nll": (0, 0)}
-        hidden_BD, target_BT, counted_BT = self.questions(
-            PaddedWindows.on(self.device, windows, self.window, 0)
+        padded = PaddedWindows.on(self.device, windows, self.window, 0)
+        return likelihoods(
+            self.approximation, self.unigram_nll_V, *self.questions(padded), self.input_words(padded)
         )
-        nll_BT = {
-            "nll": -self.approximation.log_prob(hidden_BD, target_BT),
-            "unigram_nll": self.unigram_nll_V[target_BT],
-        }
-        return {name: ((nll * counted_BT).sum(), counted_BT.sum()) for name, nll in nll_BT.items()}
 
     def evaluate_fully(self, batch: Stretches) -> Sums:
         return self.evaluate(batch)
@@ -195,8 +230,7 @@ class Word2Vec(Learner):
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
         if self.trainer.testing:  # the word sets are not part of the test split
             return means
-        assert isinstance(self.tokenizer, WordLevelTokenizer)
-        self.word_scores.update(self.tokenizer.words, self.embedding.weight)
+        self.word_scores.update(self.words, self.embedding.vectors(TOP_WORDS))
         return means | self.approximation.figures() | self.word_scores.compute()
 
 

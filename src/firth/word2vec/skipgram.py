@@ -36,5 +36,8 @@ class SkipGram(Word2Vec):
     def questions(self, windows: PaddedWindows) -> tuple[Tensor, Tensor, Tensor]:
         return self.embedding(windows.centre_B), windows.context_BW, windows.present_BW
 
+    def input_words(self, windows: PaddedWindows) -> Tensor:
+        return windows.centre_B[:, None]
+
     def kernel_inputs(self) -> int:
         return kernel.EACH_WORD

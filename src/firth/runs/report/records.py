@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from firth.core import checks
 from firth.core.errors import FirthError
 from firth.core.formats import read_json
 from firth.runs.folder import RunFolder
@@ -83,7 +84,7 @@ def read_runs(*paths: str | Path) -> list[Group]:
 
 
 def _records(paths: Iterable[str | Path]) -> Iterator[Record]:
-    for path in (Path(path).expanduser() for path in paths):
+    for path in (checks.path("A run's folder", path) for path in paths):
         if (path / MARKER).exists():
             yield from _jobs(Sweep(path))
         else:

@@ -1,4 +1,4 @@
-"""Progress on standard error: a live bar on a terminal, and a plain line now and then in a log file."""
+"""Progress on standard error: a live bar on a terminal or in a notebook, and a line now and then in a log."""
 
 import logging
 import sys
@@ -10,17 +10,21 @@ from lightning import Callback, Trainer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from firth.core.process import in_notebook
+
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BARS, _WIDTH = 10, 0.25, 20
 
 
 class ProgressReport(Callback):
     def __init__(self) -> None:
         console = Console(stderr=True)
-        columns = (BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}"))
+        columns = (BarColumn(_WIDTH), TaskProgressColumn(), TextColumn("{task.description}"))
         live = console.is_interactive and sys.stderr.isatty()  # FORCE_COLOR makes no terminal of a log file
-        self.bar = Progress(*columns, console=console, refresh_per_second=4) if live else None
+        self.bar = (
+            Progress(*columns, console=console, refresh_per_second=4) if live and not in_notebook() else None
+        )
 
     def on_train_start(self, trainer: Trainer, model: Any) -> None:
         self.first_step = trainer.global_step
@@ -48,13 +52,26 @@ class ProgressReport(Callback):
         status = f"epoch {trainer.current_epoch + 1}, {loss}{speed}, {left} left"
         if self.bar:
             self.bar.update(self.task, completed=step, description=status)
-        elif now >= self.next_line or step == self.total_steps:
+        elif now < self.next_line and step < self.total_steps:
+            return
+        elif in_notebook():  # which can redraw a line, and needs no widgets for that
+            bar = ("━" * (_WIDTH * step // self.total_steps)).ljust(_WIDTH, "·")
+            print(
+                f"\r{bar} {100 * step // self.total_steps:3}% {status:70}",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+            self.next_line = now + _SECONDS_BETWEEN_BARS
+        else:
             log.info("%3d%% %s", 100 * step // self.total_steps, status)
             self.next_line = now + _SECONDS_BETWEEN_LINES
 
     def on_train_end(self, *_: Any) -> None:
         if self.bar:
             self.bar.stop()
+        elif in_notebook():
+            print(file=sys.stderr)
 
     def on_exception(self, *_: Any) -> None:
         self.on_train_end()

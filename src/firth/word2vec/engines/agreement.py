@@ -21,12 +21,13 @@ from firth.word2vec.engines.hogwild import layout
 from firth.word2vec.windows import PaddedWindows, Windows
 
 _CPU, _TOLERANCE, _LONGEST_REACH, _NOISE_WINDOWS = torch.device("cpu"), 1e-3, 16, 2000
+_ONE_BLOCK = 1 << 30
 
 
 def kernel_agrees(model: Any) -> bool:
     trial, reach = copy.copy(model), min(model.window, _LONGEST_REACH)  # the copy shares the tables
     trial.uses_sgd = True
-    words = np.linspace(0, len(model.embedding.weight) - 1, 2 * reach + 1).astype(np.int32)
+    words = np.linspace(0, model.embedding.num_embeddings - 1, 2 * reach + 1).astype(np.int32)
     whole, cut_short = np.array([[[0, reach, len(words)]], [[reach, reach, len(words)]]], np.int32)
     try:
         return (
@@ -51,8 +52,12 @@ def _step_agrees(model: Any, windows: Windows, lengths: tuple[float, float]) -> 
         decisions = planner(layer)(windows, 0)
         decisions = decisions[:, decisions[0] >= 0]
     tables = model.embedding.weight, layer.weight
+    looked_up, word_starts = windows.words, None
+    if word_rows := model.embedding.word_rows():
+        each = [word_rows[1][slice(*word_rows[0][word : word + 2])] for word in np.unique(windows.words)]
+        looked_up, word_starts = np.concatenate(each), np.cumsum([0, *map(len, each)])
     rows, numbers = zip(
-        *(np.unique(x, return_inverse=True) for x in (windows.words, decisions >> 1)), strict=True
+        *(np.unique(x, return_inverse=True) for x in (looked_up, decisions >> 1)), strict=True
     )
     generator, dim = torch.Generator().manual_seed(0), tables[0].shape[1]
     starts = [
@@ -73,13 +78,11 @@ def _step_agrees(model: Any, windows: Windows, lengths: tuple[float, float]) -> 
 
     shape, width = layout(dim)
     trained = [np.pad(start_ND.numpy(), [(0, 0), (0, width - dim)]) for start_ND in starts]
-    words, decisions = (
-        numbers[0].astype(np.int32),
-        (2 * numbers[1] + decisions % 2).astype(np.int32, order="C"),
-    )
-    loss = kernel.descend(
-        *trained, words, windows.bounds, decisions, model.kernel_inputs(), 1.0, *shape, 0, 0
-    )
+    words = np.unique(windows.words, return_inverse=True)[1].astype(np.int32)
+    decisions = (2 * numbers[1] + decisions % 2).astype(np.int32, order="C")
+    subwords = (word_starts, numbers[0].astype(np.int32)) if word_rows else (None, None)
+    settings = model.kernel_inputs(), 1.0, *shape, 0, 0, _ONE_BLOCK, _ONE_BLOCK
+    loss = kernel.descend(*trained, words, windows.bounds, decisions, *settings, *subwords)
     changes = [
         start_ND - torch.from_numpy(end[:, :dim]) for start_ND, end in zip(starts, trained, strict=True)
     ]

@@ -47,6 +47,7 @@ class FusedEngine(Engine):
             model.deterministic,
             model.ranks,
             model.merge_every,
+            model.embedding.word_rows(),
         )
         with compiling.announced():
             self.hogwild.compile(model.data.corpus.store.train)

@@ -25,6 +25,8 @@ from firth.word2vec.engines.replicas import Replicas, default_interval, first_ro
 from firth.word2vec.windows import Windows, WindowSampler
 
 _HOT_NODES = 511  # each thread has its own copy of these: in any of the trees, the top ones come first
+_BLOCK_INPUTS, _BLOCK_OUTPUTS = 10, 6
+_ROWS_FOR_A_WORD = 4  # with subwords, so many times more rows are frequent
 _ALONE = Ranks()
 
 
@@ -54,7 +56,10 @@ class Hogwild:
         deterministic: bool = False,
         ranks: Ranks = _ALONE,
         merge_every: int | None = None,
+        word_rows: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
+        tree = isinstance(approximation, HierarchicalSoftmax)  # a path repeats no node
+        self.block, self.word_rows = (_BLOCK_INPUTS, 1 << 30 if tree else _BLOCK_OUTPUTS), word_rows
         self.plan, self.sampler, self.inputs = planner(approximation), sampler, inputs
         self.threads, self.ranks, copies = threads, ranks, threads if deterministic else 1
         self.merge_every = merge_every or default_interval(copies * ranks.size)
@@ -63,7 +68,7 @@ class Hogwild:
 
         words, (rows, dim) = len(embedding), approximation.weight.shape
         self.shape, width = layout(dim)
-        shared_tree = threads > copies and isinstance(approximation, HierarchicalSoftmax)
+        shared_tree = threads > copies and tree
         self.hot = min(_HOT_NODES, rows) if shared_tree else 0
         self._spares = [rows + thread * self.hot for thread in range(threads)]
         memory = _move([embedding, approximation.weight], copies, width, threads * self.hot)
@@ -71,7 +76,8 @@ class Hogwild:
         self.merge_bytes: list[int] = []  # of each merge in the latest step
         self.replicas = None
         if copies * ranks.size > 1:
-            self.replicas = Replicas(memory, words, dim, ranks, self._run, first_rows(self.merge_every))
+            first = first_rows(self.merge_every) * (_ROWS_FOR_A_WORD if word_rows else 1)
+            self.replicas = Replicas(memory, words, dim, ranks, self._run, first)
 
     def compile(self, stream: Stream) -> None:
         self.step(Stretches(stream, np.zeros((1, 2), np.int64), 0), 0, 0)
@@ -116,11 +122,12 @@ class Hogwild:
 
     def descend(self, windows: Windows, decisions: np.ndarray, lr: float, copy: int = 0) -> float:
         if self.replicas:
-            self.replicas.touch(copy, windows.words, decisions)
+            self.replicas.touch(copy, windows.words, decisions, self.word_rows)
         spare = self._spares.pop()
         try:
+            settings = self.inputs, float(lr), *self.shape, self.hot, spare, *self.block
             return kernel.descend(
-                *self.tables[copy], *windows, decisions, self.inputs, float(lr), *self.shape, self.hot, spare
+                *self.tables[copy], *windows, decisions, *settings, *self.word_rows or (None, None)
             )
         finally:
             self._spares.append(spare)

@@ -9,6 +9,9 @@ word or a left turn, -1 for a noise word or a right turn.
 Skip-gram's inputs are the words of the window. CBOW has one input, their mean. Every gradient is taken at the
 rows as they were before the update, so it is exact even when a word occurs twice.
 
+Many gradients taken at the same rows add up, and overshoot. So a position with a wider window or more noise than
+the defaults is trained in blocks of inputs and outputs, each of which is such a step.
+
 Arrays are addressed by flat index. A row is a whole number of tiles, and a tile fits in the registers.
 """
 
@@ -31,6 +34,7 @@ from firth.kernels.simd import (
     total,
     zeros,
 )
+from firth.word2vec.engines.ring import enter, leave
 
 EACH_WORD, MEAN_UNDIVIDED, MEAN_DIVIDED = range(3)
 _ONE = ruler(LANES)  # register
@@ -51,6 +55,10 @@ def descend(
     tiles: tuple[int, ...],
     hot: int,
     spare: int,
+    block_inputs: int,
+    block_outputs: int,
+    starts: np.ndarray | None,
+    rows: np.ndarray | None,
 ) -> float:
     """Train on each position in turn, and return the sum of their losses.
 
@@ -59,21 +67,23 @@ def descend(
 
     Every position writes to the top of a tree, and threads that shared those rows would spend their time
     passing them between caches. So the first `hot` output rows train as copies, from row `spare` on.
+
+    With subwords, word w is the mean of the input rows `rows[starts[w] : starts[w + 1]]`.
     """
     length = LANES * len(tile)
     width = length * len(tiles)
-    most_inputs, most_outputs = 1, decisions.shape[1]
+    reach, most_outputs = 1, decisions.shape[1]
     for p in range(len(bounds)):
-        most_inputs = max(most_inputs, bounds[p, 2] - bounds[p, 0])
+        reach = max(reach, bounds[p, 1] - bounds[p, 0], bounds[p, 2] - bounds[p, 1] - 1)
     mean, yu = aligned(width), aligned(most_outputs * width)  # yu_j is y_j u_j
-    g, dots = (
-        aligned(most_inputs * most_outputs + LANES),
-        aligned((most_inputs * most_outputs + LANES) * LANES),
-    )
-    window, output, lane = np.zeros(most_inputs, np.int64), np.empty(most_outputs, np.int64), aligned(LANES)
+    pairs = min(2 * reach, block_inputs) * min(most_outputs, block_outputs) + LANES
+    g, dots = aligned(pairs), aligned(pairs * LANES)
+    window, output, lane = np.zeros(2 * reach, np.int64), np.empty(most_outputs, np.int64), aligned(LANES)
     for i in range(LANES):
         lane[i] = i
-    x = input_table.reshape(-1) if inputs == EACH_WORD else mean
+    slots = np.zeros(1 << int(np.log2(2 * reach) + 1), np.int64)
+    source = input_table.reshape(-1) if starts is None else aligned(2 * len(slots) * width)
+    x = source if inputs == EACH_WORD else mean
     x_at = window if inputs == EACH_WORD else np.zeros(1, np.int64)
     before = aligned(hot * width)
     for at in range(0, hot * width, length):
@@ -81,62 +91,84 @@ def descend(
         store(before, at, vector)
         store(output_table, spare * width + at, vector)
 
-    loss = 0.0
+    loss, oldest, newest = 0.0, 0, 0  # the places from `oldest` up to `newest` are in the ring
     for p in range(len(bounds)):
         start, centre, stop = bounds[p, 0], bounds[p, 1], bounds[p, 2]
-        size = stop - start - 1
+        size, later = stop - start - 1, min(p + _AHEAD, len(bounds) - 1)
+        if starts is not None:
+            while oldest < min(centre - reach, newest):
+                leave(input_table, starts, rows, words, oldest, source, slots, tile, width)
+                oldest += 1
+            oldest, newest = max(oldest, centre - reach), max(newest, centre - reach)
+            while newest < min(centre + reach + 1, len(words)):
+                enter(input_table, starts, rows, words, newest, oldest, source, slots, tile, width)
+                newest += 1
         for i in range(size):
-            window[unsigned(i)] = words[unsigned(start + i + (start + i >= centre))] * width
-        n, m = size if inputs == EACH_WORD else 1, 0
-        while m < most_outputs and decisions[p, m] >= 0:
-            output[m] = _place(decisions[p, m], hot, spare) * width
-            for t in range(0, width, length):
-                store(yu, m * width + t, load(output_table, output[m] + t, tile) * _sign(decisions[p, m]))
-            m += 1
-        if inputs != EACH_WORD:
-            for t in range(0, width, length):
-                vector = zeros(tile)
-                for i in range(size):
-                    vector = vector + load(input_table, window[i] + t, tile)
-                store(mean, t, vector * (1 / size))
+            place = start + i + (start + i >= centre)
+            row = words[unsigned(place)] if starts is None else slots[unsigned(place & (len(slots) - 1))]
+            window[unsigned(i)] = row * width
 
-        # Scores, losses and g, for the pairs in the order i m + j.
-        for t in range(0, width, length):
-            for i in range(n):
-                vector = load(x, x_at[i] + t, tile)
-                for j in range(m):
-                    at = (i * m + j) * LANES
-                    part = partial_dot(vector, load(yu, j * width + t, tile))
-                    store(dots, at, part + load(dots, at, _ONE) if t else part)
-        losses = zeros(_ONE)
-        for pair in range(0, n * m, LANES):
-            miss, cost = _logistic(row_sums(dots, pair * LANES))
-            store(g, pair, miss * lr)
-            losses = losses + if_below(load(lane, 0, _ONE), n * m - pair, cost, 0)
-        loss += total(losses)
+        first_i = first_j = 0
+        while first_j < most_outputs and decisions[p, first_j] >= 0:
+            n, m = min(size - first_i, block_inputs) if inputs == EACH_WORD else 1, 0
+            while m < min(most_outputs - first_j, block_outputs) and decisions[p, first_j + m] >= 0:
+                turn = decisions[p, first_j + m]
+                output[m] = _place(turn, hot, spare) * width
+                for t in range(0, width, length):
+                    store(yu, m * width + t, load(output_table, output[m] + t, tile) * _sign(turn))
+                m += 1
+            if inputs != EACH_WORD:
+                for t in range(0, width, length):
+                    vector = zeros(tile)
+                    for i in range(size):
+                        vector = vector + load(source, window[i] + t, tile)
+                    store(mean, t, vector * (1 / size))
 
-        # Update. Meanwhile fetch a later position's rows, one at a time: a burst of fetches would stall.
-        later = min(p + _AHEAD, len(bounds) - 1)
-        for t in range(0, width, length):
-            prefetch(
-                input_table, words[min(centre + _AHEAD + most_inputs // 2, len(words) - 1)] * width + t, tile
-            )
-            for j in range(m):
-                prefetch(output_table, _place(max(decisions[later, j], 0), hot, spare) * width + t, tile)
-                vector = zeros(tile)
+            # Scores, losses and g, for the pairs in the order i m + j.
+            for t in range(0, width, length):
                 for i in range(n):
-                    vector = vector + g[unsigned(i * m + j)] * load(x, x_at[i] + t, tile)
-                at = output[j] + t
-                store(output_table, at, load(output_table, at, tile) + vector * _sign(decisions[p, j]))
-            for i in range(n):
-                vector = zeros(tile)
-                for j in range(m):
-                    vector = vector + g[unsigned(i * m + j)] * load(yu, j * width + t, tile)
-                if inputs == MEAN_DIVIDED:
-                    vector = vector * (1 / size)
-                for k in range(i, i + 1 if inputs == EACH_WORD else size):
-                    store(input_table, window[k] + t, load(input_table, window[k] + t, tile) + vector)
+                    vector = load(x, x_at[unsigned(first_i + i)] + t, tile)
+                    for j in range(m):
+                        at = (i * m + j) * LANES
+                        part = partial_dot(vector, load(yu, j * width + t, tile))
+                        store(dots, at, part + load(dots, at, _ONE) if t else part)
+            losses = zeros(_ONE)
+            for pair in range(0, n * m, LANES):
+                miss, cost = _logistic(row_sums(dots, pair * LANES))
+                store(g, pair, miss * lr)
+                losses = losses + if_below(load(lane, 0, _ONE), n * m - pair, cost, 0)
+            loss += total(losses)
 
+            # Update. Meanwhile fetch a later position's rows, one at a time: a burst of fetches would stall.
+            for t in range(0, width, length):
+                if starts is None:
+                    prefetch(source, words[min(centre + _AHEAD + reach, len(words) - 1)] * width + t, tile)
+                for j in range(m):
+                    coming = max(decisions[later, unsigned(first_j + j)], 0)
+                    prefetch(output_table, _place(coming, hot, spare) * width + t, tile)
+                    vector = zeros(tile)
+                    for i in range(n):
+                        vector = vector + g[unsigned(i * m + j)] * load(
+                            x, x_at[unsigned(first_i + i)] + t, tile
+                        )
+                    at, sign = output[j] + t, _sign(decisions[p, unsigned(first_j + j)])
+                    store(output_table, at, load(output_table, at, tile) + vector * sign)
+                for i in range(n):
+                    vector = zeros(tile)
+                    for j in range(m):
+                        vector = vector + g[unsigned(i * m + j)] * load(yu, j * width + t, tile)
+                    if inputs == MEAN_DIVIDED:
+                        vector = vector * (1 / size)
+                    for k in range(first_i + i, first_i + i + 1 if inputs == EACH_WORD else size):
+                        at = window[unsigned(k)] + t
+                        store(source, at, load(source, at, tile) + vector)
+            first_i += block_inputs
+            if inputs != EACH_WORD or first_i >= size:
+                first_i, first_j = 0, first_j + m
+
+    if starts is not None:
+        for place in range(oldest, newest):
+            leave(input_table, starts, rows, words, place, source, slots, tile, width)
     for at in range(0, hot * width, width):
         _merge(output_table, before, at, spare * width + at, width)
     return loss

@@ -57,8 +57,8 @@ class Replicas:
         self._overshoot_R = OVERSHOOT * np.sqrt(np.maximum(place_R / first_rows, 1))
         self._change = np.empty((len(self.agreed_RW), dim + 1), np.float32)
 
-    def touch(self, copy: int, words: np.ndarray, decisions: np.ndarray) -> None:
-        _touch(self.touched_CR[copy], words, decisions, self.input_rows)
+    def touch(self, copy: int, words: np.ndarray, decisions: np.ndarray, word_rows: Any = None) -> None:
+        _touch(self.touched_CR[copy], words, decisions, self.input_rows, *word_rows or (None, None))
 
     def merge(self, turn: int | None = None) -> int:
         """The rows that are due at this turn, counted from 1, or all of them. Returns the bytes exchanged."""
@@ -83,9 +83,15 @@ class Replicas:
 
 
 @njit(nogil=True, cache=True)
-def _touch(touched_R: np.ndarray, words: np.ndarray, decisions: np.ndarray, input_rows: int) -> None:
+def _touch(
+    touched_R: np.ndarray, words: np.ndarray, decisions: np.ndarray, input_rows: int, starts: Any, rows: Any
+) -> None:
     for word in words:
-        touched_R[word] = 1
+        if starts is None:
+            touched_R[word] = 1
+        else:
+            for at in range(starts[word], starts[word + 1]):
+                touched_R[rows[at]] = 1
     for decision in decisions.ravel():
         if decision >= 0:
             touched_R[input_rows + (decision >> 1)] = 1

@@ -1,0 +1,33 @@
+"""A model that is not, or no longer, in a folder of its own. `firth.save` can give it one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from firth.corpus.tokenizer import Tokenizer
+from firth.storage.stored import DERIVED, StoredModel
+
+
+class InMemory(StoredModel):
+    def __init__(
+        self,
+        description: dict[str, Any],
+        tokenizer: Tokenizer,
+        arrays: Mapping[str, np.ndarray],
+        trust_code: bool = False,
+    ) -> None:
+        super().__init__(Path("memory"), description, trust_code)
+        self._tokenizer, self._arrays = tokenizer, dict(arrays)
+
+    def tokenizer(self) -> Tokenizer:
+        return self._tokenizer
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return dict(self._arrays)
+
+    def tensors(self) -> dict[str, Any]:
+        import torch
+
+        return {k: torch.tensor(v) for k, v in self._arrays.items() if not k.startswith(DERIVED)}
