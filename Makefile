@@ -26,7 +26,9 @@ bench: ON_DEVICE = $(if $(DEVICE),--device $(DEVICE))
 bench: .venv/.dev
 	rm -f runs/benchmarks.json
 	$(BIN)/python -m benchmarks.word2vec $(ON_CORPUS) $(ON_DEVICE)
+	$(BIN)/python -m benchmarks.subwords $(ON_CORPUS)
 	$(BIN)/python -m benchmarks.command $(ON_CORPUS)
+	$(BIN)/python -m benchmarks.run $(ON_CORPUS)
 	$(BIN)/python -m benchmarks.preparation $(ON_CORPUS)
 	$(BIN)/python -m benchmarks.queries $(ON_CORPUS)
 	$(BIN)/python -m benchmarks.xlnet $(ON_DEVICE)

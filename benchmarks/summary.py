@@ -10,7 +10,7 @@ from firth.core.formats import read_json
 
 
 def draw(rows: list[dict[str, Any]], path: Path) -> None:
-    """The rows that compare Firth with other software: medians, ranges and targets."""
+    """The rows that compare Firth with other software: medians and ranges."""
     rows = [row for row in rows if row["peer"] in ("gensim", "fastText", "Hugging Face")]
     axes = (figure := new_figure(8.5, 1.1 + 0.29 * len(rows))).subplots()
     for place, row in enumerate(rows):
@@ -18,12 +18,7 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
         colour = {"gensim": "#2a6fb0", "fastText": "#5b9f6b", "Hugging Face": "#d98a2b"}[row["peer"]]
         axes.barh(place, median, 0.7, color=colour, label=f"against {row['peer']}")
         axes.hlines(place, min(row["ratios"]), most, "#222", linewidth=1, label="range")
-        if row["target"]:
-            axes.plot(
-                row["target"], place, "D", color="white", markeredgecolor="#222", markersize=4, label="target"
-            )
-        end = max(most, row["target"]) if row["target"] and row["target"] < most + 1 else most
-        axes.annotate(f"{median:.1f}x", (end, place), (6, -3), textcoords="offset points")
+        axes.annotate(f"{median:.1f}x", (most, place), (6, -3), textcoords="offset points")
     axes.set_yticks(range(len(rows)), [row["work"] for row in rows])
     axes.set(xlabel="Times as fast", ylim=(len(rows) - 0.4, -0.6), xmargin=0.1)
     handles = dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))

@@ -1,7 +1,8 @@
 """Firth's word2vec beside gensim's fastest mode, and beside fastText if that program is installed.
 
-All have the same tokens, settings and threads, and take turns. The clocks cover training alone, and the speeds
-count words before subsampling. Scores are means over the seeds, and analogies use the 30,000 most frequent words.
+All have the same tokens and threads, and the same settings apart from the learning rate, and take turns. The clocks
+cover training alone, and the speeds count words before subsampling. Scores are means over the seeds, and analogies
+use the 30,000 most frequent words.
 """
 
 import argparse
@@ -50,16 +51,17 @@ class Variant(NamedTuple):
 
     @property
     def lr(self) -> float:
+        """The peers' rate, which is word2vec.c's. Firth keeps its default."""
         return 0.025 if self.skipgram else 0.05
 
 
 VARIANTS = {
-    "skipgram-ns": Variant("Skip-gram, negative sampling", 10),
+    "skipgram-ns": Variant("Skip-gram, negative sampling", 12),
     "skipgram-autograd": Variant("Skip-gram on the autograd engine", 1, engine="autograd"),
-    "skipgram-ns-300": Variant("Skip-gram, negative sampling, 300 dimensions", 10, dim=300),
+    "skipgram-ns-300": Variant("Skip-gram, negative sampling, 300 dimensions", 8, dim=300),
     "skipgram-hs": Variant("Skip-gram, hierarchical", 7, hierarchical=True),
-    "cbow-ns": Variant("CBOW, negative sampling", 3.5, skipgram=False),
-    "cbow-hs": Variant("CBOW, hierarchical", 3.5, skipgram=False, hierarchical=True),
+    "cbow-ns": Variant("CBOW, negative sampling", 5, skipgram=False),
+    "cbow-hs": Variant("CBOW, hierarchical", 5, skipgram=False, hierarchical=True),
 }
 
 
@@ -96,7 +98,7 @@ def _gensim_rates(model: Any, data: Word2VecData, options: argparse.Namespace) -
     """With `corpus_file`, a thread takes its own words for the progress of all, so its rate falls more slowly."""
     epoch, step = divmod(model.global_step, data.steps_per_epoch)
     ends = (epoch + at / data.steps_per_epoch / options.threads for at in (step, step + 1))
-    return [model.lr * (1 - end / options.epochs) for end in ends]
+    return [(0.025 if isinstance(model, SkipGram) else 0.05) * (1 - end / options.epochs) for end in ends]
 
 
 def _flops_per_word(model: Any, data: Word2VecData) -> float:

@@ -17,7 +17,7 @@ seed: 0
 init_from: null # a trained model to go on from, or for a classifier to build on
 ckpt_path: null # a checkpoint to train on from, in a new folder, with its optimiser and its step
 deterministic: false # the same bytes from run to run, with several threads or a GPU too; slower
-rank_by: null # the metric in the table of a sweep; by default val/gap_nll, or val/nll for word2vec
+rank_by: null # the metric in the table of a sweep; by default val/gap_nll, or val/nll or val/novel_nll for word2vec
 jobs_at_once: null # jobs of a sweep that run side by side; by default one, or with SLURM all
 grids: null # for a sweep that is not one grid: names, each with overrides as on a command line
 probe: null # overrides for a classifier that a sweep trains on each of its models, as in 'data=eras'

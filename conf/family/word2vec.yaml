@@ -25,4 +25,4 @@ model:
 loader:
   _target_: firth.word2vec.Word2VecData
   batch_size: null # corpus tokens in a step; by default one that suits the engine and the corpus
-  val_tokens: 10000 # the most held-out tokens that a validation reads
+  val_tokens: null # held-out tokens in a validation; by default 10000, falling to 2000 for a large vocabulary

@@ -3,12 +3,14 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from firth import FirthError
 from firth.corpus import (
     CharTokenizer,
     Corpus,
@@ -102,3 +104,14 @@ def test_printed_list_comes_back(tokens):
 @pytest.mark.parametrize("cell", ["[sic] he said", "['a'] and ['b']", "[a, b]", "['\\x']"])
 def test_other_brackets_are_text(cell):
     assert printed_list(cell, "here") is None
+
+
+@pytest.mark.parametrize("cell", ["[np.int64(7), np.str_('a b')]", "(7, 'a b')", "[7.0, nan, None, 'a b']"])
+def test_other_printed_forms_of_a_list(cell):
+    assert printed_list(cell, "here") == ["7", "a b"]
+
+
+def test_array_that_numpy_cut_short_is_refused():
+    Path("a.csv").write_text(f'text\n"{np.arange(2000)}"\n')
+    with pytest.raises(FirthError, match="line 2, has an array that NumPy cut short"):
+        tokens_of(TextFiles("a.csv"))

@@ -7,6 +7,7 @@ import pytest
 
 from firth import FirthError
 from firth.finetune import Labelled
+from tests.support import zipped
 
 
 def table(*labels):
@@ -58,3 +59,21 @@ def test_labels_are_listed_and_scores_are_remarked_on(caplog):
     assert "continuous" not in caplog.text
     classes(table(*[n / 10 for n in range(51)] * 2))
     assert "continuous" in caplog.text
+
+
+def test_test_file_without_labels_is_left_out(caplog):
+    Path("train.csv").write_text(table("a", "b"))
+    Path("test.csv").write_text("id,text\n1,film\n")
+    assert Labelled(".", val_fraction=0).store.test == []
+    assert "has no labels" in caplog.text
+
+
+def test_held_out_file_among_the_training_data_is_remarked_on(caplog):
+    Path("a.zip").write_bytes(zipped({"train.csv": table("a", "b"), "test.csv": table("b")}))
+    assert len(Labelled("a.zip", val_fraction=0).store.train) == 3
+    assert "test.csv is among the training data" in caplog.text
+
+
+def test_list_in_a_cell_is_its_tokens():
+    Path("a.csv").write_text("text,label\n\"['a', 'fine film']\",pos\n")
+    assert list(Labelled("a.csv").read("train")) == [(("a fine film",), "pos")]

@@ -16,6 +16,7 @@ MODELS = {
     "fused": "model.dim=16 trainer.max_epochs=3",  # an epoch has 6 steps
     "threads": "model.dim=16 trainer.max_epochs=3 deterministic=true hardware.threads=3 model.merge_every=500 "
     "loader.batch_size=4096",
+    "subwords": "model.dim=16 trainer.max_epochs=3 model.subwords=true",
     "autograd": "model=cbow model.engine=autograd model.dim=16 loader.batch_size=4096 trainer.max_steps=17 "
     "approximation=hierarchical_softmax approximation.tree=learned",
     "xlnet": "model=xlnet model.dim=16 model.mem_len=8 model.dropout=0.1 loader.seq_len=16 loader.batch_size=4 "

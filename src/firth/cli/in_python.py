@@ -21,7 +21,8 @@ from firth.corpus.cache import cache_folder
 from firth.corpus.locations import keep_in_cache
 from firth.inference.loading import load
 from firth.runs import run
-from firth.runs.config import check_any
+from firth.runs.claiming import check_free
+from firth.runs.config import Experiment
 from firth.runs.launch.launcher import train_elsewhere
 from firth.runs.launch.placement import leads
 from firth.storage.folder import save
@@ -55,12 +56,17 @@ def train(texts: Any = None, *overrides: str, **settings: Any) -> Any:
         config = jobs[0].config
         if given:
             spool.touch()
-            check_any([config])  # before a generator is used up
+            _check(config)  # before a generator is used up
             given.write(spool, config["data"])
             if config["run_dir"] is not None:  # a resume needs the text
                 with spool.open("rb") as file:
                     config["data"] |= {"path": keep_in_cache(file), "format": "jsonl"}
         return _run(config, scratch)
+
+
+def _check(config: dict[str, Any]) -> None:
+    if (folder := Experiment(config, trust_code=True).run_dir) and leads():
+        check_free(folder)
 
 
 def _run(config: dict[str, Any], scratch: Path) -> Any:

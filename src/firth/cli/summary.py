@@ -15,6 +15,7 @@ from firth.storage.folder import ModelFolder
 
 _UNITS = {"word-vectors": "words", "classifier": "examples"}
 _TRAINED_ON_GAPS = [f"firth.transformer.{name}" for name in ("Masked", "Span", "Uniform")]
+_BASELINES = [("val/nll", "val/unigram_nll"), ("val/novel_nll", "val/novel_unigram_nll")]
 _NOTES = {
     "f1": "the mean over the labels",
     "accuracy": "of the first guesses were right",
@@ -32,7 +33,7 @@ def print_summary(folder: RunFolder) -> None:
     print_table(_scores(result))
     if "val/nll" not in result:
         print("There is no val/nll, since no held-out text was scored.")
-    elif result["val/nll"] >= result.get("val/unigram_nll", math.inf):
+    elif not any(result.get(ours, math.inf) < result.get(base, math.inf) for ours, base in _BASELINES):
         print("On held-out text it does no better than counts alone. More text or a longer run may help.")
     if model.kind == "word-vectors" and not named_sets_installed():
         print(INSTALL_HINT)
@@ -64,8 +65,8 @@ def _scores(result: dict[str, Any]) -> list[list[object]]:
     for name, value in result.items():
         *where, score = name.split("/")
         prefix = "/".join(where)
-        if score == "nll":
-            baseline = result.get(f"{prefix}/unigram_nll")  # a metric of the user's may have none
+        if score in ("nll", "novel_nll"):
+            baseline = result.get(f"{prefix}/{score[:-3]}unigram_nll")  # a metric of the user's may have none
             rows.append([name, value, "" if baseline is None else f"nats; counts alone give {baseline:.3f}"])
         elif score in ("spearman", "3cosadd", "3cosmul") and len(where) == 2:
             rows.append([name, value, f"on {result[f'{prefix}/coverage']:.0%} of the set"])

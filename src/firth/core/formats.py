@@ -27,8 +27,12 @@ def check_stamp(name: str, content: object, origin: object) -> None:
         )
 
 
-def write_json(path: Path, content: object) -> None:
-    write_text(path, json.dumps(content, ensure_ascii=False, allow_nan=False, indent=1) + "\n")
+def write_json(path: Path, content: object, indent: int | None = 1) -> None:
+    if isinstance(content, list) and set(map(type, content)) == {str}:  # the same text, ten times as fast
+        text = "[\n " + json.dumps(content, ensure_ascii=False, separators=(",\n ", ":"))[1:-1] + "\n]"
+    else:
+        text = json.dumps(content, ensure_ascii=False, allow_nan=False, indent=indent)
+    write_text(path, text + "\n")
 
 
 def read_json(path: Path) -> Any:

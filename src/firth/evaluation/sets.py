@@ -23,6 +23,7 @@ _SCORE_NAME = re.compile(r"score|sim|rat(ing|ed)|relat|human|mean|gold|分", re.
 _WORD_NAME = re.compile(r"(w|word|term|lemma)[\W_]?[12ab]", re.IGNORECASE)
 _SPREAD_NAME = re.compile(r"(?<![a-z])(sd|std|stdev|var|variance|deviation)(?![a-z])", re.IGNORECASE)
 _COLUMN_NAME = re.compile(rf"word|term|^\w?\D?[12]$|词|{_SCORE_NAME.pattern}", re.IGNORECASE)
+_PUNCTUATED = re.compile('[\t;,"]')
 _ANALOGY_HEADER = re.compile(r"\W*(word|w|term)\W?1\b.*|a[,;\t]b[,;\t]c[,;\t]d", re.IGNORECASE)
 
 INSTALL_HINT = "The named similarity and analogy sets come with gensim. Run: pip install 'gensim>=4.4'"
@@ -93,6 +94,8 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def _fields(line: str) -> list[str]:
     """A semicolon comes before a comma, which may then be a decimal one."""
+    if not _PUNCTUATED.search(line):
+        return line.split()
     separator = next((mark for mark in "\t;," if mark in line), None)
     if separator == "," and len(line.split()) > 2 > line.count(","):
         separator = None

@@ -5,6 +5,7 @@ An item with an unknown word is left out, so every score comes with its coverage
 """
 
 from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ import numpy as np
 from firth.evaluation.sets import AnalogySet, SimilaritySet
 
 TOP_WORDS = 300_000
-_CANDIDATES_AT_ONCE, _QUESTIONS_AT_ONCE = 2048, 32  # a block of scores stays in the cache
 
 
 def lengths(vectors_VD: np.ndarray) -> np.ndarray:
@@ -28,10 +28,9 @@ def unit_rows(vectors_VD: np.ndarray) -> np.ndarray:
 class Scorer:
     def __init__(self, words: Sequence[str], vectors_VD: np.ndarray, top: int = TOP_WORDS) -> None:
         self.unit_VD = unit_rows(vectors_VD[:top])
-        self.index: dict[str, int] = {}
-        self.first_spelling_V = np.array(
-            [self.index.setdefault(w.upper(), i) for i, w in enumerate(words[:top])]
-        )
+        upper = list(map(str.upper, words[:top]))
+        self.index = dict(zip(reversed(upper), reversed(range(len(upper))), strict=True))
+        self.first_spelling_V = np.fromiter(map(self.index.__getitem__, upper), int)
 
     def similarity(self, test: SimilaritySet) -> dict[str, Any]:
         """Spearman's correlation of the cosines with the set's ratings."""
@@ -43,10 +42,12 @@ class Scorer:
 
     def analogies(self, test: AnalogySet) -> dict[str, Any]:
         """The share of the questions whose best answer, other than their own three words, is right."""
+        from firth.evaluation.analogies import answered_rightly  # imports Numba
+
         index_Q4 = self._indices([question for section in test.sections.values() for question in section])
         known_Q = index_Q4.min(1) >= 0
         right_Q2 = np.zeros((len(index_Q4), 2), bool)
-        right_Q2[known_Q] = self._answers(index_Q4[known_Q, :3]) == index_Q4[known_Q, 3:]
+        right_Q2[known_Q] = answered_rightly(self.unit_VD, self.first_spelling_V, index_Q4[known_Q])
 
         def summary(part: slice) -> dict[str, Any]:
             known = known_Q[part]
@@ -58,39 +59,8 @@ class Scorer:
         return summary(slice(None)) | {"sections": sections}
 
     def _indices(self, items: Sequence[Sequence[str]]) -> np.ndarray:
-        return np.array([[self.index.get(word.upper(), -1) for word in item] for item in items])
-
-    def _answers(self, question_Q3: np.ndarray) -> np.ndarray:
-        """The d that is best by 3CosAdd, and by 3CosMul (Levy and Goldberg 2014), with s = (1 + cos) / 2:
-
-            cos(d, b) - cos(d, a) + cos(d, c)        s(d, b) s(d, c) / (s(d, a) + 1e-6)
-
-        Questions share their words, so each of the U distinct words meets each of C candidates only once.
-        """
-        word_U, place = np.unique(question_Q3, return_inverse=True)
-        place_Q3 = place.reshape(-1, 3)
-        best_Q2 = np.tile(np.array([-np.inf, 0], np.float32), (len(place_Q3), 1))
-        answer_Q2 = np.full(best_Q2.shape, -1)
-        for start in range(0, len(self.unit_VD) if len(word_U) else 0, _CANDIDATES_AT_ONCE):
-            block = slice(start, start + _CANDIDATES_AT_ONCE)
-            cos_UC = self.unit_VD[word_U] @ self.unit_VD[block].T
-            s_UC = (1 + cos_UC) / 2
-            own_UC = word_U[:, None] == self.first_spelling_V[block]
-            methods = [(np.add, cos_UC, -cos_UC, -np.inf), (np.multiply, s_UC, 1 / (s_UC + 1e-6), 0)]
-            for method, (combine, like_UC, unlike_UC, worst) in enumerate(methods):
-                like_UC[own_UC] = unlike_UC[own_UC] = worst
-                for first in range(0, len(place_Q3), _QUESTIONS_AT_ONCE):
-                    rows = slice(first, first + _QUESTIONS_AT_ONCE)
-                    a, b, c = place_Q3[rows].T
-                    score_QC = unlike_UC[a]
-                    combine(score_QC, like_UC[b], out=score_QC)
-                    combine(score_QC, like_UC[c], out=score_QC)
-                    winner = score_QC.argmax(1)
-                    score = score_QC[np.arange(len(winner)), winner]
-                    better = score > best_Q2[rows, method]
-                    best_Q2[rows, method][better] = score[better]
-                    answer_Q2[rows, method][better] = self.first_spelling_V[block][winner[better]]
-        return answer_Q2
+        words = map(str.upper, chain.from_iterable(items))
+        return np.fromiter(map(self.index.get, words, repeat(-1)), int).reshape(len(items), -1)
 
 
 def spearman(x: np.ndarray, y: np.ndarray) -> float | None:

@@ -28,5 +28,5 @@ def score_text(model: Any, path: str | Path, max_tokens: int | None, encoding: s
         raise FirthError(f"{path} has nothing to predict. Give more text, in words that the model knows.")
     means = {name: float(total / count) for name, (total, count) in sums.items() if count}
     if not model.counts_V.any():  # a model from elsewhere
-        del means["unigram_nll"]
+        means = {name: mean for name, mean in means.items() if "unigram" not in name}
     return means | {"perplexity": math.exp(min(means["nll"], 700)), "predictions": int(sums["nll"][1])}

@@ -7,7 +7,7 @@ before that, nothing has been trained there, and the folder is free again.
 import itertools
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from firth.core.atomic import remove_leftovers
+from firth.core.defaults import DEFAULTS
 from firth.core.errors import FirthError
 from firth.core.formats import stamp, write_json
 from firth.corpus.rules import RULES
 from firth.runs.folder import RunFolder
 
+VERSIONS = {"text_rules": RULES, "defaults": DEFAULTS}  # that a run or a sweep keeps to
 _LOCK, _MARKERS = ".lock", ("run.json", "sweep.json")
 
 
@@ -71,12 +73,14 @@ def claim(path: Path | None, name: str, marker: str = "run.json") -> Iterator[Pa
             return
 
 
-def new_run(path: Path | None, name: str, config: dict[str, Any]) -> RunFolder:
+def new_run(
+    path: Path | None, name: str, config: dict[str, Any], versions: Mapping[str, int] = VERSIONS
+) -> RunFolder:
     """A folder from which the run can start, or go on."""
     with claim(path, name) as claimed:
         folder = RunFolder(claimed)
         folder.write_config(config | {"run_dir": str(folder.path)})
-        write_json(folder.marker, stamp("firth-run") | {"text_rules": RULES})
+        write_json(folder.marker, stamp("firth-run") | dict(versions))
     return folder
 
 

@@ -62,6 +62,7 @@ def resume(
         experiment = Experiment(folder.read_config(changes), trust_code)
         corpus, marker = experiment.corpus, folder.read_marker()
         experiment.keep_rules(marker)
+        experiment.model.defaults = marker.get("defaults", 1)
         given = None if "corpus" in marker else read_ckpt_path(experiment)
         experiment.read_init_from()
         if marker.get("corpus") not in (None, corpus.fingerprint()):
@@ -151,7 +152,9 @@ def _conclude(experiment: Experiment, folder: RunFolder, steps: int) -> None:
     model, history = experiment.model, experiment.loggers.history
     shown = model.float().eval().showcase(experiment.data)
     write_json(folder.examples, shown.examples)
-    write_json(folder.exhibits, {"map": embedding_map(shown.tokens, shown.vectors)} | shown.exhibits)
+    write_json(
+        folder.exhibits, {"map": embedding_map(shown.tokens, shown.vectors)} | shown.exhibits, indent=None
+    )
     seconds, tokens = model.stopwatch.seconds, model.tokens_seen
     result = {"steps": steps, "train_seconds": seconds, "tokens": tokens}
     result["tokens_per_second"] = tokens / seconds if seconds else 0.0

@@ -69,9 +69,9 @@ def description_of(model: Any) -> dict[str, Any]:
 
 
 def has_finite_weights(model: Any) -> bool:
-    """In pieces, so that a large table needs no large temporary array."""
+    """In pieces, so that a large table needs no large temporary array. `isfinite` would make three."""
     pieces = (piece for p in model.parameters() for piece in (p.split(1 << 14) if p.ndim else [p]))
-    return all(piece.isfinite().all() for piece in pieces)
+    return all((piece.detach() * 0).sum() == 0 for piece in pieces)
 
 
 def arrays_of(tensors: Mapping[str, Any]) -> dict[str, np.ndarray]:

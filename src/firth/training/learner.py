@@ -16,6 +16,7 @@ from lightning import LightningModule
 from torch import Tensor, nn
 
 from firth.core import checks, random
+from firth.core.defaults import DEFAULTS
 from firth.core.errors import FirthError
 from firth.core.settings import Configurable
 from firth.corpus.tokenizer import Tokenizer
@@ -46,6 +47,8 @@ class Learner(Configurable, LightningModule, ABC):
     prefers_cpu = False
     """Whether `hardware=auto` should pass over a GPU."""
     uses_autograd = True
+    defaults = DEFAULTS
+    """The version of the values that automatic settings take."""
     lr: Any
     warmup, lr_floor, weight_decay = 0.0, 0.0, 0.0
     clip: float | None = None

@@ -23,7 +23,7 @@ from firth.word2vec.windows import PaddedWindows, Windows
 
 
 class CBOW(Word2Vec):
-    default_lr: ClassVar[dict[str, float]] = {"sgd": 0.05, "adam": 0.02}
+    default_lr: ClassVar[dict[str, float]] = {"sgd": 0.05, "fused_noise": 0.075, "adam": 0.02}
 
     def __init__(
         self,

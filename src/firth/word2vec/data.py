@@ -14,6 +14,7 @@ from firth.training.data import CorpusData
 from firth.training.ranks import Ranks
 
 ROWS = 64
+_FEWEST_VAL_TOKENS, _MOST_VAL_TOKENS, _VAL_SCORES = 2000, 10_000, 140_000_000
 
 
 class Stretches:
@@ -55,9 +56,10 @@ class Word2VecData(CorpusData):
     model_kind = "word-vectors"
 
     def __init__(
-        self, corpus: Corpus, batch_size: int | None = None, val_tokens: int = 10_000, seed: int = 0
+        self, corpus: Corpus, batch_size: int | None = None, val_tokens: int | None = None, seed: int = 0
     ) -> None:
-        super().__init__(corpus, val_tokens, seed)
+        super().__init__(corpus, _MOST_VAL_TOKENS if val_tokens is None else val_tokens, seed)
+        self._fixed_val_tokens = val_tokens is not None
         if not isinstance(corpus.tokenizer, WordLevelTokenizer):
             raise FirthError("word2vec needs whole words. Use tokenizer=word or tokenizer=whitespace.")
         if batch_size is not None:
@@ -74,6 +76,9 @@ class Word2VecData(CorpusData):
 
     def resolve_defaults(self, model: Any) -> None:
         self.batch_size = self.batch_size or model.default_batch_size
+        if not self._fixed_val_tokens:  # each is scored against the whole vocabulary
+            affordable = _VAL_SCORES // len(self.counts())
+            self.val_tokens = min(max(affordable, _FEWEST_VAL_TOKENS), _MOST_VAL_TOKENS)
 
     @property
     def steps_per_epoch(self) -> int:

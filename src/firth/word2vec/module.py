@@ -165,9 +165,16 @@ class Word2Vec(Learner):
             raise FirthError("model.merge_every applies to the fused engine. Leave it out.")
         self.optimizer = self.optimizer or engine.default_optimizer
         self.uses_sgd = isinstance(trial_optimizer(self, engine.default_optimizer), torch.optim.SGD)
-        self.lr = self.lr or self.default_lr["sgd" if self.uses_sgd else "adam"]
+        self.lr = self.lr or self._default_lr()
         self.default_batch_size = engine.default_batch_size(self, len(data.corpus.store.train), setup)
-        self.word_scores = WordScores(self.similarity, self.analogies)
+        if not hasattr(self, "word_scores"):
+            self.word_scores = WordScores(self.similarity, self.analogies)
+
+    def _default_lr(self) -> float:
+        """Against noise words, the fused engine gains from a higher rate than word2vec.c's. A tree does not."""
+        if self.defaults > 1 and not self.uses_autograd and isinstance(self.approximation, NegativeSampling):
+            return self.default_lr.get("fused_noise", self.default_lr["sgd"])
+        return self.default_lr["sgd" if self.uses_sgd else "adam"]
 
     def outline(self) -> str:
         words = self.embedding.num_embeddings

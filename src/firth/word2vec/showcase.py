@@ -16,7 +16,9 @@ def showcase(words: list[str], vectors_VD: np.ndarray) -> Showcase:
     telling = [words.index(word) for word in _TELLING_WORDS if word in words]
     unit_VD, examples = unit_rows(vectors_VD), []
     for row in list(dict.fromkeys(telling + common))[:_ROWS]:
-        nearest = np.argsort(unit_VD @ -unit_VD[row], kind="stable")[: _NEIGHBOURS + 1]
+        distance_V = unit_VD @ -unit_VD[row]
+        nearest = np.sort(np.argpartition(distance_V, min(_NEIGHBOURS, len(words) - 1))[: _NEIGHBOURS + 1])
+        nearest = nearest[np.argsort(distance_V[nearest], kind="stable")]
         neighbours = [words[other] for other in nearest if other != row][:_NEIGHBOURS]
         examples.append({"word": words[row], "neighbours": ", ".join(neighbours)})
     return Showcase(examples, words[:SHOWN_TOKENS], vectors_VD[:SHOWN_TOKENS].copy(), {})

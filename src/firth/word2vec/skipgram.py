@@ -18,7 +18,7 @@ from firth.word2vec.windows import PaddedWindows, Windows
 
 
 class SkipGram(Word2Vec):
-    default_lr: ClassVar[dict[str, float]] = {"sgd": 0.025, "adam": 0.01}
+    default_lr: ClassVar[dict[str, float]] = {"sgd": 0.025, "fused_noise": 0.05, "adam": 0.01}
 
     def loss(self, windows: PaddedWindows) -> Tensor:
         centre_B, context_BW, present_BW, key_B = windows

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +13,15 @@ from firth.core import checks
 from firth.core.errors import FirthError
 from firth.core.formats import read_json, stamp, write_json
 from firth.evaluation.ranking import lower_is_better
-from firth.runs.claiming import check_free, claim, new_run
+from firth.runs.claiming import VERSIONS, check_free, claim, new_run
 from firth.runs.folder import RunFolder, read_marker
 from firth.runs.sweep.search import Search
 
-MARKER = "sweep.json"
+MARKER, _NOVEL = "sweep.json", "val/novel_nll"
+_SPOILED = (
+    "val/nll and val/novel_nll put the jobs in different orders. Go by the second: "
+    "the first also counts the probability that a model spends on its own input words."
+)
 PROBES_SHARE = ("seed", "deterministic", "hardware", "launcher", "logger", "checkpoint")  # with their job
 
 
@@ -100,7 +105,7 @@ class Sweep:
                 "jobs_at_once": jobs_at_once,
             }
             content |= {"group": group, "search": search, "jobs": entries}
-            write_json(path / MARKER, stamp("firth-sweep") | content)
+            write_json(path / MARKER, stamp("firth-sweep") | VERSIONS | content)
         return cls(path)
 
     def unfinished(self) -> Iterator[Job]:
@@ -118,7 +123,8 @@ class Sweep:
             while (self.path / str(number)).exists():  # left by a sweep that was killed just here
                 number += 1
             config = self.search.config_with(values)
-            entries.append(_add_job(self.path, self.path / str(number), name, config, self.marker["group"]))
+            place, versions = self.path / str(number), {key: self.marker.get(key, 1) for key in VERSIONS}
+            entries.append(_add_job(self.path, place, name, config, self.marker["group"], versions))
             entries[-1]["values"] = values
             write_json(self.path / MARKER, self.marker)
             self.jobs.append(Job(name, RunFolder(self.path / str(number))))
@@ -132,7 +138,9 @@ class Sweep:
             return chosen
         if probes:
             return "val/accuracy"
-        return "val/gap_nll" if all("val/gap_nll" in result for result in results) else "val/nll"
+        if all("val/gap_nll" in result for result in results):
+            return "val/gap_nll"
+        return _NOVEL if _nll_misleads(results) else "val/nll"
 
     def ranking(self, probes: bool = False) -> list[tuple[Job, float | None]]:
         """The best first, and last those without the metric."""
@@ -145,7 +153,14 @@ class Sweep:
         asked, results = self.marker["rank_by"] or self.metric(), [job.result() for job in self.jobs]
         if any(results) and not any(asked in result for result in results):
             return f"No job measured {asked}. Each job's result.json lists what rank_by can name."
-        return incomparable(self.metric(), [job.folder for job, score in self.ranking() if score is not None])
+        finished = [job.folder for job, score in self.ranking() if score is not None]
+        if (reason := incomparable(self.metric(), finished)) or asked not in ("val/nll", _NOVEL):
+            return reason
+        return (
+            _SPOILED
+            if self.marker["rank_by"] != _NOVEL and _nll_misleads(list(filter(None, results)))
+            else None
+        )
 
     def _jobs(self, probes: bool) -> list[Job]:
         return [job for job in self.jobs if (job.after is not None) == probes]
@@ -161,6 +176,13 @@ def incomparable(metric: str, finished: list[RunFolder]) -> str | None:
     if "gap" not in metric and finished and max(baselines) - min(baselines) > 1e-4:
         return f"The jobs predict different targets, so their {metric} is not comparable."
     return None
+
+
+def _nll_misleads(results: list[dict[str, Any]]) -> bool:
+    """Whether it puts word vectors in another order than the score that their noise cannot spoil."""
+    if not all(_NOVEL in result and "val/nll" in result for result in results):
+        return False
+    return sorted(results, key=itemgetter("val/nll")) != sorted(results, key=itemgetter(_NOVEL))
 
 
 def _names(jobs: Sequence[Planned]) -> list[str]:
@@ -194,10 +216,15 @@ def _add_jobs(
 
 
 def _add_job(
-    sweep: Path, folder: Path | None, name: str, config: dict[str, Any], group: str
+    sweep: Path,
+    folder: Path | None,
+    name: str,
+    config: dict[str, Any],
+    group: str,
+    versions: dict[str, int] = VERSIONS,
 ) -> dict[str, Any]:
     if "group" in (logger := config.get("logger") or {}):
         labels = {"group": logger["group"] or group, "name": logger.get("name") or name or None}
         config = config | {"logger": logger | labels}
-    run = new_run(folder, "job", config)
+    run = new_run(folder, "job", config, versions)
     return {"name": name, "folder": os.path.relpath(run.path.resolve(), sweep.resolve())}

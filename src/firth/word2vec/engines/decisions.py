@@ -76,6 +76,15 @@ def _draw(
             latest[words[noted] & (_SLOTS - 1)] = noted
             noted += 1
         decisions[p, 0] = 2 * words[centre]
+        if draws + count <= stocked:  # usually no draw is near the window, and one test tells
+            nearest = -1
+            for k in range(count):
+                word = stock[np.uint64((draws + k) & (_STOCK - 1))]
+                nearest = max(nearest, latest[np.uint64(word & (_SLOTS - 1))])
+                decisions[p, np.uint64(1 + k)] = 2 * word + 1
+            if nearest < start:
+                draws += count
+                continue
         last_try = draws + _TRIES * count
         for k in range(count):
             while draws < last_try:

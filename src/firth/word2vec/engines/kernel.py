@@ -39,7 +39,7 @@ from firth.word2vec.engines.ring import enter, leave
 EACH_WORD, MEAN_UNDIVIDED, MEAN_DIVIDED = range(3)
 _ONE = ruler(LANES)  # register
 unsigned = np.uint64  # spares an index Numba's test for counting from the end
-_AHEAD = 2  # positions
+_AHEAD = 4  # positions
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
@@ -75,16 +75,14 @@ def descend(
     reach, most_outputs = 1, decisions.shape[1]
     for p in range(len(bounds)):
         reach = max(reach, bounds[p, 1] - bounds[p, 0], bounds[p, 2] - bounds[p, 1] - 1)
-    mean, yu = aligned(width), aligned(most_outputs * width)  # yu_j is y_j u_j
+    x = aligned(min(2 * reach, block_inputs) * width)  # the inputs, as they were before the update
     pairs = min(2 * reach, block_inputs) * min(most_outputs, block_outputs) + LANES
-    g, dots = aligned(pairs), aligned(pairs * LANES)
+    g, y, dots = aligned(pairs), aligned(pairs), aligned(pairs * LANES)
     window, output, lane = np.zeros(2 * reach, np.int64), np.empty(most_outputs, np.int64), aligned(LANES)
     for i in range(LANES):
         lane[i] = i
     slots = np.zeros(1 << int(np.log2(2 * reach) + 1), np.int64)
     source = input_table.reshape(-1) if starts is None else aligned(2 * len(slots) * width)
-    x = source if inputs == EACH_WORD else mean
-    x_at = window if inputs == EACH_WORD else np.zeros(1, np.int64)
     before = aligned(hot * width)
     for at in range(0, hot * width, length):
         vector = load(output_table, at, tile)
@@ -112,30 +110,31 @@ def descend(
         while first_j < most_outputs and decisions[p, first_j] >= 0:
             n, m = min(size - first_i, block_inputs) if inputs == EACH_WORD else 1, 0
             while m < min(most_outputs - first_j, block_outputs) and decisions[p, first_j + m] >= 0:
-                turn = decisions[p, first_j + m]
-                output[m] = _place(turn, hot, spare) * width
-                for t in range(0, width, length):
-                    store(yu, m * width + t, load(output_table, output[m] + t, tile) * _sign(turn))
+                output[m] = _place(decisions[p, first_j + m], hot, spare) * width
                 m += 1
-            if inputs != EACH_WORD:
-                for t in range(0, width, length):
+            for t in range(0, width, length):
+                if inputs == EACH_WORD:
+                    for i in range(n):
+                        store(x, i * width + t, load(source, window[unsigned(first_i + i)] + t, tile))
+                else:
                     vector = zeros(tile)
                     for i in range(size):
                         vector = vector + load(source, window[i] + t, tile)
-                    store(mean, t, vector * (1 / size))
+                    store(x, t, vector * (1 / size))
 
-            # Scores, losses and g, for the pairs in the order i m + j.
+            # Scores, losses and g, for the pairs in the order j n + i.
             for t in range(0, width, length):
-                for i in range(n):
-                    vector = load(x, x_at[unsigned(first_i + i)] + t, tile)
-                    for j in range(m):
-                        at = (i * m + j) * LANES
-                        part = partial_dot(vector, load(yu, j * width + t, tile))
-                        store(dots, at, part + load(dots, at, _ONE) if t else part)
+                for j in range(m):
+                    vector = load(output_table, output[j] + t, tile)
+                    sign = np.float32(1 - 2 * (decisions[p, unsigned(first_j + j)] & 1))
+                    for i in range(n):
+                        pair, part = j * n + i, partial_dot(vector, load(x, i * width + t, tile))
+                        store(dots, pair * LANES, part + load(dots, pair * LANES, _ONE) if t else part)
+                        y[unsigned(pair)] = sign
             losses = zeros(_ONE)
             for pair in range(0, n * m, LANES):
-                miss, cost = _logistic(row_sums(dots, pair * LANES))
-                store(g, pair, miss * lr)
+                miss, cost = _logistic(row_sums(dots, pair * LANES) * load(y, pair, _ONE))
+                store(g, pair, miss * load(y, pair, _ONE) * lr)
                 losses = losses + if_below(load(lane, 0, _ONE), n * m - pair, cost, 0)
             loss += total(losses)
 
@@ -143,25 +142,22 @@ def descend(
             for t in range(0, width, length):
                 if starts is None:
                     prefetch(source, words[min(centre + _AHEAD + reach, len(words) - 1)] * width + t, tile)
-                for j in range(m):
-                    coming = max(decisions[later, unsigned(first_j + j)], 0)
-                    prefetch(output_table, _place(coming, hot, spare) * width + t, tile)
-                    vector = zeros(tile)
-                    for i in range(n):
-                        vector = vector + g[unsigned(i * m + j)] * load(
-                            x, x_at[unsigned(first_i + i)] + t, tile
-                        )
-                    at, sign = output[j] + t, _sign(decisions[p, unsigned(first_j + j)])
-                    store(output_table, at, load(output_table, at, tile) + vector * sign)
                 for i in range(n):
                     vector = zeros(tile)
                     for j in range(m):
-                        vector = vector + g[unsigned(i * m + j)] * load(yu, j * width + t, tile)
+                        vector = vector + g[unsigned(j * n + i)] * load(output_table, output[j] + t, tile)
                     if inputs == MEAN_DIVIDED:
                         vector = vector * (1 / size)
                     for k in range(first_i + i, first_i + i + 1 if inputs == EACH_WORD else size):
                         at = window[unsigned(k)] + t
                         store(source, at, load(source, at, tile) + vector)
+                for j in range(m):
+                    coming = max(decisions[later, unsigned(first_j + j)], 0)
+                    prefetch(output_table, _place(coming, hot, spare) * width + t, tile)
+                    vector = zeros(tile)
+                    for i in range(n):
+                        vector = vector + g[unsigned(j * n + i)] * load(x, i * width + t, tile)
+                    store(output_table, output[j] + t, load(output_table, output[j] + t, tile) + vector)
             first_i += block_inputs
             if inputs != EACH_WORD or first_i >= size:
                 first_i, first_j = 0, first_j + m
@@ -172,11 +168,6 @@ def descend(
     for at in range(0, hot * width, width):
         _merge(output_table, before, at, spare * width + at, width)
     return loss
-
-
-@njit(inline="always")
-def _sign(decision: int) -> int:
-    return 1 - 2 * (decision & 1)
 
 
 @njit(inline="always")

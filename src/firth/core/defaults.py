@@ -1,0 +1,10 @@
+"""The version of the values that automatic settings take.
+
+A run's config.yaml holds those values once the run has started. A job that is still waiting in a sweep records
+this version instead, so that it trains as its finished siblings did.
+
+1. Fused word2vec starts at word2vec.c's learning rates.
+2. With negative sampling, it starts higher.
+"""
+
+DEFAULTS = 2

@@ -1,0 +1,69 @@
+"""Whether the best answer d to "a is to b as c is to d" is the right one.
+
+By 3CosAdd, and by 3CosMul (Levy and Goldberg 2014) with s = (1 + cos) / 2, the best answer has the highest
+
+    cos(d, b) - cos(d, a) + cos(d, c)        s(d, b) s(d, c) / (s(d, a) + 1e-6)
+
+Questions share their words, so each of the U distinct words meets each candidate only once. The candidates come
+in blocks of C, and a question drops out as soon as its right answer has come and lost.
+
+Shapes: Q questions; V candidates, with vectors of width D.
+"""
+
+import numpy as np
+from numba import njit
+
+_CANDIDATES_AT_ONCE = 512  # a block of scores stays in the cache
+
+
+def answered_rightly(unit_VD: np.ndarray, word_V: np.ndarray, question_Q4: np.ndarray) -> np.ndarray:
+    """By each of the two methods, as Q2. Candidate v is a spelling of `word_V[v]`, and questions name those."""
+    word_U, place = np.unique(question_Q4[:, :3], return_inverse=True)
+    place_Q3, right_Q, unit_UD = place.reshape(-1, 3), question_Q4[:, 3], unit_VD[word_U]
+    place_V, last_V = np.full((2, len(word_V)), -1)
+    place_V[word_U] = np.arange(len(word_U))
+    np.maximum.at(last_V, word_V, np.arange(len(word_V)))
+    best_2Q = np.array([[-np.inf], [0]], np.float32).repeat(len(right_Q), 1)
+    answer_2Q, open_2Q = np.full(best_2Q.shape, -1), np.ones(best_2Q.shape, bool)
+    for start in range(0, len(word_V) if len(word_U) else 0, _CANDIDATES_AT_ONCE):
+        word_C = word_V[start : start + _CANDIDATES_AT_ONCE]
+        cos_UC = unit_UD @ unit_VD[start : start + _CANDIDATES_AT_ONCE].T
+        _improve(cos_UC, word_C, place_V[word_C], place_Q3, open_2Q, best_2Q, answer_2Q)
+        open_2Q = (answer_2Q == right_Q) | (last_V[right_Q] >= start + len(word_C))
+    return (answer_2Q == right_Q).T
+
+
+@njit(cache=True, error_model="numpy")
+def _improve(
+    cos_UC: np.ndarray,
+    word_C: np.ndarray,
+    place_C: np.ndarray,
+    place_Q3: np.ndarray,
+    open_2Q: np.ndarray,
+    best_2Q: np.ndarray,
+    answer_2Q: np.ndarray,
+) -> None:
+    """`place_C` is a candidate's row in `cos_UC`, or -1. A question's own words are not among its answers."""
+    half, tiny = np.float32(0.5), np.float32(1e-6)
+    score_C = np.empty(len(word_C), np.float32)
+    for q in range(len(place_Q3)):
+        a, b, c = place_Q3[q, 0], place_Q3[q, 1], place_Q3[q, 2]
+        a_C, b_C, c_C = cos_UC[a], cos_UC[b], cos_UC[c]
+        for method in range(2):
+            if not open_2Q[method, q]:
+                continue
+            if method:
+                for d in range(len(score_C)):
+                    score_C[d] = (
+                        (half + half * b_C[d]) * (half + half * c_C[d]) / (half + half * a_C[d] + tiny)
+                    )
+            else:
+                for d in range(len(score_C)):
+                    score_C[d] = b_C[d] - a_C[d] + c_C[d]
+            best, any_better = best_2Q[method, q], False
+            for d in range(len(score_C)):
+                any_better |= score_C[d] > best
+            for d in range(len(score_C) if any_better else 0):
+                if score_C[d] > best and place_C[d] != a and place_C[d] != b and place_C[d] != c:
+                    best = best_2Q[method, q] = score_C[d]
+                    answer_2Q[method, q] = word_C[d]
