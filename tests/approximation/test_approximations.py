@@ -148,3 +148,20 @@ def test_subclass_of_softmax_trains_on_its_own_loss():
     torch.testing.assert_close(
         layer.total_loss(hidden, target), -2 * layer.log_prob(hidden[:, 0], target).sum()
     )
+
+
+@pytest.mark.parametrize("kind", [Softmax, NegativeSampling])
+@torch.no_grad()
+def test_likelihood_in_blocks_equals_the_definition_even_after_an_edit(kind):
+    class Cooler(kind):
+        def log_probs(self, hidden):
+            return super().log_probs(hidden / 2)
+
+    hidden, targets = torch.randn(700, 8), torch.randint(30_000, (700, 3))
+    for layer in (kind(), Cooler()):
+        layer.build(np.arange(30_000, 0, -1), 8)
+        layer.weight.normal_()
+        assert (layer._log_prob_in_blocks(hidden, targets) is None) == isinstance(layer, Cooler)
+        torch.testing.assert_close(
+            layer.log_prob(hidden, targets), layer.log_probs(hidden).gather(1, targets)
+        )

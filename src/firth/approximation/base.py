@@ -17,7 +17,7 @@ from torch.nn import functional as F
 
 from firth.core.settings import Configurable
 
-_SCORES_AT_ONCE = 1 << 22
+_SCORES_AT_ONCE, _BLOCK = 1 << 22, 256
 
 
 class Approximation(Configurable, nn.Module, ABC):
@@ -96,11 +96,40 @@ class Approximation(Configurable, nn.Module, ABC):
 
     def log_prob(self, hidden_BD: Tensor, target_BT: Tensor) -> Tensor:
         """The exact log-probability of the given tokens, as BT, in bounded memory."""
+        if (quick_BT := self._log_prob_in_blocks(hidden_BD, target_BT)) is not None:
+            return quick_BT
         # Small results between the large arrays would keep the allocator from using their room again.
         result_BT = self.weight.new_empty(target_BT.shape)
         for rows in self._chunks(len(hidden_BD)):
             result_BT[rows] = self.log_probs(hidden_BD[rows]).gather(1, target_BT[rows])
         return result_BT
+
+    def offsets(self) -> Tensor | None:
+        """If `log_probs` is the softmax of u_w . h + b_w: each b_w."""
+        return None
+
+    def _log_prob_in_blocks(self, hidden_BD: Tensor, target_BT: Tensor) -> Tensor | None:
+        """For a large vocabulary on a CPU, with scores that stay in the cache, if `log_probs` agrees on a row."""
+        large = len(hidden_BD) * self.vocabulary_size > 4 * _SCORES_AT_ONCE
+        if (
+            not (large and hidden_BD.is_cpu)
+            or torch.is_grad_enabled()
+            or (offset_V := self.offsets()) is None
+        ):
+            return None
+        blocks = list(zip(self.weight.split(4 * _BLOCK), offset_V.split(4 * _BLOCK), strict=True))
+        log_total_B = torch.cat(
+            [
+                torch.stack(
+                    [F.linear(h_BD, *block).to(offset_V.dtype).logsumexp(1) for block in blocks]
+                ).logsumexp(0)
+                for h_BD in hidden_BD.split(_BLOCK)
+            ]
+        )
+        score_BT = (self.weight[target_BT] * hidden_BD[:, None]).sum(2) + offset_V[target_BT]
+        result_BT = score_BT - log_total_B[:, None]
+        defined_1T = self.log_probs(hidden_BD[:1]).gather(1, target_BT[:1])
+        return result_BT if (result_BT[:1] - defined_1T).abs().max() < 1e-4 else None
 
     def judge(self, hidden_BD: Tensor, target_B: Tensor) -> tuple[Tensor, Tensor]:
         """Each target's exact log-probability, and whether it is the likeliest token."""

@@ -74,9 +74,11 @@ class NegativeSampling(Approximation):
         return self.binary_loss(hidden_BND, row_BTM, sign_BTM)
 
     def log_probs(self, hidden_BD: Tensor) -> Tensor:
+        return linear(hidden_BD, self.weight, self.offsets()).log_softmax(-1, dtype=self.weight.dtype)
+
+    def offsets(self) -> Tensor:
         log_q_V = self.noise.probabilities().log().to(self.weight.dtype)
-        offset_V = log_q_V if self.bias is None else log_q_V + self.bias
-        return linear(hidden_BD, self.weight, offset_V).log_softmax(-1, dtype=self.weight.dtype)
+        return log_q_V if self.bias is None else log_q_V + self.bias
 
     def chance_loss(self) -> float:
         return (1 + self.noise_words) * math.log(2)

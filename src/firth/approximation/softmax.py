@@ -45,6 +45,9 @@ class Softmax(Approximation):
     def log_probs(self, hidden_BD: Tensor) -> Tensor:
         return linear(hidden_BD, self.weight, self.bias).log_softmax(-1, dtype=self.weight.dtype)
 
+    def offsets(self) -> Tensor:
+        return self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias
+
 
 class _InChunks(torch.autograd.Function):
     """The summed loss, a few vectors at a time. Their gradient is taken at once, so that no scores need be kept.

@@ -44,26 +44,22 @@ def _improve(
     answer_2Q: np.ndarray,
 ) -> None:
     """`place_C` is a candidate's row in `cos_UC`, or -1. A question's own words are not among its answers."""
-    half, tiny = np.float32(0.5), np.float32(1e-6)
-    score_C = np.empty(len(word_C), np.float32)
     for q in range(len(place_Q3)):
         a, b, c = place_Q3[q, 0], place_Q3[q, 1], place_Q3[q, 2]
-        a_C, b_C, c_C = cos_UC[a], cos_UC[b], cos_UC[c]
         for method in range(2):
-            if not open_2Q[method, q]:
-                continue
-            if method:
-                for d in range(len(score_C)):
-                    score_C[d] = (
-                        (half + half * b_C[d]) * (half + half * c_C[d]) / (half + half * a_C[d] + tiny)
-                    )
-            else:
-                for d in range(len(score_C)):
-                    score_C[d] = b_C[d] - a_C[d] + c_C[d]
-            best, any_better = best_2Q[method, q], False
-            for d in range(len(score_C)):
-                any_better |= score_C[d] > best
-            for d in range(len(score_C) if any_better else 0):
-                if score_C[d] > best and place_C[d] != a and place_C[d] != b and place_C[d] != c:
-                    best = best_2Q[method, q] = score_C[d]
+            best, any_better, size = best_2Q[method, q], False, len(word_C) * open_2Q[method, q]
+            for d in range(size):  # with no branch, so that it is vectorised
+                any_better |= _score(method, cos_UC[a, d], cos_UC[b, d], cos_UC[c, d]) > best
+            for d in range(size * any_better):
+                score = _score(method, cos_UC[a, d], cos_UC[b, d], cos_UC[c, d])
+                if score > best and place_C[d] != a and place_C[d] != b and place_C[d] != c:
+                    best = best_2Q[method, q] = score
                     answer_2Q[method, q] = word_C[d]
+
+
+@njit(inline="always", error_model="numpy")
+def _score(multiply: int, a: np.float32, b: np.float32, c: np.float32) -> np.float32:
+    half = np.float32(0.5)
+    if multiply:
+        return (half + half * b) * (half + half * c) / (half + half * a + np.float32(1e-6))
+    return b - a + c
