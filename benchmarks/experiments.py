@@ -47,7 +47,7 @@ COLUMNS = {
 MODELS = ["skipgram", "cbow", "causal"]
 # What the overrides of a job are called in its row.
 WORDS = {
-    r"tokenizer\.max_words=\d+|loader\.batch_size=\d+|model\.sequential=True": "",
+    r"tokenizer\.max_words=\d+|loader\.batch_size=\d+|model\.sequential=True|model\.lr=\S+": "",
     r"approximation=negative_sampling approximation\.exclude=none": "sampling",
     r"approximation=negative_sampling approximation\.exclude=\w+": "sampling,_excluding",
     r"approximation=hierarchical_softmax approximation\.tree=huffman": "tree",

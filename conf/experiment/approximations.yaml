@@ -8,7 +8,13 @@ grids: # the softmax has no fused kernel, so autograd is where the four compare
   softmax: model=skipgram,cbow tokenizer.max_words=5000 approximation=softmax model.engine=autograd
   sampling: >-
     model=skipgram,cbow tokenizer.max_words=5000 approximation=negative_sampling
-    approximation.exclude=window,none model.engine=autograd,fused
+    approximation.exclude=window,none model.engine=autograd
+  fused_skipgram: >- # at the same rates as the tree
+    model=skipgram tokenizer.max_words=5000 approximation=negative_sampling
+    approximation.exclude=window,none model.engine=fused model.lr=0.025
+  fused_cbow: >-
+    model=cbow tokenizer.max_words=5000 approximation=negative_sampling
+    approximation.exclude=window,none model.engine=fused model.lr=0.05
   tree: >-
     model=skipgram,cbow tokenizer.max_words=5000 approximation=hierarchical_softmax
     approximation.tree=huffman model.engine=autograd,fused
