@@ -17,6 +17,7 @@ model:
   warmup: 0.1 # as a share of the run
   weight_decay: 0.01 # not on biases and norms
   clip: 1.0 # the largest norm of the gradient; 0 for no limit
+  micro_batch_size: null # examples that a rank takes at once, to save memory; by default its whole share
 
 loader:
   _target_: firth.finetune.LabelledData

@@ -85,6 +85,18 @@ def test_classifier_on_two_ranks_is_that_of_one_process(two_ranks, classifier):
         assert together["after"][metric] == pytest.approx(alone["after"][metric], rel=1e-3)
 
 
+def test_classifier_in_micro_batches_has_the_same_gradient_and_scores(classifier):
+    whole, parts = (on_ranks.observe([*classifier, f"model.micro_batch_size={n}"]) for n in ("null", 3))
+    torch.testing.assert_close(parts["gradient"], whole["gradient"], rtol=1e-4, atol=1e-6)
+    for metric in ("val/nll", "val/accuracy", "train/loss"):
+        assert parts["after"][metric] == pytest.approx(whole["after"][metric], rel=1e-3)
+
+
+def test_classifier_trains_in_bf16(classifier):
+    whole, rounded = (on_ranks.observe([*classifier, f"trainer.precision={p}"]) for p in (32, "bf16-mixed"))
+    assert 0 < abs(rounded["after"]["val/nll"] - whole["after"]["val/nll"]) < 0.05
+
+
 @pytest.mark.parametrize("name", FUSED)
 def test_two_fused_ranks_are_two_deterministic_threads(two_ranks, clusters, name):
     threads = on_ranks.observe(arguments(clusters, f"{FUSED[name]} deterministic=true hardware.threads=2"))
@@ -100,7 +112,14 @@ def test_shares_cover_every_item_once(items, size):
 
 
 def test_tasks_of_srun_are_ranks(monkeypatch):
-    variables = {"STEP_NUM_TASKS": 8, "STEP_NUM_NODES": 2, "PROCID": 5, "NODELIST": "box[3-4]", "JOB_ID": 42}
+    variables = {
+        "NTASKS": 8,
+        "STEP_NUM_TASKS": 8,
+        "STEP_NUM_NODES": 2,
+        "PROCID": 5,
+        "NODELIST": "box[3-4]",
+        "JOB_ID": 42,
+    }
     for name, value in variables.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
     assert Placement.current() == Placement(5, 1, 4, 2, "box3", 15_042)

@@ -51,7 +51,10 @@ def test_vector_is_the_mean_of_its_rows_and_each_gets_the_whole_gradient(buckets
 @pytest.mark.parametrize(("kind", "settings"), [(SkipGram, {}), (CBOW, {"input_gradient": "undivided"})])
 def test_fused_update_equals_autograd_sgd(kind, settings, approximation):
     windows = Windows(np.array([0, 1, 0, 5, 4, 2], np.int32), np.array([[0, 3, 6]], np.int32))
-    model, padded = built(kind, approximation, **settings), PaddedWindows.on("cpu", windows, 3, key=1)
+    model, padded = (
+        built(kind, approximation, **settings),
+        PaddedWindows.on(torch.device("cpu"), windows, 3, key=1),
+    )
     reference = copy.deepcopy(model).double()
     reference.loss(padded).backward()
     torch.optim.SGD(reference.parameters(), lr=0.1).step()

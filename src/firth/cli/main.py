@@ -11,7 +11,7 @@ from contextlib import suppress
 from firth import __version__
 from firth.cli import dashboard, queries, report, resume, texts
 from firth.core.errors import Failed, Stopped, mistake_in
-from firth.core.process import set_up_process
+from firth.core.process import abandon_group, set_up_process
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -34,7 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _give_up_output()
         sys.exit(141)
     except Exception as error:
-        if not (mistake := mistake_in(error)):
+        abandon_group(2 if (mistake := mistake_in(error)) else 1)
+        if not mistake:
             raise
         if isinstance(error, OSError):
             _give_up_output()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from firth.core.devices import send
 from firth.evaluation.sets import SetNames, analogy_sets, similarity_sets
 from firth.evaluation.words import TOP_WORDS, Scorer
 
@@ -29,7 +30,7 @@ class Ratio(Metric):
 
     def update(self, total: Tensor | float, count: Tensor | float) -> None:
         pair = [torch.as_tensor(value, dtype=torch.float32).detach() for value in (total, count)]
-        self.parts.append(torch.stack([value.to(self.device, non_blocking=True) for value in pair])[None])
+        self.parts.append(torch.stack([send(value, self.device) for value in pair])[None])
 
     def compute(self) -> Tensor:
         """NaN when nothing was counted."""

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from firth.core import checks, random
+from firth.core.devices import fast_precision
 from firth.core.errors import FirthError
 from firth.corpus.ngrams import NGrams
 from firth.corpus.tokenizer import Tokenizer
@@ -25,6 +26,7 @@ from firth.finetune.heads.classes import ClassesHead
 from firth.finetune.inheritance import AsEncoder
 from firth.finetune.trained import TextClassifier
 from firth.inference.loading import load_for
+from firth.training.accumulation import accumulate
 from firth.training.data import CorpusData, Padding
 from firth.training.learner import Learner, Sums
 from firth.training.optimizers import Factory
@@ -63,6 +65,7 @@ class Classifier(Learner):
         backbone: Backbone | None = None,
         optimizer: Factory | None = None,
         scheduler: Factory | None = None,
+        micro_batch_size: int | None = None,
     ) -> None:
         super().__init__(seed, optimizer, scheduler)
         if not init_from and design is None:
@@ -78,6 +81,9 @@ class Classifier(Learner):
         self.warmup = checks.number("model.warmup", warmup, below=1)
         self.weight_decay = checks.number("model.weight_decay", weight_decay)
         self.clip = checks.number("model.clip", clip)
+        if micro_batch_size is not None:
+            checks.integer("model.micro_batch_size", micro_batch_size)
+        self.micro_batch_size = micro_batch_size
         self.backbone: Backbone | None
         self.use_backbone(backbone)
         self._counting = True  # whether the held-out batch is this rank's own
@@ -140,7 +146,8 @@ class Classifier(Learner):
 
     def trainer_defaults(self, steps_per_epoch: int, steps: int | None, device: str) -> dict[str, Any]:
         epochs = max(10 if self.frozen else 4, -(-200 // steps_per_epoch))
-        return {"max_steps": steps or epochs * steps_per_epoch}
+        precision = fast_precision(device) if isinstance(self.encoder, ContentStream) else None
+        return {"max_steps": steps or epochs * steps_per_epoch, "precision": precision}
 
     def chance_loss(self) -> float:
         return self.head.chance_loss()
@@ -159,15 +166,21 @@ class Classifier(Learner):
         return super().make_optimizer(lr_scales or scales)
 
     def compute_loss(self, batch: list[Example]) -> Step:
-        texts, labels = zip(*batch[self.ranks.share(len(batch))], strict=True)
-        loss = self.head.loss(self(texts), labels)
-        return Step(loss / len(batch), loss.detach(), len(batch), len(batch))
+        parts = self._micro_batches(batch[self.ranks.share(len(batch))])
+        losses = (self.head.loss(self(texts), labels) / len(batch) for texts, labels in parts)
+        loss = next(losses) if len(parts) == 1 else accumulate(self, losses)
+        return Step(loss, loss.detach() * len(batch), len(batch), len(batch))
+
+    def _micro_batches(self, rows: list[Example]) -> list[tuple[Texts, list[str]]]:
+        size = self.micro_batch_size or len(rows)
+        parts = [rows[first : first + size] for first in range(0, len(rows), size)]
+        return [([row.texts for row in part], [row.label for row in part]) for part in parts]
 
     # Validation.
 
     def evaluate(self, batch: list[Example]) -> Sums:
-        texts, labels = zip(*batch, strict=True)
-        return self.head.evaluate(self(texts), labels, self._counting)
+        output = torch.cat([self(texts) for texts, _ in self._micro_batches(batch)])
+        return self.head.evaluate(output, [row.label for row in batch], self._counting)
 
     def validation_step(self, batch: Any, *_: int) -> None:
         if not self.held_out:  # a validation or a test has just begun

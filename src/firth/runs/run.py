@@ -11,6 +11,7 @@ import torch
 from lightning import Trainer
 
 from firth.core.atomic import remove_leftovers
+from firth.core.devices import describe
 from firth.core.errors import FirthError
 from firth.core.formats import write_json
 from firth.runs.claiming import check_free, locked, new_run
@@ -129,6 +130,7 @@ def _recording(
     size = f"{len(store.train):,} {model.token_name}"
     ranks = f", on {trainer.world_size} ranks" if trainer.world_size > 1 else ""
     log.info("Training %s on %s: %s%s", type(model).__name__, size, model.outline(), ranks)
+    log.info("Device: %s. Precision: %s", describe(trainer.strategy.root_device), trainer.precision)
     log.info("Run folder: %s", folder.path)
     if not len(store.val):
         log.warning("No text is held out, so there will be no val/nll. A higher data.val_fraction gives one.")

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from firth.approximation import Approximation, Softmax
 from firth.core import checks, random
+from firth.core.devices import fast_precision, send
 from firth.core.errors import FirthError
 from firth.corpus.store import Stream
 from firth.corpus.tokenizer import Tokenizer
@@ -183,10 +184,9 @@ class Transformer(Learner):
 
     def trainer_defaults(self, steps_per_epoch: int, steps: int | None, device: str) -> dict[str, Any]:
         length = steps or min(self.default_steps, 40 * steps_per_epoch)  # the paper's number of passes
-        fast_bf16 = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return {
             "max_steps": length,
-            "precision": "bf16-mixed" if fast_bf16 else None,
+            "precision": fast_precision(device),
             "val_check_interval": min(-(-length // 5), 2000),
         }
 
@@ -222,7 +222,7 @@ class Transformer(Learner):
         return hidden_ND, remember(memory, inputs, tokens, self.mem_len, reuse_len)
 
     def _send(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array.astype(np.int64)).to(self.device, non_blocking=True)
+        return send(torch.from_numpy(array.astype(np.int64)), self.device)
 
     # Training.
 

@@ -17,6 +17,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from firth.core.devices import send
 from firth.corpus.store import Stream
 from firth.word2vec.splitmix import random_pair
 
@@ -54,7 +55,7 @@ class PaddedWindows(NamedTuple):
         cls, device: torch.device, windows: Windows, reach: int, key: int, share: slice = slice(0, None)
     ) -> "PaddedWindows":
         arrays = windows.words, windows.bounds[share]
-        words, bounds = (torch.from_numpy(array).to(device, non_blocking=True).long() for array in arrays)
+        words, bounds = (send(torch.from_numpy(array), device).long() for array in arrays)
         start_B1, centre_B1, stop_B1 = bounds.split(1, 1)
         offset_W = torch.arange(-reach, reach, device=device)
         place_BW = centre_B1 + offset_W + (offset_W >= 0)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -72,10 +73,14 @@ class Hardware(Configurable):
             self.accelerator = "gpu"
             self._check_gpus(self.devices or 1)
         elif self.accelerator == "auto":
+            if fault := _unusable_gpu():
+                log.warning("Warning: training on the CPU. %s", fault)
             alone = (self.devices or 1) * self.nodes == 1
             self.accelerator = "mps" if alone and torch.backends.mps.is_available() else "cpu"
 
     def _check_gpus(self, wanted: int) -> None:
+        if fault := _unusable_gpu():
+            raise FirthError(f"{fault} {_USE_THE_CPU}")
         if not (found := len(visible_gpus())):
             raise FirthError(f"The hardware settings ask for a GPU, but PyTorch finds none. {_USE_THE_CPU}")
         if wanted > found:
@@ -85,6 +90,21 @@ class Hardware(Configurable):
 
 
 _USE_THE_CPU = "Use hardware=cpu or hardware=ddp_cpu, or with firth resume, add hardware.accelerator=cpu."
+
+
+def _unusable_gpu() -> str | None:
+    """PyTorch counts GPUs without starting CUDA, so it also counts those that it cannot use."""
+    import torch
+
+    if not torch.cuda.device_count():
+        return None
+    with warnings.catch_warnings(action="ignore"):
+        if torch.cuda.is_available():
+            return None
+    return (
+        f"PyTorch {torch.__version__} finds a GPU and cannot use it, most likely because the driver is too old for "
+        f"CUDA {torch.version.cuda}. Update the driver, or install another build, as docs/scaling.md shows."
+    )
 
 
 def visible_gpus() -> list[str]:

@@ -3,6 +3,8 @@
 import os
 from typing import NamedTuple
 
+from firth.core.errors import FirthError
+
 
 class Placement(NamedTuple):
     rank: int
@@ -20,11 +22,17 @@ class Placement(NamedTuple):
             devices = int(env.get("LOCAL_WORLD_SIZE", size))
             address, port = env["MASTER_ADDR"], int(env["MASTER_PORT"])
         elif (size := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1 and "SUBMITIT_EXECUTOR" not in env:
+            # Its constructor would refuse `srun -n 2`, which leaves the tasks on each node open.
             from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 
-            slurm = SLURMEnvironment()
-            rank, devices = slurm.global_rank(), size // int(env["SLURM_STEP_NUM_NODES"])
-            address, port = slurm.main_address, slurm.main_port
+            rank, (devices, uneven) = int(env["SLURM_PROCID"]), divmod(size, int(env["SLURM_STEP_NUM_NODES"]))
+            if uneven or int(env.get("SLURM_LOCALID", rank % devices)) != rank % devices:
+                raise FirthError(
+                    "srun must start the same number of tasks on each node. Use --ntasks-per-node."
+                )
+            nodes = env.get("SLURM_STEP_NODELIST") or env["SLURM_NODELIST"]
+            address = env.get("MASTER_ADDR") or SLURMEnvironment.resolve_root_node_address(nodes)
+            port = int(env.get("MASTER_PORT") or 15_000 + int(env["SLURM_JOB_ID"][-4:]))
         else:
             return None
         return cls(rank, rank // devices, devices, size // devices, address, port)

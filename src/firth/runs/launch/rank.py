@@ -8,7 +8,7 @@ from pathlib import Path
 
 from firth.core.errors import Stopped, mistake_in
 from firth.core.formats import read_json, write_json
-from firth.core.process import set_up_process
+from firth.core.process import abandon_group, set_up_process
 from firth.core.signals import stop_with_parent
 from firth.runs.folder import RunFolder
 
@@ -18,7 +18,8 @@ def main(scratch: Path) -> int:
         if scratch.exists() and not (scratch / kind).exists():  # later errors only follow from the first
             write_json(scratch / kind, news)
 
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # SLURM's notice, on which the supervisor acts
+    if hasattr(signal, "SIGUSR2"):  # SLURM's notice, on which the supervisor acts
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     stop_with_parent()
     set_up_process()
     try:
@@ -44,6 +45,7 @@ def main(scratch: Path) -> int:
             "mistake" if mistake else "fault",
             mistake or f"Rank {os.environ['RANK']}: {traceback.format_exc()}",
         )
+        abandon_group(1)
         return 1
     return 0
 

@@ -5,14 +5,18 @@ job that is requeued after a timeout or a pre-emption simply starts again.
 """
 
 import logging
+import math
 import os
 import signal
+import subprocess
+import sys
 import time
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from firth.core.atomic import write_text
 from firth.core.errors import Failed, FirthError, Stopped
 from firth.core.extras import require
 from firth.core.signals import StopRequest
@@ -24,6 +28,7 @@ from firth.runs.launch.supervisor import on_this_machine, supervise
 
 log = logging.getLogger(__name__)
 
+_SECONDS_BETWEEN_QUESTIONS = 30  # to the scheduler
 _COMMON = ("timeout_min", "cpus_per_task", "gpus_per_node", "mem_gb", "name", "stderr_to_stdout")
 
 
@@ -35,6 +40,11 @@ class Submission:
         with locked(folder.path):  # refuses a run that is still going
             pass
         self.folder, self.logs = folder, folder.path.absolute() / "slurm"
+        self._asked_at, record = -math.inf, self.logs / "job_id"
+        if record.exists() and _in_queue(earlier := record.read_text("ascii", "replace").strip()):
+            raise FirthError(
+                f"The run in {folder.path} is still in SLURM's queue as job {earlier}, and will go on."
+            )
         config = folder.read_config(changes)
         hardware, settings = Hardware.of(config), dict(config["launcher"])
         cluster = settings.pop("executor")
@@ -49,11 +59,24 @@ class Submission:
             self.job = executor.submit(_Node(task))
         except (RuntimeError, ValueError, NameError, OSError) as error:
             raise FirthError(f"Cannot submit {folder.path} to {cluster}: {error}") from error
+        self._queued = cluster == "slurm"
+        if self._queued:
+            write_text(record, f"{self.job.job_id}\n")
         log.info("Submitted job %s. Its output goes to %s", self.job.job_id, self.logs)
 
     def poll(self) -> int | None:
         """Submitit would keep the outcome in a pickle. The run folder tells it without one."""
-        return int(not self.folder.result.exists()) if self.job.done() else None
+        done = self.job.done()
+        if done and self.folder.result.exists():
+            return 0
+        if not self._queued:
+            return 1 if done else None
+        # Submitit takes a suspended job for done, and waits for a pre-empted one even if it is not requeued.
+        if time.monotonic() - self._asked_at < _SECONDS_BETWEEN_QUESTIONS:
+            return None
+        self._asked_at = time.monotonic()
+        ended = (done or self.job.state == "PREEMPTED") and not _in_queue(self.job.job_id)
+        return int(not self.folder.result.exists()) if ended else None
 
     def terminate(self) -> None:
         if self.job.__class__.__name__ == "LocalJob":  # its `cancel` would leave no time to save
@@ -71,8 +94,18 @@ class Submission:
         if status:
             ending = "\n".join((self.job.task(0).stderr() or "").splitlines()[-5:])
             raise Failed(
-                f"The job ended before its run did. Its output is in {self.logs}, and ends:\n{ending}"
+                f"The job ended before its run did. Its output is in {self.logs}, and ends:\n{ending}\n"
+                + self.folder.how_to_resume()
             )
+
+
+def _in_queue(job_id: str) -> bool:
+    """Whether it is waiting, running or suspended."""
+    try:
+        command = ["squeue", "--noheader", f"--jobs={job_id}", "--format=%i"]
+        return bool(subprocess.run(command, capture_output=True, check=False).stdout.strip())
+    except OSError:
+        return False
 
 
 class _Node:
@@ -102,8 +135,9 @@ class _Node:
         try:
             supervise(self.task, first)
         except Stopped as stop:
-            if not notices:
-                raise Failed(str(stop)) from None
+            if not notices:  # an exception would make submitit record a failure, though SLURM may requeue it
+                print("Stopped by SIGTERM. If SLURM requeues the job, it goes on by itself.", file=sys.stderr)
+                raise SystemExit(stop.status) from None
             requeue(signal.SIGUSR2, None)
 
     def checkpoint(self) -> Any:
