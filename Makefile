@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: train test test-all lint bench notebooks
+.PHONY: train test test-all test-gpu lint bench notebooks
 
 # For example: make train ARGS="model=cbow model.dim=300"
 train: .venv/.train
@@ -14,6 +14,9 @@ test: lint
 
 test-all: lint
 	$(PYTEST)
+
+test-gpu: .venv/.dev
+	$(BIN)/pytest -m cuda -rs tests/gpu
 
 lint: .venv/.dev
 	$(BIN)/ruff check

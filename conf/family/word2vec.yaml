@@ -15,10 +15,10 @@ model:
   min_n: 3 # the shortest n-gram
   max_n: 6
   buckets: 2000000 # into which n-grams are hashed; only those that occur take memory
-  engine: auto # fused (a CPU kernel), autograd (plain PyTorch), or auto: fused wherever it applies
-  optimizer: null # sgd or adam, by default as suits the engine; the optimizer group has all others
+  engine: auto # fused (kernels for a CPU or CUDA), autograd (plain PyTorch), or auto: fused wherever it applies
+  optimizer: null # sgd, adagrad (row-wise) or adam, by default as suits the engine; see also the optimizer group
   lr: null # the peak rate; by default one that suits the model and the optimizer
-  merge_every: null # corpus tokens that a fused replica trains on between merges; by default 4096 to 262144
+  merge_every: null # corpus tokens that a fused CPU replica trains on between merges; by default 4096 to 262144
   similarity: null # names or files of word-similarity sets; by default the named ones, if installed
   analogies: null # likewise; [] for none
 

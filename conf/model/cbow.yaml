@@ -6,4 +6,4 @@ defaults:
 
 model:
   _target_: firth.word2vec.CBOW
-  input_gradient: null # undivided (sgd's default, as in gensim) or divided by the size of the window
+  input_gradient: null # undivided (as in gensim; the default with sgd and adagrad) or divided by the size of the window

@@ -4,6 +4,7 @@ Each rank saves what the tests compare: the first gradient, the final weights an
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -21,22 +22,37 @@ class Probe(Callback):
     def on_before_optimizer_step(self, trainer, model, optimizer):
         if self.gradient is None:
             self.gradient = {
-                name: p.grad.clone() for name, p in model.named_parameters() if p.grad is not None
+                name: p.grad.to("cpu", copy=True)
+                for name, p in model.named_parameters()
+                if p.grad is not None
             }
 
 
-def observe(arguments):
+def torchrun(ranks):
+    return [
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        f"--nproc-per-node={ranks}",
+        __file__,
+    ]
+
+
+def observe(arguments, gradient=True):
+    """Reading the gradient changes how word2vec finds it, and the fused engine has none."""
     ((config, _),), *_ = plan(arguments)
     experiment, probe = Experiment(config, True), Probe()
     experiment.read_init_from()
     experiment.prepare()
     trainer, model = make_trainer(experiment, None), experiment.model
-    trainer.callbacks = [] if model.prefers_cpu else [probe]  # the fused engine has no gradient
+    trainer.callbacks = [probe] if gradient and model.uses_autograd else []
     trainer.validate(model, datamodule=experiment.data, verbose=False)
     before = dict(model.scores)
     trainer.fit(model, datamodule=experiment.data)
-    weights = {name: value.clone() for name, value in model.state_dict().items()}
+    weights = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
     return {
+        "backend": torch.distributed.is_initialized() and str(torch.distributed.get_backend()),
         "threads": torch.get_num_threads(),
         "gradient": probe.gradient,
         "weights": weights,
@@ -47,5 +63,5 @@ def observe(arguments):
 
 if __name__ == "__main__":
     folder, cases = Path(sys.argv[1]), json.loads(sys.argv[2])
-    seen = {name: observe(arguments) for name, arguments in cases.items()}
-    torch.save(seen, folder / f"{torch.distributed.get_rank()}.pt")
+    seen = {name: observe(arguments, "--no-gradient" not in sys.argv) for name, arguments in cases.items()}
+    torch.save(seen, folder / f"{os.environ['RANK']}.pt")

@@ -52,8 +52,7 @@ def classifier(xlnet_run, tmp_path_factory):
 def two_ranks(clusters, classifier, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     cases = {name: arguments(clusters, settings) for name, settings in (BY_GRADIENT | FUSED | OTHERS).items()}
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    python_process(*torchrun, on_ranks.__file__, folder, json.dumps(cases | {"classifier": classifier})).ok()
+    python_process(*on_ranks.torchrun(2), folder, json.dumps(cases | {"classifier": classifier})).ok()
     return [torch.load(folder / f"{rank}.pt", weights_only=True) for rank in range(2)]
 
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from firth.core.settings import Configurable
+from firth.kernels.rows import RowDots, kernels_apply
 
 _SCORES_AT_ONCE, _BLOCK = 1 << 22, 256
 
@@ -28,6 +29,9 @@ class Approximation(Configurable, nn.Module, ABC):
 
     sparse = False
     """Whether the gradient of the output vectors that were looked up is a sparse tensor."""
+
+    row_sums: tuple[Tensor, Tensor] | None = None
+    """A sum and a mark for each row. While they are set, a backward pass may add that gradient to them instead."""
 
     inherited = False
     """Whether a trained layer's state will replace what `build` makes."""
@@ -149,12 +153,17 @@ class Approximation(Configurable, nn.Module, ABC):
 
     def binary_loss(self, hidden_BND: Tensor, row_BTM: Tensor, sign_BTM: Tensor) -> Tensor:
         """The sum over M yes-or-no decisions of -log sigmoid(sign * score), as BNT. Sign 0 is padding."""
-        output_BXD = F.embedding(row_BTM.flatten(1), self.weight, sparse=self.sparse)
-        score_BNTM = _Dots.apply(hidden_BND, output_BXD).unflatten(2, row_BTM.shape[1:])
+        if self.sparse and kernels_apply(hidden_BND, self.weight):
+            score_BNX = RowDots.apply(hidden_BND, self.weight, row_BTM.flatten(1), lambda: self.row_sums)
+        else:
+            score_BNX = _Dots.apply(
+                hidden_BND, F.embedding(row_BTM.flatten(1), self.weight, sparse=self.sparse)
+            )
+        score_BNTM = score_BNX.unflatten(2, row_BTM.shape[1:])
         if self.bias is not None:
             score_BNTM = score_BNTM + F.embedding(row_BTM, self.bias[:, None]).squeeze(3)[:, None]
-        sign_B1TM = sign_BTM[:, None].to(self.weight.dtype)
-        return -(F.logsigmoid(sign_B1TM * score_BNTM) * sign_B1TM.abs()).sum(3)
+        sign_BNTM = sign_BTM[:, None].to(self.weight.dtype).expand_as(score_BNTM).contiguous()  # for speed
+        return -(F.logsigmoid(sign_BNTM * score_BNTM) * sign_BNTM.abs()).sum(3)
 
     def _chunks(self, rows: int) -> Iterator[slice]:
         size = max(16, _SCORES_AT_ONCE // self.vocabulary_size)
@@ -167,9 +176,6 @@ class _Dots(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, a_BND: Tensor, b_BXD: Tensor) -> Tensor:
         context.save_for_backward(a_BND, b_BXD)
-        # MKL's quick path is for thinner matrices.
-        if a_BND.is_cpu and a_BND.shape[1] > 4 and b_BXD.shape[1] <= 8:
-            return torch.cat([a_BND @ part.mT for part in b_BXD.split(4, 1)], 2)
         return a_BND @ b_BXD.mT
 
     @staticmethod

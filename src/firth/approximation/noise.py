@@ -3,6 +3,9 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+from firth.kernels.search import count_at_most
 
 _RESOLUTION = 1 << 48
 
@@ -43,11 +46,12 @@ class Noise(nn.Module):
         have been cut, and then moved past each cut that it reaches.
         """
         excluded_BW = excluded_BW.sort(1).values
-        cut_BW = self.length_V[excluded_BW]
+        cut_BW = self.length_V.take(excluded_BW)
         cut_BW[:, 1:] *= excluded_BW[:, 1:] != excluded_BW[:, :-1]  # a token is cut once
         left_B1 = self.total - cut_BW.sum(1, keepdim=True)
 
         point_BK = random_BK % left_B1.clamp(min=1)
-        place_BW = self.end_V[excluded_BW] - cut_BW.cumsum(1)
-        point_BK += (cut_BW[:, None] * (place_BW[:, None] <= point_BK[:, :, None])).sum(2)
-        return torch.searchsorted(self.end_V, point_BK, right=True).masked_fill(left_B1 == 0, -1)
+        cut_so_far_BW = cut_BW.cumsum(1)
+        reached_BK = count_at_most(self.end_V.take(excluded_BW) - cut_so_far_BW, point_BK)
+        point_BK += F.pad(cut_so_far_BW, (1, 0)).gather(1, reached_BK)
+        return count_at_most(self.end_V, point_BK).masked_fill(left_B1 == 0, -1)

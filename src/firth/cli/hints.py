@@ -36,6 +36,8 @@ def hint(key: str, conf: Path, keyword: bool = False) -> str:
     nearest = difflib.get_close_matches(_name(key), map(_name, known), n=1, cutoff=0.7)
     if meant := [other for other in known if _name(other) in nearest]:
         return f"Did you mean {' or '.join(meant)}?"
+    if keyword:
+        return "firth train --help lists the settings."
     return "Add --help to the same options to list theirs."
 
 

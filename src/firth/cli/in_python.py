@@ -38,6 +38,8 @@ def train(texts: Any = None, *overrides: str, **settings: Any) -> Any:
     `seed`, `epochs`, the last part of a key such as `dim`, or gensim's name for one. `init_from` may be a loaded
     model. A run folder is left only if `run_dir` is given.
     """
+    if "corpus_file" in settings and not any(str(item).startswith("tokenizer=") for item in overrides):
+        settings.setdefault("tokenizer", "whitespace")  # as gensim reads it
     for name in ("sentences", "corpus_file"):  # gensim's names
         texts = settings.pop(name, None) if texts is None else texts
     with tempfile.TemporaryDirectory(prefix="firth-") as folder, _process_as_it_was():
@@ -87,7 +89,7 @@ def _in_a_folder(model: Any, parent: Path) -> Path:
     """One of gensim's is converted first."""
     save(
         model if type(model).__module__.startswith("firth.") else load(model),
-        path := parent / secrets.token_hex(8),
+        path := parent / f"init_from-{secrets.token_hex(8)}",
     )
     return path
 

@@ -20,6 +20,7 @@ _OTHER_NAMES = {
     "epochs": "trainer.max_epochs",
     # gensim's
     "vector_size": "model.dim",
+    "iter": "trainer.max_epochs",
     "alpha": "model.lr",
     "sample": "model.subsample",
     "bucket": "model.buckets",
@@ -27,6 +28,13 @@ _OTHER_NAMES = {
     "ns_exponent": "approximation.power",
     "max_final_vocab": "tokenizer.max_words",
     "workers": "hardware.threads",
+}
+_WITH_NO_EQUAL = {  # gensim's
+    "min_alpha": "The rate falls to 1/10,000 of its peak. 'scheduler.floor=0.01' changes that.",
+    "cbow_mean": "CBOW always takes the mean.",
+    "compute_loss": "The loss is always logged, in the metrics.csv of a run_dir.",
+    "batch_words": "The nearest is batch_size.",
+    "max_vocab_size": "Words are counted exactly, and max_final_vocab limits the vocabulary.",
 }
 _LABELLED = "firth.finetune.LabelledData"
 
@@ -57,6 +65,10 @@ def _gensims_switches(settings: dict[str, Any]) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     if isinstance(settings.get("size"), int):  # gensim 3's name
         implied["dim"] = settings.pop("size")
+    if settings.get("min_count") == 0:
+        settings["min_count"] = 1
+    if settings.get("model") == "fasttext":
+        raise FirthError("For fastText's method, give subwords=True, with model='skipgram' or 'cbow'.")
     if "sg" in settings:
         implied["model"] = "skipgram" if settings.pop("sg") else "cbow"
     if settings.pop("hs", False):
@@ -102,7 +114,8 @@ def _key(name: str, config: Mapping[str, Any]) -> str:
     if len(found) > 1:
         raise FirthError(f"{name} could be {' or '.join(found)}. Give it as an override: '{found[0]}=VALUE'.")
     if not found and name not in inspect.signature(Trainer.__init__).parameters:
-        raise FirthError(f"{name} is not a setting of the options chosen. {hint(name, conf_folder(), True)}")
+        advice = _WITH_NO_EQUAL.get(name) or hint(name, conf_folder(), True)
+        raise FirthError(f"{name} is not a setting of the options chosen. {advice}")
     return found[0] if found else f"trainer.{name}"
 
 

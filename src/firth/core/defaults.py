@@ -3,8 +3,8 @@
 A run's config.yaml holds those values once the run has started. A job that is still waiting in a sweep records
 this version instead, so that it trains as its finished siblings did.
 
-1. Fused word2vec starts at word2vec.c's learning rates.
-2. With negative sampling, it starts higher.
+1. Fused word2vec starts at word2vec.c's learning rates, and the autograd engine uses Adam.
+2. With negative sampling, the first starts higher. The second uses row-wise Adagrad.
 """
 
 DEFAULTS = 2

@@ -19,7 +19,15 @@ def set_up_process() -> None:
     log.propagate = False
     # Collecting among torch's million objects takes seconds, as they are imported and again at the exit.
     gc.set_threshold(50_000, 20, 20)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    gc.freeze()
+    if "triton" in sys.modules:  # its C++ bindings would list the frozen objects as leaks, as their last act
+        sys.stderr.flush()
+        sys.stderr = os.fdopen(os.dup(2), "w")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def abandon_group(status: int) -> None:

@@ -93,13 +93,21 @@ class WordLevelTokenizer(Tokenizer):
             raise FirthError(
                 f"The corpus is too small for tokenizer.min_count={self.min_count}: {len(chosen)} of its "
                 f"{distinct:,} distinct words occur that often, and training needs at least 2. "
-                f"Use more text, or set tokenizer.min_count={np.sort(counts)[-2]} or lower."
+                f"Use more text, or lower it, as in tokenizer.min_count={np.sort(counts)[-2]}."
             )
         self.set_words([word for _, word in chosen])
 
     def check_suits(self, sample: Sequence[str]) -> None:
         if advice := advice_on([text for text in sample if not isinstance(text, ReadyTokens)], self.split):
             log.warning("Warning: %s", advice)
+        if self.lowercase and (kept := set(self._kept)):
+            ready = (word for text in sample if isinstance(text, ReadyTokens) for word in self.tokens(text))
+            if word := next((word for word in ready if word not in kept and word.lower() in kept), None):
+                log.warning(
+                    "Warning: init_from has %r, and the token %r will be another word. Lower-case your tokens.",
+                    word.lower(),
+                    word,
+                )
 
     def ready_word(self, token: str) -> str:
         """The word for a token that came in a list."""

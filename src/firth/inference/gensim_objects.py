@@ -4,9 +4,28 @@ from typing import Any
 
 import numpy as np
 
+from firth.core.errors import FirthError
 from firth.core.extras import require
 from firth.corpus.ngrams import NGrams, NGramTable
 from firth.inference.fasttext_files import Tables
+
+_EQUIVALENTS = {
+    "save": "firth.save(vectors, FOLDER)",
+    "save_word2vec_format": "vectors.export(FILE)",
+    "train": "firth.train(texts, init_from=vectors)",
+    "build_vocab": "firth.train(texts, init_from=vectors)",
+    "get_vector": "vectors[word]",
+    "get_mean_vector": "vectors.embed([words])",
+    "similar_by_word": "vectors.most_similar(word)",
+    "similar_by_vector": "vectors.most_similar(vector)",
+}
+
+
+def instead_of(name: str) -> str:
+    """What to tell a user of gensim who asks for this attribute."""
+    if name in _EQUIVALENTS:
+        return f" Use {_EQUIVALENTS[name]}."
+    return "" if name.startswith("_") else " For other methods of gensim's, use vectors.to_gensim()."
 
 
 def is_gensim(model: object) -> bool:
@@ -19,6 +38,8 @@ def from_gensim(model: Any) -> Tables:
     """A `KeyedVectors`, or a model that has one. The arrays are copied."""
     keyed = getattr(model, "wv", model)
     size, subwords = len(keyed.index_to_key), None
+    if not size:
+        raise FirthError(f"This {type(model).__name__} has no words. Train it first.")
     counts, outputs = keyed.expandos.get("count"), getattr(model, "syn1neg", None)
     if getattr(keyed, "bucket", 0) and keyed.max_n >= keyed.min_n:
         ngrams = NGrams(int(keyed.min_n), int(keyed.max_n), int(keyed.bucket))

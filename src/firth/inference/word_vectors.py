@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from firth.corpus.words import WordLevelTokenizer, WordTokenizer
 from firth.evaluation import sets
 from firth.evaluation.words import TOP_WORDS, Scorer, lengths, unit_rows
 from firth.inference.fasttext_files import Tables
-from firth.inference.gensim_objects import to_gensim
+from firth.inference.gensim_objects import from_gensim, instead_of, is_gensim, to_gensim
 from firth.inference.stored_vectors import as_stored, rotated, tables_in
 from firth.inference.texts import as_texts
 from firth.inference.vector_files import FORMATS, write_vectors
@@ -41,7 +41,7 @@ class Neighbour(NamedTuple):
 class WordVectors:
     """`vectors[i]` and `counts[i]` belong to `words[i]`. Also a read-only mapping: `model["france"]`.
 
-    A whole number stands for the word that it spells, such as an item's id, or else for the word in that row.
+    A whole number is a row. But if most words are whole numbers, such as items' ids, it is the word it spells.
     With `subwords`, a word outside `words` has a vector too.
     """
 
@@ -77,6 +77,11 @@ class WordVectors:
     def __repr__(self) -> str:
         subwords = ", subwords" if self.subwords else ""
         return f"WordVectors({len(self):,} words, {self.vector_size} dimensions{subwords})"
+
+    if not TYPE_CHECKING:  # which would take any name for valid
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(f"WordVectors has no attribute {name!r}.{instead_of(name)}")
 
     def __len__(self) -> int:
         return len(self.words)
@@ -178,6 +183,7 @@ class WordVectors:
 
         The rotation is the one that gives the shared words the highest mean cosine (orthogonal Procrustes).
         """
+        other = self._from_tables(from_gensim(other)) if is_gensim(other) else other
         checks.instance("What to align with", other, WordVectors, "firth.load(MODEL)")
         shared = [word for word in self.words if word in other.key_to_index]
         if other.vector_size != self.vector_size or not shared:
@@ -191,13 +197,17 @@ class WordVectors:
         aligned._tokenizer = self._tokenizer
         return aligned
 
-    def embed(self, texts: str | Iterable[str], pooling: str = "mean") -> Any:
+    def embed(self, texts: str | Iterable[str | Iterable[Key]], pooling: str = "mean") -> Any:
         """A row for each text: the mean of its words' vectors, or zero if none has one.
 
+        A text is a string, or a list of words.
         With the pooling "none", a list with an array for each text, which has a row for each of those words.
         """
         checks.choice("For word vectors, the pooling", pooling, ("mean", "none"))
-        each = [self[self.tokens(text)] for text in as_texts(texts)]
+        each = [
+            self[self.tokens(text) if _is_one(text) else [word for word in text if word in self]]  # type: ignore[arg-type]
+            for text in (as_texts(texts) if _is_one(texts) else texts)
+        ]
         if pooling == "none":
             return each
         means = [rows.sum(0) / max(len(rows), 1) for rows in each]
@@ -283,9 +293,15 @@ class WordVectors:
             return parts[0] if len(parts[0]) >= len(visible) else spelling  # "c++" is not "c"
         return spelling
 
+    @cached_property
+    def _words_are_ids(self) -> bool:
+        return sum(word.removeprefix("-").isdecimal() for word in self.words) > len(self) / 2
+
     def _find(self, word: Any) -> int | None:
         if isinstance(word, Integral):
-            return self.key_to_index.get(str(word), int(word) if 0 <= int(word) < len(self) else None)
+            if self._words_are_ids:
+                return self.key_to_index.get(str(word))
+            return int(word) if 0 <= int(word) < len(self) else None
         if checks.instance("A word", word, str, '"france"') in self.key_to_index:
             return self.key_to_index[word]
         return self.key_to_index.get(self._spelling(word))
@@ -298,7 +314,9 @@ class WordVectors:
         return sum_D / np.float32(count) if sum_D.any() else None
 
     def _vector(self, word: Any) -> np.ndarray | None:
-        return self._unseen(str(word)) if (row := self._find(word)) is None else np.asarray(self.vectors[row])
+        if (row := self._find(word)) is not None:
+            return np.asarray(self.vectors[row])
+        return self._unseen(str(word)) if isinstance(word, str) or self._words_are_ids else None
 
     def _known(self, word: Any) -> np.ndarray:
         if (vector_D := self._vector(word)) is None:

@@ -1,4 +1,4 @@
-"""Two services of the C libraries that make PyTorch faster on a CPU. Where one is absent, only speed is lost."""
+"""Services of the C libraries that make PyTorch faster on a CPU. Where one is absent, only speed is lost."""
 
 import ctypes
 import os
@@ -20,6 +20,15 @@ def keep_freed_memory() -> None:
     if (mallopt := _function("mallopt")) and not tuned:
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_MMAP_MAX, 0)
+
+
+def in_huge_pages(tensor: Any) -> Any:
+    """On a CPU, a copy in NumPy's memory, whose huge pages spare random reads most of their TLB misses."""
+    import torch
+
+    return (
+        torch.from_numpy(tensor.numpy().copy()) if tensor.is_cpu and tensor.dtype == torch.float32 else tensor
+    )
 
 
 def across_threads(work: Callable[[slice], object], rows: int, row_size: int) -> None:

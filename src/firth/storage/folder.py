@@ -32,10 +32,10 @@ def save(model: Any, path: str | Path) -> None:
         stored = model._as_stored()
         _write(path, stored.description, stored.tokenizer(), stored.arrays())
         return
-    if not hasattr(module := getattr(model, "module", model), "compute_loss"):
+    if not hasattr(module := getattr(model, "module", model), "derived_tensors"):
         raise FirthError(
             f"firth.save takes one of Firth's LightningModules or what firth.load returns, and not a "
-            f"{type(model).__name__}."
+            f"{type(model).__name__}. firth.load also converts gensim's models."
         )
     if module.tokenizer is None:
         raise FirthError("This model has no tokenizer yet. Save it after trainer.fit(model, data).")

@@ -2,6 +2,7 @@
 
 from firth.training.callbacks.divergence import DivergenceCheck
 from firth.training.muon import Muon
+from firth.training.row_adagrad import RowAdagrad
 from firth.training.schedules import ConstantSchedule, CosineSchedule, LinearSchedule, Schedule, WSDSchedule
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "DivergenceCheck",
     "LinearSchedule",
     "Muon",
+    "RowAdagrad",
     "Schedule",
     "WSDSchedule",
 ]

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from firth.core import checks, random
 from firth.core.defaults import DEFAULTS
+from firth.core.devices import seed_generators
 from firth.core.errors import FirthError
 from firth.core.settings import Configurable
 from firth.corpus.tokenizer import Tokenizer
@@ -200,10 +201,9 @@ class Learner(Configurable, LightningModule, ABC):
             self.prepare(self.data, Setup.of(self.trainer))
 
     def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
-        generators = (
-            torch.default_generator if self.device.type == "cpu" else torch
-        )  # which takes a millisecond
-        generators.manual_seed(random.key(self.seed, "dropout", batches_done(self.trainer), self.global_rank))
+        seed_generators(
+            self.device, random.key(self.seed, "dropout", batches_done(self.trainer), self.global_rank)
+        )
         step = self.compute_loss(batch)
         loss_sum = self.ranks.sum(torch.as_tensor(step.loss_sum, device=self.device))
         self.last_step = Step(step.loss.detach(), loss_sum, step.predictions, step.tokens)
@@ -223,8 +223,8 @@ class Learner(Configurable, LightningModule, ABC):
         given = optimizers.keywords_of(self.optimizer)
         lr, weight_decay = given.get("lr", self.lr), given.get("weight_decay", self.weight_decay)
         groups = optimizers.group_parameters(self, lr, weight_decay, lr_scales)
-        factory = {None: torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
-        return optimizers.make_optimizer(factory.get(self.optimizer, self.optimizer), groups, lr, self.device)
+        factory = optimizers.BY_NAME.get(self.optimizer, self.optimizer)
+        return optimizers.make_optimizer(factory, groups, lr, self.device)
 
     def configure_optimizers(self) -> Any:
         optimizer, steps = self.make_optimizer(), self.trainer.estimated_stepping_batches

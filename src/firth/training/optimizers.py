@@ -18,8 +18,15 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from firth.core.errors import FirthError, in_one_line
 from firth.core.instantiation import accepted_by
+from firth.training.row_adagrad import RowAdagrad
 
 Factory = Callable[..., Any]
+BY_NAME: dict[str | None, Factory] = {
+    None: torch.optim.AdamW,
+    "adam": torch.optim.Adam,
+    "sgd": torch.optim.SGD,
+    "adagrad": RowAdagrad,
+}
 
 
 def keywords_of(factory: object) -> dict[str, Any]:

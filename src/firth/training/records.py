@@ -44,7 +44,7 @@ class Step(NamedTuple):
 
     loss: Tensor  # to minimise: the ranks' losses add up to that of the batch
     loss_sum: Tensor | float  # over this rank's predictions, for the log
-    predictions: int  # of all the ranks
+    predictions: Tensor | int  # of all the ranks
     tokens: int  # of the corpus, likewise
 
 

@@ -39,7 +39,7 @@ class CBOW(Word2Vec):
 
     @property
     def undivided(self) -> bool:
-        return self.input_gradient == "undivided" if self.input_gradient else self.uses_sgd
+        return self.input_gradient == "undivided" if self.input_gradient else self.sums_loss
 
     def resolve_defaults(self, data: Word2VecData, setup: Setup) -> None:
         super().resolve_defaults(data, setup)

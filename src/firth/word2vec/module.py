@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from firth.approximation import Approximation, NegativeSampling
 from firth.core import checks, random
@@ -25,6 +25,7 @@ from firth.evaluation.words import TOP_WORDS
 from firth.training.learner import Learner, Sums
 from firth.training.optimizers import Factory
 from firth.training.records import Setup, Showcase, Step
+from firth.training.row_adagrad import ADAGRAD_RATE, RowAdagrad
 from firth.word2vec.data import Stretches, Word2VecData, held_out_stretches
 from firth.word2vec.engines import ENGINES, choose_engine
 from firth.word2vec.engines.base import Engine, trial_optimizer
@@ -44,8 +45,7 @@ class Word2Vec(Learner):
     lr_floor = 1e-4  # as in word2vec.c
     default_lr: ClassVar[dict[str, float]]
 
-    uses_sgd = False
-    """If true, the loss of a batch is a sum, and the rate is for one prediction. Otherwise it is a mean."""
+    uses_sgd = uses_adagrad = False
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Word2Vec(Learner):
         buckets: int = 2_000_000,
     ) -> None:
         if optimizer is not None and not callable(optimizer):
-            checks.choice("model.optimizer", optimizer, ("sgd", "adam"))
+            checks.choice("model.optimizer", optimizer, ("sgd", "adagrad", "adam"))
         super().__init__(seed, optimizer, scheduler)
         self.approximation = NegativeSampling() if approximation is None else approximation
         checks.instance("The approximation", self.approximation, Approximation, "NegativeSampling()")
@@ -77,7 +77,9 @@ class Word2Vec(Learner):
         self.dim = checks.integer("model.dim", dim, high=100_000)
         self.window = checks.integer("model.window", window, high=10_000)
         self.subsample = checks.number("model.subsample", subsample, below=1)
-        self.engine = checks.choice("model.engine", engine, ["auto", *(kind.name for kind in ENGINES)])
+        self.engine = checks.choice(
+            "model.engine", engine, ["auto", *dict.fromkeys(kind.name for kind in ENGINES)]
+        )
         self.lr = None if lr is None else checks.number("model.lr", lr, positive=True)
         self.merge_every = None if merge_every is None else checks.integer("model.merge_every", merge_every)
         self.deterministic = checks.flag("deterministic", deterministic)
@@ -146,6 +148,15 @@ class Word2Vec(Learner):
         assert isinstance(self.tokenizer, WordLevelTokenizer)
         return self.tokenizer.words
 
+    @property
+    def tables(self) -> tuple[nn.Parameter, nn.Parameter]:
+        return self.embedding.weight, self.approximation.weight
+
+    @property
+    def sums_loss(self) -> bool:
+        """If true, the loss of a batch is a sum, and the rate is for one prediction. Otherwise it is a mean."""
+        return self.uses_sgd or self.uses_adagrad
+
     def provenance(self) -> dict[str, Any]:
         return {"ngrams": [self.min_n, self.max_n, self.buckets]} if self.subwords else {}
 
@@ -161,10 +172,13 @@ class Word2Vec(Learner):
             engine.uses_autograd,
             engine.prefers_cpu,
         )
-        if self.merge_every and self.uses_autograd:
-            raise FirthError("model.merge_every applies to the fused engine. Leave it out.")
-        self.optimizer = self.optimizer or engine.default_optimizer
-        self.uses_sgd = isinstance(trial_optimizer(self, engine.default_optimizer), torch.optim.SGD)
+        if self.merge_every and not self.prefers_cpu:
+            raise FirthError("model.merge_every applies to the fused engine on a CPU. Leave it out.")
+        self.optimizer = self.optimizer or engine.default_optimizer(self, setup)
+        optimizer = trial_optimizer(self, self.optimizer)
+        self.uses_sgd, self.uses_adagrad = (
+            isinstance(optimizer, kind) for kind in (torch.optim.SGD, RowAdagrad)
+        )
         self.lr = self.lr or self._default_lr()
         self.default_batch_size = engine.default_batch_size(self, len(data.corpus.store.train), setup)
         if not hasattr(self, "word_scores"):
@@ -172,6 +186,8 @@ class Word2Vec(Learner):
 
     def _default_lr(self) -> float:
         """Against noise words, the fused engine gains from a higher rate than word2vec.c's. A tree does not."""
+        if self.uses_adagrad:
+            return self.default_lr.get("adagrad", ADAGRAD_RATE)
         if self.defaults > 1 and not self.uses_autograd and isinstance(self.approximation, NegativeSampling):
             return self.default_lr.get("fused_noise", self.default_lr["sgd"])
         return self.default_lr["sgd" if self.uses_sgd else "adam"]
@@ -179,7 +195,8 @@ class Word2Vec(Learner):
     def outline(self) -> str:
         words = self.embedding.num_embeddings
         ngrams = f" with {len(self.embedding.weight) - words:,} n-grams" if self.subwords else ""
-        return f"{words:,} vectors of {self.dim}{ngrams}, {type(self.approximation).__name__}, {self.engine} engine"
+        engine = f"{self.engine} engine" + (f" with {self.optimizer}" * isinstance(self.optimizer, str))
+        return f"{words:,} vectors of {self.dim}{ngrams}, {type(self.approximation).__name__}, {engine}"
 
     def trainer_defaults(self, steps_per_epoch: int, steps: int | None, device: str) -> dict[str, Any]:
         return {"max_steps": steps or 5 * steps_per_epoch}

@@ -85,12 +85,12 @@ class WindowSampler:
         self.window = window
         ratio_V = subsample * counts_V.sum() / np.maximum(counts_V, 1)
         self.keep_V = np.minimum(np.sqrt(ratio_V) + ratio_V, 1) if subsample else np.ones(len(counts_V))
-        self._thresholds = np.zeros(ids, np.uint32)
-        self._thresholds[: len(counts_V)] = self.keep_V * (2**32 - 1)
+        self.thresholds = np.zeros(ids, np.uint32)
+        self.thresholds[: len(counts_V)] = self.keep_V * (2**32 - 1)
 
     def __call__(self, stream: Stream, spans: np.ndarray, key: int) -> Windows:
         """The windows whose centres lie in the given (start, stop) stretches."""
-        return Windows(*_cut(stream.ids, stream.offsets, spans, self._thresholds, self.window, key))
+        return Windows(*_cut(stream.ids, stream.offsets, spans, self.thresholds, self.window, key))
 
 
 @njit(nogil=True, cache=True)

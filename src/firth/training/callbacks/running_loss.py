@@ -23,6 +23,6 @@ class RunningLoss:
         return stepped and (self._step % self._every == 0 or self._step == self._last_step)
 
     def read(self, reset: bool = False) -> tuple[float, int]:
-        total, count = sum(float(part[0]) for part in self.parts), sum(part[1] for part in self.parts)
+        total, count = sum(float(part[0]) for part in self.parts), sum(int(part[1]) for part in self.parts)
         self.parts = [] if reset else [[total, count]]
         return total, count

@@ -15,13 +15,36 @@ import torch
 from torch import Tensor
 
 from firth.approximation import NegativeSampling
+from firth.kernels import compiling
+from firth.training.records import Setup
 from firth.word2vec.engines import kernel
-from firth.word2vec.engines.decisions import planner
+from firth.word2vec.engines.base import GRADIENT_METHODS, own_method
+from firth.word2vec.engines.decisions import has_planner, planner
 from firth.word2vec.engines.hogwild import layout
 from firth.word2vec.windows import PaddedWindows, Windows
 
 _CPU, _TOLERANCE, _LONGEST_REACH, _NOISE_WINDOWS = torch.device("cpu"), 1e-3, 16, 2000
 _ONE_BLOCK = 1 << 30
+
+
+def kernel_obstacle(model: Any, setup: Setup) -> str | None:
+    """What no fused kernel can do, on any device."""
+    if not has_planner(model.approximation):
+        return f"there is no kernel for {type(model.approximation).__name__}"
+    if setup.precision != "32-true":
+        return f"the fused kernel works in float32, and trainer.precision is {setup.precision}"
+    if setup.gradient_user:
+        return f"the fused kernel keeps no gradient, and {setup.gradient_user} needs one"
+    if name := own_method(model, "loss", "compute_loss", "training_step", *GRADIENT_METHODS):
+        return f"there is no kernel for the {name} of {type(model).__name__}"
+    return None
+
+
+def disagreement(model: Any) -> str | None:
+    with compiling.announced():
+        if kernel_agrees(model):
+            return None
+    return f"the fused kernel does not compute the loss that {type(model).__name__} defines"
 
 
 def kernel_agrees(model: Any) -> bool:
@@ -51,7 +74,7 @@ def _step_agrees(model: Any, windows: Windows, lengths: tuple[float, float]) -> 
     else:
         decisions = planner(layer)(windows, 0)
         decisions = decisions[:, decisions[0] >= 0]
-    tables = model.embedding.weight, layer.weight
+    tables = model.tables
     looked_up, word_starts = windows.words, None
     if word_rows := model.embedding.word_rows():
         each = [word_rows[1][slice(*word_rows[0][word : word + 2])] for word in np.unique(windows.words)]

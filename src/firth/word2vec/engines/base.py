@@ -4,10 +4,13 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import torch
+from lightning import LightningModule
 
 from firth.training.optimizers import configure_for_trial
-from firth.training.records import Setup, Step
+from firth.training.records import GRADIENT_HOOKS, Setup, Step
 from firth.word2vec.data import Stretches
+
+GRADIENT_METHODS = ("backward", "configure_gradient_clipping", *GRADIENT_HOOKS)
 
 
 class Engine(ABC):
@@ -15,7 +18,6 @@ class Engine(ABC):
 
     name: ClassVar[str]
     """Its value of `model.engine`."""
-    default_optimizer: ClassVar[str]
     uses_autograd: ClassVar[bool]
     prefers_cpu: ClassVar[bool] = False
 
@@ -23,9 +25,19 @@ class Engine(ABC):
         self.model = model
 
     @classmethod
+    def is_for(cls, model: Any, setup: Setup) -> bool:
+        """Whether to consider it at all, on this device."""
+        return True
+
+    @classmethod
     def obstacle(cls, model: Any, setup: Setup) -> str | None:
         """Why it would not compute what the model defines, if it would not."""
         return None
+
+    @classmethod
+    @abstractmethod
+    def default_optimizer(cls, model: Any, setup: Setup) -> str:
+        """A value of `model.optimizer`."""
 
     @classmethod
     @abstractmethod
@@ -37,6 +49,15 @@ class Engine(ABC):
 
     def close(self) -> None:  # noqa: B027 (most engines hold nothing)
         pass
+
+
+def own_method(model: Any, *names: str) -> str | None:
+    """The first of these of which a user's subclass has its own version."""
+    for name in names:
+        method = getattr(type(model), name)
+        if method is not getattr(LightningModule, name, None) and not method.__module__.startswith("firth."):
+            return name
+    return None
 
 
 def trial_optimizer(model: Any, default: str) -> torch.optim.Optimizer | None:

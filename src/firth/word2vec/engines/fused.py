@@ -1,4 +1,4 @@
-"""The fused engine: plain SGD on the CPU, by a kernel that updates the tables one position after another.
+"""The fused engine on a CPU: plain SGD, by a kernel that updates the tables one position after another.
 
 It leaves no gradient, so the optimiser's own step does nothing. The optimiser only supplies the learning rate.
 """
@@ -6,31 +6,19 @@ It leaves no gradient, so the optimiser's own step does nothing. The optimiser o
 from typing import Any
 
 import torch
-from lightning import LightningModule
 
 from firth.core.errors import FirthError
 from firth.kernels import compiling
-from firth.training.records import GRADIENT_HOOKS, Setup, Step
+from firth.training.records import Setup, Step
 from firth.training.schedules import Schedule
 from firth.word2vec.data import Stretches
-from firth.word2vec.engines.agreement import kernel_agrees
+from firth.word2vec.engines.agreement import disagreement, kernel_obstacle
 from firth.word2vec.engines.base import Engine, trial_optimizer
-from firth.word2vec.engines.decisions import has_planner
 from firth.word2vec.engines.hogwild import Hogwild, default_batch_size
-
-# The kernel would pass over a subclass's own version of these.
-_BYPASSED = (
-    "loss",
-    "compute_loss",
-    "training_step",
-    "backward",
-    "configure_gradient_clipping",
-    *GRADIENT_HOOKS,
-)
 
 
 class FusedEngine(Engine):
-    name, default_optimizer, uses_autograd, prefers_cpu = "fused", "sgd", False, True
+    name, uses_autograd, prefers_cpu = "fused", False, True
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
@@ -53,27 +41,22 @@ class FusedEngine(Engine):
             self.hogwild.compile(model.data.corpus.store.train)
 
     @classmethod
+    def is_for(cls, model: Any, setup: Setup) -> bool:
+        return setup.device != "cuda"
+
+    @classmethod
     def obstacle(cls, model: Any, setup: Setup) -> str | None:
-        if not has_planner(model.approximation):
-            return f"there is no kernel for {type(model.approximation).__name__}"
         if setup.device not in ("cpu", "auto"):
-            return f"the fused kernel runs on the CPU, and the device is {setup.device}"
-        if setup.precision != "32-true":
-            return f"the fused kernel works in float32, and trainer.precision is {setup.precision}"
-        if setup.gradient_user:
-            return f"the fused kernel keeps no gradient, and {setup.gradient_user} needs one"
-        for name in _BYPASSED:
-            method = getattr(type(model), name)
-            if method is not getattr(LightningModule, name, None) and not method.__module__.startswith(
-                "firth."
-            ):
-                return f"there is no kernel for the {name} of {type(model).__name__}"
-        if not _is_plain_sgd(trial_optimizer(model, cls.default_optimizer), model):
+            return f"the fused engine runs on a CPU or with CUDA, and the device is {setup.device}"
+        if reason := kernel_obstacle(model, setup):
+            return reason
+        if not _is_plain_sgd(trial_optimizer(model, "sgd"), model):
             return "the fused kernel is plain SGD on both tables, and the optimiser is not"
-        with compiling.announced():
-            if not kernel_agrees(model):
-                return f"the fused kernel does not compute the loss that {type(model).__name__} defines"
-        return None
+        return disagreement(model)
+
+    @classmethod
+    def default_optimizer(cls, model: Any, setup: Setup) -> str:
+        return "sgd"
 
     @classmethod
     def default_batch_size(cls, model: Any, corpus_tokens: int, setup: Setup) -> int:
@@ -109,7 +92,7 @@ def _is_plain_sgd(optimizer: torch.optim.Optimizer | None, model: Any) -> bool:
     groups = optimizer.param_groups
     trained = {parameter for group in groups for parameter in group["params"] if parameter.requires_grad}
     return (
-        trained == {model.embedding.weight, model.approximation.weight}
+        trained == set(model.tables)
         and len({group["lr"] for group in groups}) == 1
         and not any(group[key] for group in groups for key in ("momentum", "weight_decay", "maximize"))
     )
