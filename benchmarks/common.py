@@ -96,7 +96,9 @@ def machine_flops(device: str = "cpu") -> float:
     return 2 * size**3 / statistics.median(times[1:])
 
 
-def processor() -> str:
+def processor(device: str = "cpu") -> str:
+    if device == "cuda":
+        return f"{torch.cuda.get_device_name()} and {processor()}"
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     return name[1] if name else platform.processor() or platform.machine()

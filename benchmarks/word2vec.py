@@ -1,4 +1,4 @@
-"""Firth's word2vec beside gensim's fastest mode, and beside fastText if that program is installed.
+"""Firth's word2vec beside gensim's fastest mode, or beside the program `fasttext`.
 
 All have the same tokens and threads, and the same settings apart from the learning rate, and take turns. The clocks
 cover training alone, and the speeds count words before subsampling. Scores are means over the seeds, and analogies
@@ -7,7 +7,6 @@ use the 30,000 most frequent words.
 
 import argparse
 import re
-import shutil
 import statistics
 import subprocess
 from contextlib import nullcontext
@@ -43,11 +42,12 @@ from firth.word2vec.engines.fused import FusedEngine
 
 class Variant(NamedTuple):
     name: str
-    target: float
+    target: float | None
     skipgram: bool = True
     hierarchical: bool = False
     dim: int = 100
     engine: str = "fused"
+    device: str = "cpu"
 
     @property
     def lr(self) -> float:
@@ -61,6 +61,7 @@ VARIANTS = {
     "skipgram-ns-300": Variant("Skip-gram, negative sampling, 300 dimensions", 8, dim=300),
     "skipgram-hs": Variant("Skip-gram, hierarchical", 7, hierarchical=True),
     "cbow-ns": Variant("CBOW, negative sampling", 5, skipgram=False),
+    "cbow-autograd": Variant("CBOW on the autograd engine", None, skipgram=False, engine="autograd"),
     "cbow-hs": Variant("CBOW, hierarchical", 5, skipgram=False, hierarchical=True),
 }
 
@@ -70,6 +71,7 @@ class Result(NamedTuple):
     analogies: float
     wordsim: float
     limit: float = 0
+    megabytes: float = 0
 
 
 def scored(words_per_second: float, vectors: WordVectors, limit: float = 0) -> Result:
@@ -83,15 +85,16 @@ def run_firth(path: Path, variant: Variant, seed: int, options: argparse.Namespa
     approximation = HierarchicalSoftmax() if variant.hierarchical else NegativeSampling()
     kind = SkipGram if variant.skipgram else CBOW
     model = kind(approximation, dim=variant.dim, engine=variant.engine, seed=seed)
-    device = "cpu" if variant.engine == "fused" else options.device
+    if (device := variant.device) == "cuda":
+        torch.cuda.reset_peak_memory_stats()
     data = Word2VecData(corpus_of(path), seed=seed)
     rates = mock.patch.object(FusedEngine, "learning_rates", partial(_gensim_rates, model, data, options))
     with rates if options.gensim_rates else nullcontext():
         bare_trainer(max_epochs=options.epochs, accelerator=device).fit(model, data)
     speed = model.tokens_seen / model.stopwatch.seconds
-    return scored(
-        speed, vectors_of(model), speed * _flops_per_word(model.cpu(), data) / machine_flops(device)
-    )
+    megabytes = torch.cuda.max_memory_allocated() / 1e6 if device == "cuda" else 0
+    limit = speed * _flops_per_word(model.cpu(), data) / machine_flops(device)
+    return scored(speed, vectors_of(model), limit)._replace(megabytes=megabytes)
 
 
 def _gensim_rates(model: Any, data: Word2VecData, options: argparse.Namespace) -> list[float]:
@@ -151,18 +154,24 @@ def print_results(variant: Variant, peer: str, ours: list[Result], theirs: list[
     ratios = [a.words_per_second / b.words_per_second for a, b in zip(ours, theirs, strict=True)]
     target, limit = variant.target if peer == "gensim" else None, statistics.mean(own.limit for own in ours)
     speeds, *scores = map(" / ".join, zip(_cells(ours), _cells(theirs), strict=True))
-    print_row(variant.name, peer, speeds, record(variant.name, peer, target, ratios, limit), *scores)
+    print_row(
+        variant.name, peer, speeds, record(variant.name, peer, target, ratios, limit), *scores, _memory(ours)
+    )
+
+
+def _memory(results: list[Result]) -> str:
+    return f"{most:,.0f}" if (most := max(result.megabytes for result in results)) else ""
 
 
 def main() -> None:
     parser = parser_for(__doc__, seeds=3, epochs=3, threads=2)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
-    parser.add_argument(
-        "--peers", nargs="*", choices=PEERS, default=list(PEERS)[: 1 + bool(shutil.which("fasttext"))]
-    )
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=["gensim"])
     parser.add_argument("--dim", type=int, help="in the place of each variant's own")
     parser.add_argument("--engine", choices=("fused", "autograd"), help="likewise")
-    parser.add_argument("--device", default="cpu", help="for the autograd engine")
+    parser.add_argument(
+        "--device", choices=("cpu", "cuda"), default="cpu", help="cuda adds a row for each variant"
+    )
     parser.add_argument(
         "--gensim-rates", action="store_true", help="let Firth's learning rate fall as gensim's"
     )
@@ -175,9 +184,14 @@ def main() -> None:
             dim, engine = options.dim or variant.dim, options.engine or variant.engine
             variant = variant._replace(name=f"{variant.name} ({dim}, {engine})", dim=dim, engine=engine)
         by_settings.setdefault((variant.skipgram, variant.hierarchical, variant.dim), []).append(variant)
+        if options.device == "cuda":
+            on_gpu = variant._replace(name=f"{variant.name}, on CUDA", target=None, device="cuda")
+            by_settings[variant.skipgram, variant.hierarchical, variant.dim].append(on_gpu)
 
-    print(f"{processor()}, {options.threads} threads. Each pair of figures is Firth / the peer.\n")
-    print_header("Variant", "Peer", "k words/s", "Speed-up", "Analogies %", "WS-353")
+    print(
+        f"{processor(options.device)}, {options.threads} threads. Each pair of figures is Firth / the peer.\n"
+    )
+    print_header("Variant", "Peer", "k words/s", "Speed-up", "Analogies %", "WS-353", "GPU MB")
     with words_of(options.corpus) as path:
         for variants in by_settings.values():
             ours: dict[Variant, list[Result]] = {variant: [] for variant in variants}
@@ -191,7 +205,7 @@ def main() -> None:
                 for peer in theirs:
                     print_results(variant, peer, own, theirs[peer])
                 if not theirs:
-                    print_row(variant.name, "", *_cells(own)[:1], "", *_cells(own)[1:])
+                    print_row(variant.name, "", *_cells(own)[:1], "", *_cells(own)[1:], _memory(own))
 
 
 if __name__ == "__main__":

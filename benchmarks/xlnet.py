@@ -4,7 +4,7 @@ A step is forward, backward, clipping and fused AdamW. One token in six is predi
 a compact target mapping, with a row for each target, or the identity, as its own collator gives.
 Firth also tells the allocator to keep freed memory, and `--peers` can give Hugging Face that setting too.
 Each system lives in its own process, and they take turns step by step. Memory is each process's peak, less what
-it held after its imports.
+it held after its imports, or on a GPU the peak of its tensors. A GPU also runs the shape of `size=base`.
 """
 
 import argparse
@@ -22,12 +22,14 @@ import torch
 from transformers import XLNetConfig, XLNetLMHeadModel
 
 from benchmarks.common import machine_flops, parser_for, print_header, print_row, processor, record, spread
+from firth.core.devices import fast_precision
 from firth.kernels.native import keep_freed_memory
 from firth.transformer import Uniform, XLNet
 from firth.transformer.huggingface import to_huggingface
 from firth.transformer.text import Task, Text
 
 SHAPES = [(4, 256, 128, 16, 8000), (6, 512, 512, 2, 32_000)]  # layers, width, length, batch, vocabulary
+BASE = (12, 768, 512, 8, 32_000)
 PEERS = ("compact", "identity", "compact-keeping-memory")
 Loss = Callable[[Text, Task], torch.Tensor]
 
@@ -106,7 +108,9 @@ def serve(pipe: Connection, system: str, shape: tuple[int, ...], options: argpar
         text = Text(ids_BT, ids_BT, all_BT, all_BT, all_BT)
         task = objective.make_task(text, random)
         started = time.perf_counter()
-        take_step(value := loss(text, task), model, optimizer)
+        with torch.autocast(options.device, torch.bfloat16, options.precision == "bf16"):
+            value = loss(text, task)
+        take_step(value, model, optimizer)
         result = value.item()  # waits for the device
         pipe.send((time.perf_counter() - started, result, peak_bytes(options.device) - before))
 
@@ -139,14 +143,16 @@ def main() -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS[:1])
     parser.add_argument("--dropout", type=float, default=0.1)
+    parser.add_argument("--precision", choices=("32", "bf16"), help="by default bf16 on a GPU that has it")
     options = parser.parse_args()
+    options.precision = options.precision or ("bf16" if fast_precision(options.device) else "32")
     torch.set_num_threads(options.threads)
 
-    print(f"{processor()}, {options.threads} threads.\n")
+    print(f"{processor(options.device)}, {options.threads} threads, precision {options.precision}.\n")
     print_header(
         "Layers × width, rows × tokens, vocabulary", "System", "Tokens/s", "Firth's speed-up", "MB", "Loss"
     )
-    for shape in SHAPES:
+    for shape in [*SHAPES, BASE] if options.device == "cuda" else SHAPES:
         (layers, dim, length, batch, size), (systems, limit) = shape, measure(shape, options)
         for system, steps in zip(("firth", *options.peers), systems, strict=True):
             median, ratios = statistics.median(steps[:, 0]), (steps[:, 0] / systems[0][:, 0]).tolist()

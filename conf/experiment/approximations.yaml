@@ -5,10 +5,11 @@ defaults:
   - _self_
 
 grids: # the softmax has no fused kernel, so autograd is where the four compare
-  softmax: model=skipgram,cbow tokenizer.max_words=5000 approximation=softmax model.engine=autograd
+  softmax: >-
+    model=skipgram,cbow tokenizer.max_words=5000 approximation=softmax model.engine=autograd model.optimizer=adam
   sampling: >-
     model=skipgram,cbow tokenizer.max_words=5000 approximation=negative_sampling
-    approximation.exclude=window,none model.engine=autograd
+    approximation.exclude=window,none model.engine=autograd model.optimizer=adam
   fused_skipgram: >- # at the same rates as the tree
     model=skipgram tokenizer.max_words=5000 approximation=negative_sampling
     approximation.exclude=window,none model.engine=fused model.lr=0.025
@@ -17,7 +18,10 @@ grids: # the softmax has no fused kernel, so autograd is where the four compare
     approximation.exclude=window,none model.engine=fused model.lr=0.05
   tree: >-
     model=skipgram,cbow tokenizer.max_words=5000 approximation=hierarchical_softmax
-    approximation.tree=huffman model.engine=autograd,fused
+    approximation.tree=huffman model.engine=autograd model.optimizer=adam
+  fused_tree: >-
+    model=skipgram,cbow tokenizer.max_words=5000 approximation=hierarchical_softmax
+    approximation.tree=huffman model.engine=fused
   causal: model=causal loader.batch_size=16 approximation=softmax
   causal_tree: model=causal loader.batch_size=16 approximation=hierarchical_softmax approximation.tree=huffman
   causal_sampling: model=causal loader.batch_size=16 approximation=negative_sampling approximation.exclude=target,none

@@ -32,6 +32,15 @@ def test_training_stays_bounded(name, more):
     assert np.linalg.norm(vectors.vectors, axis=1).max() < 20
 
 
+@pytest.mark.parametrize("steps", [6, pytest.param(200, marks=pytest.mark.matrix)])
+@pytest.mark.parametrize("name", CASES)
+def test_adagrad_does_not_overshoot_at_its_start(name, steps):
+    symbols, settings = CASES[name]
+    lines = np.random.default_rng(0).integers(symbols, size=(10_000, 30))
+    settings = settings | {"lr": None, "engine": "autograd", "max_steps": steps, "analogies": []}
+    assert np.linalg.norm(firth.train(lines, subsample=0, **settings).vectors, axis=1).max() < 20
+
+
 def test_wide_position_is_one_exact_step_after_another():
     model = SkipGram(NegativeSampling(7, exclude="target"), window=12)
     model.build(np.array([9, 8, 7, 6, 5, 0]), empty=False)

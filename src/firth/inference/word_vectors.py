@@ -206,7 +206,7 @@ class WordVectors:
         checks.choice("For word vectors, the pooling", pooling, ("mean", "none"))
         each = [
             self[self.tokens(text) if _is_one(text) else [word for word in text if word in self]]  # type: ignore[arg-type]
-            for text in (as_texts(texts) if _is_one(texts) else texts)
+            for text in ([texts] if _is_one(texts) else texts)
         ]
         if pooling == "none":
             return each

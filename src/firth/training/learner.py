@@ -52,6 +52,7 @@ class Learner(Configurable, LightningModule, ABC):
     """The version of the values that automatic settings take."""
     lr: Any
     warmup, lr_floor, weight_decay = 0.0, 0.0, 0.0
+    warmup_steps = 0
     clip: float | None = None
     counts_V: Tensor
 
@@ -229,7 +230,12 @@ class Learner(Configurable, LightningModule, ABC):
     def configure_optimizers(self) -> Any:
         optimizer, steps = self.make_optimizer(), self.trainer.estimated_stepping_batches
         scheduler = optimizers.make_scheduler(
-            self.scheduler or LinearSchedule, optimizer, steps, warmup=self.warmup, floor=self.lr_floor
+            self.scheduler or LinearSchedule,
+            optimizer,
+            steps,
+            warmup=self.warmup,
+            floor=self.lr_floor,
+            warmup_steps=self.warmup_steps,
         )
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
 

@@ -14,16 +14,25 @@ from firth.core.errors import FirthError
 class Schedule(LRScheduler):
     """A function of the step alone, so that a run can take it up at any step, under a new length or peak too.
 
-    The rate never falls below `floor`, which is a share of the peak.
+    The warm-up is a share of the run, and at least `warmup_steps`. The rate never falls below `floor`, which is a
+    share of the peak.
     """
 
     def __init__(
-        self, optimizer: Optimizer, total_steps: int, warmup: float = 0.0, floor: float = 0.0
+        self,
+        optimizer: Optimizer,
+        total_steps: int,
+        warmup: float = 0.0,
+        floor: float = 0.0,
+        warmup_steps: int = 0,
     ) -> None:
         if not math.isfinite(total_steps):
             raise FirthError("The learning rate follows the whole run, so it needs max_epochs or max_steps.")
         self.total_steps = total_steps
-        self.warmup_steps = round(checks.number("scheduler.warmup", warmup, below=1) * total_steps)
+        self.warmup_steps = max(
+            round(checks.number("scheduler.warmup", warmup, below=1) * total_steps),
+            checks.integer("scheduler.warmup_steps", warmup_steps, low=0),
+        )
         self.floor = checks.number("scheduler.floor", floor, below=1)
         super().__init__(optimizer)
 
@@ -81,9 +90,10 @@ class WSDSchedule(Schedule):
         warmup: float = 0.0,
         floor: float = 0.0,
         cooldown: float = 0.5,
+        warmup_steps: int = 0,
     ) -> None:
         self.cooldown = checks.number("scheduler.cooldown", cooldown, positive=True, below=1)
-        super().__init__(optimizer, total_steps, warmup, floor)
+        super().__init__(optimizer, total_steps, warmup, floor, warmup_steps)
 
     def decay(self, progress: float) -> float:
         return min((1 - progress) / self.cooldown, 1)

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from firth.approximation import Approximation, NegativeSampling
+from firth.approximation import Approximation, HierarchicalSoftmax, NegativeSampling
 from firth.core import checks, random
 from firth.core.errors import FirthError
 from firth.corpus.ngrams import NGrams
@@ -149,7 +149,7 @@ class Word2Vec(Learner):
         return self.tokenizer.words
 
     @property
-    def tables(self) -> tuple[nn.Parameter, nn.Parameter]:
+    def tables(self) -> tuple[Tensor, Tensor]:
         return self.embedding.weight, self.approximation.weight
 
     @property
@@ -180,6 +180,8 @@ class Word2Vec(Learner):
             isinstance(optimizer, kind) for kind in (torch.optim.SGD, RowAdagrad)
         )
         self.lr = self.lr or self._default_lr()
+        # Adagrad's first steps move every frequent row by the whole rate, all at once and much alike.
+        self.warmup_steps = 50 if self.uses_adagrad else 0
         self.default_batch_size = engine.default_batch_size(self, len(data.corpus.store.train), setup)
         if not hasattr(self, "word_scores"):
             self.word_scores = WordScores(self.similarity, self.analogies)
@@ -187,7 +189,7 @@ class Word2Vec(Learner):
     def _default_lr(self) -> float:
         """Against noise words, the fused engine gains from a higher rate than word2vec.c's. A tree does not."""
         if self.uses_adagrad:
-            return self.default_lr.get("adagrad", ADAGRAD_RATE)
+            return ADAGRAD_RATE / (2 if isinstance(self.approximation, HierarchicalSoftmax) else 1)
         if self.defaults > 1 and not self.uses_autograd and isinstance(self.approximation, NegativeSampling):
             return self.default_lr.get("fused_noise", self.default_lr["sgd"])
         return self.default_lr["sgd" if self.uses_sgd else "adam"]
