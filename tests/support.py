@@ -13,7 +13,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
-from lightning import Trainer
+from lightning import Callback, Trainer
 
 from firth.cli.main import main
 from firth.corpus import Corpus, TextFiles, WordTokenizer
@@ -56,6 +56,14 @@ def plain_trainer(**settings):
         ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
     )
     return Trainer(**{"accelerator": "cpu", "devices": 1} | off | settings)
+
+
+class Freeze(Callback):
+    """Freezes the output layer after the first step."""
+
+    def on_train_batch_end(self, trainer, model, *_):
+        if trainer.global_step == 1:
+            self.frozen = model.approximation.weight.requires_grad_(False).clone()
 
 
 class Outcome(NamedTuple):

@@ -14,7 +14,7 @@ from firth.word2vec import CBOW, PaddedWindows, SkipGram, Word2VecData
 from firth.word2vec.data import Stretches
 from firth.word2vec.engines.cuda import tokens
 from firth.word2vec.engines.cuda.engine import defined_step
-from tests.support import corpus_of, plain_trainer
+from tests.support import Freeze, corpus_of, plain_trainer
 
 pytestmark = pytest.mark.cuda
 pytest.importorskip("triton")
@@ -101,6 +101,11 @@ def test_step_is_that_of_autograd_at_the_extremes(device, settings):
     assert_steps_agree(built(device, **settings))
 
 
+def test_step_in_the_small_blocks_of_a_gpu(device, monkeypatch):
+    monkeypatch.setattr(step, "INTERPRETED_BLOCKS", 1)
+    assert_steps_agree(built(device, "cbow", dim=33, window=1, subwords=True))
+
+
 def test_deterministic_sums_do_not_depend_on_their_order(device):
     results = []
     for order in (
@@ -129,9 +134,11 @@ def test_step_never_waits_for_the_device(device, resident):
     assert second.loss_sum < first.loss_sum
 
 
-def fitted(clusters, device, engine):
+def fitted(clusters, device, engine, *callbacks):
     model = CBOW(dim=13, engine=engine, optimizer="adagrad", similarity=[], analogies=[])
-    trainer = plain_trainer(accelerator=device.type, max_steps=3, log_every_n_steps=2, limit_val_batches=0)
+    trainer = plain_trainer(
+        accelerator=device.type, max_steps=3, log_every_n_steps=2, callbacks=[*callbacks], limit_val_batches=0
+    )
     trainer.fit(model, Word2VecData(corpus_of(clusters), 300))
     return model
 
@@ -143,6 +150,13 @@ def test_engine_trains_as_autograd_does(clusters, device, monkeypatch, caplog):
     assert "autograd" not in caplog.text
     torch.testing.assert_close(model.tables, expected.tables, atol=1e-5, rtol=1e-4)
     assert model.scores["train/loss"] == pytest.approx(expected.scores["train/loss"], 1e-5)
+
+
+@pytest.mark.parametrize("engine", ["fused", "autograd"])
+def test_table_that_a_callback_freezes_stays_as_it_is(clusters, device, engine):
+    model = fitted(clusters, device, engine, freeze := Freeze())
+    assert freeze.frozen.any()
+    assert torch.equal(model.approximation.weight.cpu(), freeze.frozen.cpu())
 
 
 def test_edit_to_the_optimiser_brings_autograd(clusters, device, monkeypatch, caplog):

@@ -22,10 +22,10 @@ from tests.support import (
 
 pytestmark = pytest.mark.cuda
 
-WORD2VEC = "model.dim=13 model.optimizer=adagrad loader.batch_size=500 loader.val_tokens=500"
-TRANSFORMER = (
-    "tokenizer=word model.dim=32 model.mem_len=8 loader.seq_len=16 loader.batch_size=8 loader.val_tokens=256"
+WORD2VEC = (
+    "model.dim=13 model.optimizer=adagrad scheduler.warmup_steps=0 model.subsample=0 loader.batch_size=500"
 )
+TRANSFORMER = "tokenizer=word model.dim=32 model.lr=0.01 model.mem_len=8 loader.seq_len=16 loader.batch_size=8 loader.val_tokens=256"
 TREE = "approximation=hierarchical_softmax approximation.tree=huffman"
 MODELS = {
     "fused skipgram": f"model=skipgram {WORD2VEC} model.subwords=true",
@@ -35,7 +35,7 @@ MODELS = {
     "xlnet": f"model=xlnet {TRANSFORMER} model.micro_batch_size=3",
     "causal": f"model=causal {TRANSFORMER} approximation=negative_sampling",
     "masked": f"model=masked {TRANSFORMER} {TREE} model.activation_checkpointing=true",
-    "classifier": "model=classifier data=labelled model.dropout=0 loader.batch_size=8 model.micro_batch_size=3",
+    "classifier": "model=classifier data=labelled model.dropout=0 model.lr=0.01 loader.batch_size=8 model.micro_batch_size=3",
 }
 
 
@@ -48,7 +48,7 @@ def arguments(request, clusters):
         else:
             files = ["data=text", f"data.path={clusters}"]
         engine = f"model.engine={'fused' if 'fused' in name and not as_defined else 'autograd'}"
-        common = "trainer.max_steps=6 trainer.precision=32-true trainer.log_every_n_steps=1"
+        common = "trainer.max_steps=10 trainer.precision=32-true trainer.log_every_n_steps=1"
         return [*f"{MODELS[name]} {engine * (WORD2VEC in MODELS[name])} {common} {settings}".split(), *files]
 
     return of
@@ -66,6 +66,7 @@ def trained(arguments, run):
 def test_model_learns_as_on_the_cpu(arguments, hardware, name):
     expected = trained(arguments(name, "hardware=cpu", as_defined=True), "cpu")
     assert trained(arguments(name, hardware), "gpu") == pytest.approx(expected, rel=2e-3)
+    assert expected[-2] < 0.99 * expected[0]  # so a model that learned nothing would differ
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
@@ -77,7 +78,7 @@ def test_mixed_precision_is_close_to_float32(arguments, device, hardware, name, 
     mixed = trained(arguments(name, f"{hardware} trainer.precision={precision}"), "mixed")
     assert mixed != whole
     assert mixed[0] == pytest.approx(whole[0], rel=0.02)
-    assert mixed[-1] == pytest.approx(whole[-1], rel=0.2)  # float16 skips a step while it finds its scale
+    assert mixed[0] - mixed[-2] > 0.3 * (whole[0] - whole[-2]) > 0  # float16 skips steps to find its scale
 
 
 def test_compiled_layers_give_the_same_losses(arguments, device, hardware):
@@ -119,7 +120,7 @@ def test_decoding_gives_the_answers_of_the_cpu(xlnet_run, device):
 
 
 def test_ranks_on_every_gpu_give_the_weights_of_one_process(arguments, device, hardware, tmp_path):
-    """Even with one GPU, the strategy makes a group and all-reduces over NCCL."""
+    """With one GPU, there is a group and DDP all-reduces over NCCL, but word2vec has no rows to exchange."""
     ranks = min(torch.cuda.device_count(), 8) if device.type == "cuda" else 2
     together = "hardware=ddp" if device.type == "cuda" else "hardware=ddp_cpu"
     cases = {

@@ -12,7 +12,7 @@ from firth.training import RowAdagrad
 from firth.training.records import Setup
 from firth.word2vec import CBOW, SkipGram, Word2VecData
 from tests.runs import on_ranks
-from tests.support import corpus_of, plain_trainer, python_process
+from tests.support import Freeze, corpus_of, plain_trainer, python_process
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -68,6 +68,13 @@ def test_gradient_holds_only_the_touched_rows(clusters, monkeypatch):
     model = SkipGram(dim=8, window=1, subsample=0, engine="autograd", similarity=[], analogies=[])
     plain_trainer(max_steps=1, limit_val_batches=0).fit(model, Word2VecData(corpus_of(clusters), 3))
     assert [gradient.is_sparse and 0 < len(gradient.values()) <= 24 for gradient in seen] == [True, True]
+
+
+def test_fused_cpu_kernel_does_not_train_a_frozen_table(clusters):
+    with pytest.raises(FirthError, match="was frozen"):
+        plain_trainer(max_steps=3, callbacks=[Freeze()]).fit(
+            SkipGram(dim=16), Word2VecData(corpus_of(clusters))
+        )
 
 
 class WithALayer(SkipGram):

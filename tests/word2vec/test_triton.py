@@ -39,7 +39,7 @@ def test_kernels_compile_for_real_gpus(monkeypatch, tmp_path, capability, settin
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     compiled = {}
 
-    def compile_only(function, *arguments, grid, warmup, **constants):
+    def compile_only(function, *arguments, grid, warmup, enable_fp_fusion, **constants):
         signature = {
             parameter.name: parameter.annotation_type or triton.runtime.jit.mangle_type(value)
             for parameter, value in zip(function.params, arguments, strict=False)
@@ -48,7 +48,9 @@ def test_kernels_compile_for_real_gpus(monkeypatch, tmp_path, capability, settin
             function, signature | dict.fromkeys(constants, "constexpr"), constants
         )
         target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
-        compiled[function.__name__] = triton.compile(source, target).asm
+        compiled[function.__name__] = triton.compile(
+            source, target, {"enable_fp_fusion": enable_fp_fusion}
+        ).asm
 
     monkeypatch.setattr(triton.JITFunction, "run", compile_only)
     model = built("cpu", **settings)

@@ -204,9 +204,9 @@ class WordVectors:
         With the pooling "none", a list with an array for each text, which has a row for each of those words.
         """
         checks.choice("For word vectors, the pooling", pooling, ("mean", "none"))
+        listed: Any = [texts] if _is_one(texts) else texts
         each = [
-            self[self.tokens(text) if _is_one(text) else [word for word in text if word in self]]  # type: ignore[arg-type]
-            for text in ([texts] if _is_one(texts) else texts)
+            self[self.tokens(text) if _is_one(text) else filter(self.__contains__, text)] for text in listed
         ]
         if pooling == "none":
             return each

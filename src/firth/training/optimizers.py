@@ -26,6 +26,7 @@ BY_NAME: dict[str | None, Factory] = {
     "adam": torch.optim.Adam,
     "sgd": torch.optim.SGD,
     "adagrad": RowAdagrad,
+    "row_adagrad": RowAdagrad,  # as in the optimizer group
 }
 
 

@@ -3,6 +3,7 @@
 `loss` is the model's definition. The fused engine runs only while its kernel computes the same gradient.
 """
 
+import logging
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,8 @@ from firth.word2vec.inputs import SubwordEmbedding, WordEmbedding
 from firth.word2vec.likelihood import likelihoods
 from firth.word2vec.showcase import SEARCHED_WORDS, showcase
 from firth.word2vec.windows import PaddedWindows, Windows, WindowSampler
+
+log = logging.getLogger(__name__)
 
 
 class Word2Vec(Learner):
@@ -69,7 +72,7 @@ class Word2Vec(Learner):
         buckets: int = 2_000_000,
     ) -> None:
         if optimizer is not None and not callable(optimizer):
-            checks.choice("model.optimizer", optimizer, ("sgd", "adagrad", "adam"))
+            checks.choice("model.optimizer", optimizer, ("sgd", "adagrad", "row_adagrad", "adam"))
         super().__init__(seed, optimizer, scheduler)
         self.approximation = NegativeSampling() if approximation is None else approximation
         checks.instance("The approximation", self.approximation, Approximation, "NegativeSampling()")
@@ -180,6 +183,7 @@ class Word2Vec(Learner):
             isinstance(optimizer, kind) for kind in (torch.optim.SGD, RowAdagrad)
         )
         self.lr = self.lr or self._default_lr()
+        self._optimizer_name = type(optimizer).__name__ if optimizer else "its own optimiser"
         # Adagrad's first steps move every frequent row by the whole rate, all at once and much alike.
         self.warmup_steps = 50 if self.uses_adagrad else 0
         self.default_batch_size = engine.default_batch_size(self, len(data.corpus.store.train), setup)
@@ -197,7 +201,7 @@ class Word2Vec(Learner):
     def outline(self) -> str:
         words = self.embedding.num_embeddings
         ngrams = f" with {len(self.embedding.weight) - words:,} n-grams" if self.subwords else ""
-        engine = f"{self.engine} engine" + (f" with {self.optimizer}" * isinstance(self.optimizer, str))
+        engine = f"{self.engine} engine with {self._optimizer_name}"
         return f"{words:,} vectors of {self.dim}{ngrams}, {type(self.approximation).__name__}, {engine}"
 
     def trainer_defaults(self, steps_per_epoch: int, steps: int | None, device: str) -> dict[str, Any]:
@@ -214,6 +218,10 @@ class Word2Vec(Learner):
     # Training.
 
     def on_train_start(self) -> None:
+        if self.sums_loss and self.trainer.gradient_clip_val:
+            log.warning(
+                "Warning: the loss is a sum over the batch, so a low gradient_clip_val stops learning."
+            )
         self._engine()  # Numba compiles or loads its kernels here, and not on the clock of the first step
 
     def compute_loss(self, batch: Stretches) -> Step:

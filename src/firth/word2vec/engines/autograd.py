@@ -39,7 +39,6 @@ class AutogradEngine(Engine):
         self.by_rows = (
             all(isinstance(optimizer, RowAdagrad) for optimizer in model.trainer.optimizers)
             and set(model.parameters()) == set(model.tables)
-            and all(table.requires_grad for table in model.tables)
             and model.device.type in ("cpu", "cuda")
             # Whatever else reads or changes the gradients would expect dense ones.
             and not Setup.of(model.trainer).gradient_user
@@ -75,9 +74,10 @@ class AutogradEngine(Engine):
         looks_rows_up = model.device.type == "cpu" and not model.approximation.scores_every_token
         grouped = looks_rows_up and batch.tokens >= _FEWEST_TO_GROUP * model.ranks.size
         losses = (model.loss(group) / divisor for group in (padded.by_reach() if grouped else [padded]))
-        if self.by_rows or grouped:
+        by_rows = self.by_rows and self.trains_both_tables()
+        if by_rows or grouped:
             with model.sparse_gradients():
-                loss = self._by_rows(losses) if self.by_rows else accumulate(model, losses, sparse=True)
+                loss = self._by_rows(losses) if by_rows else accumulate(model, losses, sparse=True)
         else:
             loss = next(losses)
         return Step(loss, loss.detach() * divisor, predictions, batch.tokens)

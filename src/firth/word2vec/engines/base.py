@@ -47,6 +47,10 @@ class Engine(ABC):
     def step(self, batch: Stretches) -> Step:
         """Return a loss for Lightning to minimise, or else update the tables and return a constant."""
 
+    def trains_both_tables(self) -> bool:
+        """A callback may freeze one at any step."""
+        return all(table.requires_grad for table in self.model.tables)
+
     def close(self) -> None:  # noqa: B027 (most engines hold nothing)
         pass
 

@@ -65,6 +65,10 @@ class FusedEngine(Engine):
         )
 
     def step(self, batch: Stretches) -> Step:
+        if not self.trains_both_tables():
+            raise FirthError(
+                "A table was frozen, and the fused kernel trains both. Set model.engine=autograd."
+            )
         loss_sum, predictions = self.hogwild.step(batch, *self.learning_rates())
         predictions = int(self.model.ranks.sum(torch.tensor(predictions)))
         if sizes := self.hogwild.merge_bytes:

@@ -26,7 +26,7 @@ from firth.word2vec.windows import PaddedWindows
 log = logging.getLogger(__name__)
 
 WIDEST = 4096
-_TRIAL_STRETCHES, _TRIAL_LENGTH, _TOLERANCE = 4, 64, 1e-3
+_TRIAL_STRETCHES, _TRIAL_LENGTH, _TOLERANCE = 4, 64, 2e-4
 
 
 class CudaEngine(AutogradEngine):
@@ -36,6 +36,7 @@ class CudaEngine(AutogradEngine):
         super().__init__(model)
         self.kernels: Any = None
         fault = self._fault()
+        torch.cuda.empty_cache()  # of the trial, so that its memory counts as free
         if model.ranks.max(torch.tensor(int(bool(fault)), device=model.device)):
             log.warning(
                 "Warning: autograd takes the fused engine's steps, because %s", fault or "another rank's does"
@@ -64,7 +65,7 @@ class CudaEngine(AutogradEngine):
         return "adagrad" if model.engine == cls.name else super().default_optimizer(model, setup)
 
     def step(self, batch: Stretches) -> Step:
-        if not self.kernels:
+        if not (self.kernels and self.trains_both_tables()):
             return super().step(batch)
         loss_sum, predictions, exchanged = self.kernels(
             batch, self.noise_key(), self.model.trainer.optimizers[0]
@@ -111,12 +112,17 @@ def kernels_agree(model: Any) -> bool:
     batch = Stretches(stream, np.c_[edges[:-1], np.minimum(edges[:-1] + _TRIAL_LENGTH, edges[1:])], key=1)
     results: list[list[Tensor]] = []
     try:
-        for take_step in (partial(defined_step, model), _kernel_step(model)):
+        for table in model.tables:
+            table.data = torch.empty_like(table.data)
+        for take_step in (partial(defined_step, model), lambda *arguments: _kernel_step(model)(*arguments)):
             generator = torch.Generator(model.device).manual_seed(0)
             for table in model.tables:
-                table.data = torch.empty_like(table.data).normal_(std=model.dim**-0.25, generator=generator)
+                table.data.normal_(std=model.dim**-0.25, generator=generator)
             loss, *_ = take_step(batch, 2, RowAdagrad(model.tables, lr=1.0, initial_accumulator_value=1.0))
-            results.append([loss, *(table.data for table in model.tables)])
+            direction_D = torch.randn(model.dim, generator=generator, device=model.device) / model.dim**0.5
+            results.append(
+                [loss, *(table.data.mul_(direction_D).sum(1) for table in model.tables)]
+            )  # to save memory
     finally:
         for table, original in zip(model.tables, originals, strict=True):
             table.data = original

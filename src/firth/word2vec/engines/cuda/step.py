@@ -24,6 +24,7 @@ from firth.word2vec.engines.touched import RowSums
 from firth.word2vec.windows import PaddedWindows
 
 _OUTPUTS, _FLOATS = 8, 4096  # in a program's registers
+INTERPRETED_BLOCKS = 64  # times as large: the interpreter takes one program at a time, slowly
 _ALONE = Ranks()
 
 
@@ -45,9 +46,7 @@ class Blocks(NamedTuple):
     def of(cls, dim: int) -> "Blocks":
         width = max(triton.next_power_of_2(dim), 16)
         outputs = min(_OUTPUTS, _FLOATS // width)
-        floats = _FLOATS * (
-            64 if triton.knobs.runtime.interpret else 1
-        )  # it takes a program at a time, slowly
+        floats = _FLOATS * (INTERPRETED_BLOCKS if triton.knobs.runtime.interpret else 1)
         return cls(width, floats // width // outputs, outputs, floats // width)
 
 
@@ -105,6 +104,7 @@ class KernelStep:
             P=blocks.positions,
             M=blocks.outputs,
             D=blocks.width,
+            **windows.OPTIONS,
         )
         return loss_B.sum()
 
@@ -118,5 +118,11 @@ class KernelStep:
     def _over_touched(self, function: Any, sums: RowSums, *arguments: Any) -> None:
         count, blocks = len(sums.touched_R), self.blocks
         function[(triton.cdiv(count, blocks.rows),)](
-            *arguments, sums.touched_R, count, DIM=self.model.dim, R=blocks.rows, D=blocks.width
+            *arguments,
+            sums.touched_R,
+            count,
+            DIM=self.model.dim,
+            R=blocks.rows,
+            D=blocks.width,
+            **windows.OPTIONS,
         )

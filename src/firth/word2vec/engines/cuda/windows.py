@@ -15,6 +15,7 @@ from firth.word2vec.engines.cuda.tokens import Placed
 from firth.word2vec.windows import PaddedWindows
 
 POSITIONS = 128
+OPTIONS = {"enable_fp_fusion": True}  # of every launch: Triton warns that its default will change
 
 
 def cut(placed: Placed, thresholds: Tensor, window: int, key: int, noise_key: int) -> PaddedWindows:
@@ -23,7 +24,7 @@ def cut(placed: Placed, thresholds: Tensor, window: int, key: int, noise_key: in
     context_BW = torch.full((len(centre_B), 2 * window), -1, device=device)
     programs = triton.cdiv(len(centre_B), POSITIONS)
     cut_windows[(programs,)](
-        *placed, thresholds, centre_B, context_BW, len(centre_B), window, key, BLOCK=POSITIONS
+        *placed, thresholds, centre_B, context_BW, len(centre_B), window, key, BLOCK=POSITIONS, **OPTIONS
     )
     present_BW = context_BW >= 0
     key_B = (noise_key >> 1) - 1 + present_BW.any(1).cumsum(0)
