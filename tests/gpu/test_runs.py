@@ -25,7 +25,10 @@ pytestmark = pytest.mark.cuda
 WORD2VEC = (
     "model.dim=13 model.optimizer=adagrad scheduler.warmup_steps=0 model.subsample=0 loader.batch_size=500"
 )
-TRANSFORMER = "tokenizer=word model.dim=32 model.lr=0.01 model.mem_len=8 loader.seq_len=16 loader.batch_size=8 loader.val_tokens=256"
+TRANSFORMER = (
+    "tokenizer=word model.dim=32 model.lr=0.01 model.mem_len=8 "
+    "loader.seq_len=16 loader.batch_size=8 loader.val_tokens=256"
+)
 TREE = "approximation=hierarchical_softmax approximation.tree=huffman"
 MODELS = {
     "fused skipgram": f"model=skipgram {WORD2VEC} model.subwords=true",
@@ -35,7 +38,8 @@ MODELS = {
     "xlnet": f"model=xlnet {TRANSFORMER} model.micro_batch_size=3",
     "causal": f"model=causal {TRANSFORMER} approximation=negative_sampling",
     "masked": f"model=masked {TRANSFORMER} {TREE} model.activation_checkpointing=true",
-    "classifier": "model=classifier data=labelled model.dropout=0 model.lr=0.01 loader.batch_size=8 model.micro_batch_size=3",
+    "classifier": "model=classifier data=labelled model.dropout=0 model.lr=0.01 "
+    "loader.batch_size=8 model.micro_batch_size=3",
 }
 
 
