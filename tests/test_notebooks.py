@@ -45,6 +45,7 @@ def test_xlnet_notebook_hides_a_target_from_itself_but_not_from_the_next():
     assert own == 0 < following
 
 
+@pytest.mark.matrix
 def test_sweep_notebook_groups_the_seeds():
     (group,) = run("sweep", overrides=["seed=0,1", "trainer.max_epochs=1"])["groups"]
     assert group.score("val/nll").runs == 2

@@ -37,7 +37,8 @@ def test_commands_work_in_their_order():
     assert Path("vectors.txt").read_text().startswith("7 100\n")
 
 
-@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.matrix)])
+@pytest.mark.matrix
+@pytest.mark.parametrize("jobs", [1, 2])
 def test_sweep_works(jobs):
     (words,) = [words[1:] for words in COMMANDS if "-m" in words]
     fewer = [",".join(word.split(",")[: jobs if word.startswith("model") else 1]) for word in words]

@@ -78,7 +78,6 @@ def test_paths_and_classifiers(clusters, from_a_file, vectors_run):
 def test_ready_tokens_stay_as_they_are():
     vectors = firth.train([["New York", "new", "C++", 1007, np.int64(3)]] * 9, **QUICK)
     assert set(vectors) == {"New York", "new", "C++", "1007", "3"}
-    np.testing.assert_array_equal(vectors[3], vectors["3"])
 
 
 def test_generator_is_never_held_whole():

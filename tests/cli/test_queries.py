@@ -65,4 +65,5 @@ def test_quick_commands_import_nothing_slow(vectors_run, command):
     report = python_process("-X", "importtime", "-m", "firth", *command.format(vectors_run).split()).ok().err
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "firth.cli.main" in imported
-    assert not imported & {"torch", "lightning", "numba", "scipy", "gensim"}
+    for_analogies = {"numba", "scipy"} if command.startswith("eval") else set()  # Numba imports SciPy
+    assert not imported & {"torch", "lightning", "numba", "scipy", "gensim"} - for_analogies

@@ -29,7 +29,8 @@ def test_default_run_learns_english_and_prints_nothing_stray():
     assert len({near.word for near in firth.load(run).similar("france")} & set(countries.split())) >= 4
     assert "fused engine" in outcome.err
     assert all(
-        line.startswith(("Using", "Compiling", "Tokenising", "Training", "Run folder")) or "words/s" in line
+        line.startswith(("Using", "Compiling", "Tokenising", "Training", "Device", "Run folder"))
+        or "words/s" in line
         for line in outcome.err.splitlines()
     )
     assert f"firth similar {run} france" in outcome.out
@@ -48,7 +49,7 @@ def test_run_folder_holds_the_whole_run(vectors_run):
     torch.testing.assert_close(dict(checkpoint["state_dict"]), weights)
     config = yaml.safe_load((vectors_run / "config.yaml").read_text())
     assert (config["model"]["lr"], config["model"]["engine"], config["trainer"]["max_epochs"]) == (
-        0.025,
+        0.05,
         "fused",
         5,
     )

@@ -153,6 +153,7 @@ def test_default_set_that_the_corpus_hardly_meets_gets_no_score(names, scored):
     [
         ("word1,word2,freq,score\nwar,peace,3,2.5\nthree,navy,400,0.4\n", ""),
         ("word1,word2,sd (score),mean\nwar,peace,3,2.5\nthree,navy,400,0.4\n", ""),
+        ("score,word1,word2\n2.5,war,peace\n0.4,three,navy\n", ""),
         ("1,war,peace,2.5\n2,three,navy,0.4\n", ""),
         ("n,word1,word2,score\n1,war,peace,2.5\n2,three,navy,0.4\n", ""),
         ("word1,word2,x,y\nwar,peace,2.5,3\nthree,navy,0.4,400\n", "column 3 (x)"),

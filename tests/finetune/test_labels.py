@@ -19,6 +19,11 @@ def classes(content, name="a.csv", **settings):
     return Counter(row.label for row in Labelled(name, val_fraction=0, **settings).store.train)
 
 
+def test_table_whose_texts_are_all_empty_is_refused():
+    with pytest.raises(FirthError, match="Every text"):
+        classes("text,label\n,good\n ,bad\n")
+
+
 def test_spellings_of_a_label_are_one_class_with_a_notice(caplog):
     assert classes(table("1.0", "0.0", 1, 0)) == {"1": 2, "0": 2}
     cased = table("Good", "bad", "good", "BAD", "good")

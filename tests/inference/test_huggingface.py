@@ -117,8 +117,11 @@ def test_tokenizer_of_another_model_is_refused(published):
     model.tokenizer.save(Path(shutil.copytree(published, "theirs")))
     firth.save(model.module, "ours")
     shutil.copy(published / "tokenizer.json", "ours")
-    for folder in ("theirs", "ours"):
-        assert "does not match" in firth_command("score", folder).refusal()
+    for folder, cause in (
+        ("theirs", "does not match"),
+        ("ours", "tokenizer.json does not have the checksum"),
+    ):
+        assert cause in firth_command("score", folder).refusal()
 
 
 def test_pretraining_goes_on_from_a_published_model(published, clusters):

@@ -64,7 +64,8 @@ def test_run_stopped_again_and_again_ends_as_an_uninterrupted_one(clusters, monk
     assert_same_as_uninterrupted(clusters, name)
 
 
-@pytest.mark.parametrize("name", ["xlnet", pytest.param("threads", marks=pytest.mark.matrix)])
+@pytest.mark.matrix
+@pytest.mark.parametrize("name", ["xlnet", "threads"])
 def test_killed_run_ends_as_an_uninterrupted_one(clusters, name):
     assert python_process("-c", KILLED, 7, 9, *command(clusters, name)).status == -9
     assert python_process("-c", KILLED, 14, 9, "resume", "run").status == -9

@@ -15,11 +15,20 @@ from tests.support import corpus_of, python_process
 
 triton = pytest.importorskip("triton")
 GPU_TESTS = Path(__file__).parents[1] / "gpu"
+QUICK = "(test_step_is and not extremes) or (test_windows and 0.02)"
 
 
-@pytest.mark.parametrize("file", ["test_kernels.py", pytest.param("test_runs.py", marks=pytest.mark.matrix)])
-def test_gpu_tests_pass_under_the_interpreter(file):
-    done = python_process("-m", "pytest", "-q", GPU_TESTS / file, env=os.environ | {"TRITON_INTERPRET": "1"})
+@pytest.mark.parametrize(
+    ("file", "chosen"),
+    [
+        ("test_kernels.py", QUICK),
+        pytest.param("test_kernels.py", f"not ({QUICK})", marks=pytest.mark.matrix),
+        pytest.param("test_runs.py", "", marks=pytest.mark.matrix),
+    ],
+)
+def test_gpu_tests_pass_under_the_interpreter(file, chosen):
+    arguments = "-m", "pytest", "-q", GPU_TESTS / file, "-k", chosen
+    done = python_process(*arguments, timeout=1500, env=os.environ | {"TRITON_INTERPRET": "1"})
     assert done.status == 0, done.out
     assert " passed" in done.out
 

@@ -88,7 +88,7 @@ def _grids(grids: object, arguments: list[str], chosen: list[str]) -> list[Plann
 def _probes(line: object, arguments: list[str]) -> list[Planned]:
     if line is None:
         return []
-    flags = argparse.ArgumentParser(add_help=False)
+    flags = argparse.ArgumentParser("firth train", add_help=False)
     flags.add_argument("--config-dir", "-cd")
     folder = flags.parse_known_args(arguments)[0].config_dir
     search = [f"--config-dir={folder}"] if folder else []

@@ -121,8 +121,10 @@ def _read_pairs(path: Path) -> list[tuple[str, str, float]]:
     named = [at for at, name in enumerate(header) if _WORD_NAME.fullmatch(name)]
     first, second = named if len(named) == 2 else (first, first + 1)
     column, pairs = _score_column(path, header, rows[0][2], second + 1), []
+    if len(named) == 2 and column >= len(header):  # no column follows the words
+        column = next((at for at, name in enumerate(header) if _SCORE_NAME.search(name)), column)
     for number, line, fields in rows:
-        score = _number(fields[column]) if column < len(fields) else None
+        score = _number(fields[column]) if max(column, second) < len(fields) else None
         if score is None or not (fields[first] and fields[second]):
             raise FirthError(f"{path}, line {number}: expected two words and a score, not {line[:60]!r}.")
         pairs.append((fields[first], fields[second], score))

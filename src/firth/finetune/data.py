@@ -115,6 +115,8 @@ class Labelled(Files):
             )
         if len(labels) == len(train) > 20:
             raise FirthError(f"Every row of {self.name} has a label of its own. Check data.label_column.")
+        if not any(text.strip() for example in train for text in example.texts):
+            raise FirthError(f"Every text of {self.name} is empty. Check data.column.")
         held = {split: list(self.read(split, sorted(labels))) for split in self.splits[1:]}
         for split, fraction in (("val", self.val_fraction), ("test", self.test_fraction)):
             if split not in held:

@@ -53,6 +53,7 @@ def read_ckpt_path(experiment: Experiment) -> Given | None:
     if "optimizer_states" not in checkpoint:
         raise FirthError(f"{path} holds only weights. Give it as init_from instead of ckpt_path.")
     experiment.keep_rules(checkpoint["firth"])
+    experiment.model.defaults = checkpoint["firth"].get("defaults", 1)  # so its optimiser goes on
     return path, checkpoint
 
 

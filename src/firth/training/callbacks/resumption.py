@@ -26,6 +26,7 @@ def save_run_state(model: Any, checkpoint: dict[str, Any]) -> None:
         "tokenizer_files": tokenizer_files(model.tokenizer),
         "corpus": model.data.corpus.store.fingerprint,
         "text_rules": model.data.corpus.source.rules,
+        "defaults": model.defaults,
         "ranks": model.ranks.size,
         "scores": dict(model.scores),
         "validated_step": model.validated_step,
