@@ -43,11 +43,12 @@ COLUMNS = {
     "trees": [NLL, WS353, ANALOGIES, metric("Path length", "val/path_length", 2), SECONDS],
     "objectives": [*GAPS, MARGIN, metric("Probe %", "probe/test/accuracy", 1, 100)],
     "ablations": [*GAPS, MARGIN],
+    "conversion": [*GAPS, SECONDS._replace(drawn=False)],
 }
 MODELS = ["skipgram", "cbow", "causal"]
 # What the overrides of a job are called in its row.
 WORDS = {
-    r"tokenizer\.max_words=\d+|loader\.batch_size=\d+|model\.sequential=True|model\.lr=\S+": "",
+    r"tokenizer\.max_words=\d+|loader\.batch_size=\d+|model\.(sequential|spans)=True|model\.lr=\S+": "",
     r"approximation=negative_sampling approximation\.exclude=none": "sampling",
     r"approximation=negative_sampling approximation\.exclude=\w+": "sampling,_excluding",
     r"approximation=hierarchical_softmax approximation\.tree=huffman": "tree",

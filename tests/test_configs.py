@@ -11,6 +11,7 @@ from firth.core.instantiation import conf_folder
 from firth.corpus import CharTokenizer
 from firth.runs import read_runs
 from firth.runs.config import Experiment
+from tests.published.tiny import saved
 from tests.support import firth_command, write_labelled
 
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in conf_folder().glob("*/*.yaml"))
@@ -23,7 +24,11 @@ NEEDS = {  # of an option, or of a whole group
     "experiment=ptb": TEXT,
     "experiment=xlnet_base": TEXT,
     "model=classifier": "data=eras init_from=model",
+    "model=tagger": f"{TEXT} init_from=model",
+    "model=qa": f"{TEXT} init_from=model",
     "backbone": "model=xlnet",
+    "backbone=huggingface": "model=masked init_from=bert",
+    "experiment=conversion": "init_from=bert",
     "permutation": "model=xlnet",
     "size": "model=xlnet",
     "tokenizer": "model=xlnet",
@@ -41,6 +46,7 @@ def test_option_composes_into_runs_that_pass_their_checks(option):
     write_labelled(Path("labels.csv"))
     (tokenizer := CharTokenizer()).fit(["abc"])
     tokenizer.save(Path())
+    Path("bert").symlink_to(saved("bert"))
     jobs = jobs_of(option, *NEEDS.get(option, NEEDS.get(option.partition("=")[0], "")).split())
     for job in jobs:
         Experiment(job.config, trust_code=False)

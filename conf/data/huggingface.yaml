@@ -4,8 +4,10 @@ path: null # a name on the hub, a folder of data files, or a folder from save_to
 subset: null # for a data set that has several configurations
 split: train
 column: null # by default an evident one such as "text"
+pair_column: null # for fine-tuning, as in data=labelled
+label_column: null
 document: line # line for each row, paragraph for the rows between blank ones, or file for them all
-val_fraction: 0.01 # the share of the text that is held out for validation
+val_fraction: null # the share that is held out for validation; by default 0.01, or 0.1 for fine-tuning
 test_fraction: 0.0 # and for one final test
 val_split: null # splits of its own, which take the place of the share
 test_split: null

@@ -1,4 +1,4 @@
-# Texts or pairs of texts with labels, in CSV, TSV, JSON Lines, Parquet or fastText's format, for model=classifier.
+# Examples for fine-tuning: CSV, TSV, JSON Lines, Parquet, fastText's format, CoNLL, CoNLL-U or SQuAD's layout.
 _target_: firth.finetune.Labelled
 path: null # as for data=text; a folder with files named train, dev and test gives all three splits
 encoding: utf-8

@@ -1,5 +1,5 @@
 # @package _global_
-# What XLNet, the causal model and the masked model share. `size` gives the values that are ??? here.
+# What XLNet, MPNet, the causal model and the masked model share. `size` gives the values that are ??? here.
 defaults:
   - _self_
   - /backbone: transformer_xl

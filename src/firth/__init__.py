@@ -10,14 +10,26 @@ from firth.storage.folder import save
 
 if TYPE_CHECKING:
     from firth.cli.in_python import train
-    from firth.finetune import TextClassifier
+    from firth.finetune import QuestionAnswerer, TextClassifier, TokenTagger
     from firth.inference.language_model import LanguageModel
 
 __version__ = "0.1.0"
-__all__ = ["FirthError", "LanguageModel", "TextClassifier", "WordVectors", "load", "save", "train"]
+__all__ = [
+    "FirthError",
+    "LanguageModel",
+    "QuestionAnswerer",
+    "TextClassifier",
+    "TokenTagger",
+    "WordVectors",
+    "load",
+    "save",
+    "train",
+]
 # These import torch, which word vectors do without.
 __getattr__ = imported_on_use(
     LanguageModel="firth.inference.language_model",
+    QuestionAnswerer="firth.finetune",
     TextClassifier="firth.finetune",
+    TokenTagger="firth.finetune",
     train="firth.cli.in_python",
 )

@@ -12,7 +12,7 @@ from firth.transformer import Causal, TransformerXL
 from tests.support import firth_command, result_of
 from tests.transformer.models import language_model
 
-AWKWARD = ["Naïve café,  cab", "中文 \U0001f9ed", "a <mask> b", " ab "]
+AWKWARD = ["Naïve café,  cab", "中文 \U0001f9ed", " ab "]
 SPECIALS = "<unk> <s> </s> <cls> <sep> <pad> <mask> <eod> <eop>"
 
 
@@ -101,7 +101,7 @@ def test_hub_name_with_weights_in_the_older_format(published, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"model_type": "bert"}, "only xlnet"),
+        ({"model_type": "t5"}, "of the type t5"),
         ({"ff_activation": "silu"}, "ff_activation"),
         ({"n_layer": 3}, "do not match"),
     ],

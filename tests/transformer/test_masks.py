@@ -1,7 +1,9 @@
 """What each prediction may depend on."""
 
+import functools
 import itertools
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax
-from firth.transformer import Causal, Full, Uniform
+from firth.transformer import Causal, Full, MPNet, Uniform, XLNet
 from firth.transformer.objectives.permutations import factorisation_order
 from firth.transformer.text import Task
+from tests.published.tiny import converted
 from tests.transformer.models import random_model, text_of
 
 SIZE = 7
@@ -20,11 +23,11 @@ MODEL = random_model(SIZE, mem_len=4).double()
 
 
 @torch.no_grad()
-def influence(text, rank, target, memory=None, reuse_len=None):
+def influence(text, rank, target, memory=None, reuse_len=None, model=MODEL):
     """For each target's position, the positions whose token changes its prediction."""
 
     def predict(ids):
-        return MODEL(text, Task(ids, rank, target), memory, reuse_len)[0]
+        return model(text, Task(ids, rank, target), memory, reuse_len)[0]
 
     positions, unchanged = np.flatnonzero(target), predict(text.ids_BT)
     found = {position: set() for position in positions}
@@ -43,6 +46,16 @@ def memory_of(ids, present=None):
         return MODEL(text, Task(text.ids_BT, 0 * text.ids_BT, text.eligible_BT))[1]
 
 
+@functools.cache
+def model_called(name):
+    if name.endswith("bert"):
+        return converted({"xlnet on bert": XLNet, "mpnet on bert": MPNet}[name]).module.double()
+    model = MODEL if name == "xlnet" else random_model(SIZE, MPNet, mem_len=4).double()
+    model.vocabulary = SimpleNamespace(mask=0)
+    return model
+
+
+@pytest.mark.parametrize("name", ["xlnet", "mpnet", "xlnet on bert", "mpnet on bert"])
 @given(
     kinds=st.lists(st.sampled_from(["text", "text", "text", "special", "padding"]), min_size=1, max_size=9),
     permutation=st.sampled_from([Full(), Uniform(2)]),
@@ -53,8 +66,10 @@ def memory_of(ids, present=None):
     seed=st.integers(0, 99),
 )
 def test_target_depends_on_exactly_what_comes_before_it(
-    kinds, permutation, ordered, remembers, backwards, reuse_len, seed
+    name, kinds, permutation, ordered, remembers, backwards, reuse_len, seed
 ):
+    if name.endswith("bert"):  # which has no memory
+        remembers, reuse_len = False, None
     random, kinds = np.random.default_rng(seed), np.array([kinds])
     text = replace(
         text_of(random.integers(SIZE, size=kinds.shape)),
@@ -65,7 +80,9 @@ def test_target_depends_on_exactly_what_comes_before_it(
     )
     target, order = permutation.targets(text, random), permutation.order(kinds.shape, random)
     memory = memory_of([1, 2, 3]) if remembers else None
-    found = influence(text, factorisation_order(order, target, ordered), target, memory, reuse_len)
+    found = influence(
+        text, factorisation_order(order, target, ordered), target, memory, reuse_len, model_called(name)
+    )
 
     def time(i):
         return i >= (reuse_len or 0), target[0, i], order[0, i]

@@ -9,9 +9,11 @@ from typing import Any
 from firth.cli.printing import print_json, print_table
 from firth.core.errors import FirthError
 from firth.evaluation.words import TOP_WORDS
-from firth.inference.loading import load_for, load_vectors
+from firth.inference.loading import FINE_TUNED, load, load_for, load_vectors
 from firth.inference.vector_files import FORMATS, PACKERS
 from firth.inference.word_vectors import Neighbour, WordVectors
+
+COLUMNS = ("column", "pair_column", "label_column")
 
 
 def add_model_command(
@@ -19,9 +21,7 @@ def add_model_command(
 ) -> ArgumentParser:
     parser: ArgumentParser = commands.add_parser(name, help=help, description=help)
     parser.set_defaults(run=run)
-    kinds = (
-        "a run folder, a model folder, a checkpoint, a vector file, or a Hugging Face XLNet folder or name"
-    )
+    kinds = "a run folder, a model folder, a checkpoint, a vector file, a Hugging Face folder, or hf://NAME"
     parser.add_argument("model", metavar="MODEL", help=kinds)
     parser.add_argument("--trust-code", action="store_true", help="import classes from outside Firth")
     if prints:
@@ -34,9 +34,14 @@ def add_commands(commands: Any) -> None:
     parser = command(
         "eval", _evaluate, "score a model on a text, or word vectors on sets (by default the named ones)"
     )
-    parser.add_argument("--text", metavar="FILE", help="held-out text, or for a classifier a labelled table")
+    parser.add_argument(
+        "--text", metavar="FILE", help="held-out text, or for a fine-tuned model labelled data"
+    )
     parser.add_argument("--max-tokens", type=int, metavar="N", help="read only so many, from all over FILE")
     parser.add_argument("--encoding", default="utf-8", help="of FILE")
+    for name in COLUMNS:
+        option = f"--{name.replace('_', '-')}"
+        parser.add_argument(option, type=_column, metavar="NAME|N", help=f"of labelled data, as data.{name}")
     many: dict[str, Any] = {"metavar": "SET", "action": "append"}
     parser.add_argument("--similarity", **many, help="wordsim353, simlex999 or a file; may be repeated")
     parser.add_argument("--analogies", **many, help="google or a file; may be repeated")
@@ -59,20 +64,27 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
 
 
+def _column(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text
+
+
 def _vectors(options: Namespace) -> WordVectors:
     return load_vectors(options.model, options.trust_code)
 
 
 def _evaluate(options: Namespace) -> None:
     sets = options.similarity or options.analogies
-    kinds = ["WordVectors", *(["LanguageModel", "TextClassifier"] if options.text and not sets else [])]
+    kinds = ["WordVectors", *(["LanguageModel", *FINE_TUNED.values()] if options.text and not sets else [])]
     use = "a similarity or analogy set" if sets else "firth eval without --text"
     model = load_for(use, options.model, options.trust_code, *kinds)
+    columns = {name: column for name in COLUMNS if (column := getattr(options, name)) is not None}
+    if columns and type(model).__name__ not in FINE_TUNED.values():
+        raise FirthError("Columns can be chosen only for a fine-tuned model. Leave them out.")
     scores = {}
     if sets or not options.text:
         scores = model.evaluate(options.similarity, options.analogies, options.top_words)
     if options.text:
-        scores["text"] = model.evaluate_text(options.text, options.max_tokens, options.encoding)
+        scores["text"] = model.evaluate_text(options.text, options.max_tokens, options.encoding, **columns)
     if options.json:
         print_json(scores)
         return
@@ -120,12 +132,12 @@ def _format_for(vectors: WordVectors, binary: bool) -> str:
 
 def _export(options: Namespace) -> None:
     binary = any(options.out.endswith(f".bin{packed}") for packed in ("", *PACKERS))
-    model = load_for("firth export", options.model, options.trust_code, "WordVectors", "LanguageModel")
+    model = load(options.model, trust_code=options.trust_code)
     if not isinstance(model, WordVectors):
         if options.overwrite or options.table != "input":
             raise FirthError("--overwrite and --table apply to word vectors. Leave them out.")
         model.export(options.out, options.format or "huggingface")
-        print(f"Wrote {options.out}, for AutoModel and AutoTokenizer", file=sys.stderr)
+        print(f"Wrote {options.out}, for the Auto classes of transformers", file=sys.stderr)
         return
     model.export(options.out, options.format or _format_for(model, binary), options.table, options.overwrite)
     print(f"Wrote {len(model):,} vectors to {options.out}", file=sys.stderr)

@@ -94,7 +94,7 @@ def _document(item: Any, number: int, ready: bool) -> str | list[Any]:
 def _labelled(item: Any, number: int) -> dict[str, Any]:
     if not isinstance(item, tuple | list) or len(item) not in (2, 3):
         raise FirthError(
-            f"texts[{number}] is {item!r:.60}. A classifier needs (text, label), (text, text, label), or a table."
+            f"texts[{number}] is {item!r:.60}. Fine-tuning needs (text, label), (text, text, label), or a table."
         )
     return dict(
         zip(("text", "label") if len(item) == 2 else ("text", "text_pair", "label"), item, strict=True)

@@ -10,14 +10,17 @@ from typing import Any
 from firth.cli.printing import print_table, visible
 from firth.core.formats import read_json
 from firth.evaluation.sets import INSTALL_HINT, named_sets_installed
+from firth.inference.loading import FINE_TUNED
 from firth.runs.folder import RunFolder
 from firth.storage.folder import ModelFolder
 
-_UNITS = {"word-vectors": "words", "classifier": "examples"}
+_UNITS = {
+    "word-vectors": "words",
+} | dict.fromkeys(FINE_TUNED, "examples")
 _TRAINED_ON_GAPS = [f"firth.transformer.{name}" for name in ("Masked", "Span", "Uniform")]
 _BASELINES = [("val/nll", "val/unigram_nll"), ("val/novel_nll", "val/novel_unigram_nll")]
+_PLAIN = ("perplexity", "bits_per_character", "f1", "exact_match", "pearson", "spearman", "mse")
 _NOTES = {
-    "f1": "the mean over the labels",
     "accuracy": "of the first guesses were right",
     "gap_nll": "nats; compare Transformers by this",
 }
@@ -51,10 +54,10 @@ def _next_step(model: ModelFolder, run: str, examples: list[dict[str, str]]) -> 
     """A use that the model was trained for."""
     if model.kind == "word-vectors":
         return ["similar", run, examples[0]["word"]]
-    if model.kind == "classifier":
+    if model.kind in FINE_TUNED:
         return ["predict", run]
     settings = model.description["model"]
-    chooser = settings["permutation"] if settings["_target_"] == "firth.transformer.XLNet" else settings
+    chooser = settings.get("permutation") or settings
     if chooser["_target_"] in _TRAINED_ON_GAPS:
         return ["fill", run, "It is one of the [BLANK] in the world."]
     return ["score", run]
@@ -70,7 +73,7 @@ def _scores(result: dict[str, Any]) -> list[list[object]]:
             rows.append([name, value, "" if baseline is None else f"nats; counts alone give {baseline:.3f}"])
         elif score in ("spearman", "3cosadd", "3cosmul") and len(where) == 2:
             rows.append([name, value, f"on {result[f'{prefix}/coverage']:.0%} of the set"])
-        elif score in (*_NOTES, "perplexity", "bits_per_character"):
+        elif score in (*_NOTES, *_PLAIN):
             rows.append([name, value, _NOTES.get(score, "")])
     return rows
 

@@ -16,7 +16,7 @@ from firth.cli.printing import json_line, print_json, print_table, visible
 from firth.cli.queries import add_model_command
 from firth.core.atomic import atomic_file
 from firth.core.errors import FirthError
-from firth.inference.loading import load_for
+from firth.inference.loading import FINE_TUNED, load_for
 from firth.inference.texts import ORDERS, POOLINGS
 
 _LINES_AT_ONCE = 1024
@@ -70,12 +70,11 @@ def add_commands(commands: Any) -> None:
     embed.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
 
     predict = add_model_command(
-        commands, "predict", _predict, "label each line of standard input, or a table's rows"
+        commands, "predict", _predict, "apply a fine-tuned model to each line of standard input, or to a file"
     )
-    predict.add_argument(
-        "file", metavar="FILE", nargs="?", help="a table with the columns of the training data"
-    )
+    predict.add_argument("file", metavar="FILE", nargs="?", help="laid out as the training data was")
     predict.add_argument("--encoding", default="utf-8", help="of FILE")
+    predict.add_argument("--may-abstain", action="store_true", help="let a question get no answer")
     for parser in (score, fill, generate, embed, predict):
         parser.add_argument("--device", default="cpu", help="such as cuda (cpu)")
 
@@ -160,13 +159,17 @@ def _embed(options: Namespace) -> None:
 
 
 def _predict(options: Namespace) -> None:
-    model = _model(options, "predict", "TextClassifier")
+    model = _model(options, "predict", *FINE_TUNED.values())
+    if options.may_abstain:
+        if not hasattr(model, "may_abstain"):
+            raise FirthError("--may-abstain is for a model that answers questions. Leave it out.")
+        model.may_abstain = True
     if options.file:
         batches = iter([model.read(options.file, options.encoding)])
     else:
-        batches = ([line.split("\t") if model.pairs else line for line in lines] for lines in _lines())
+        batches = (
+            [line.split("\t") if model.pairs is not False else line for line in lines] for lines in _lines()
+        )
     for batch in batches:
         for one in model.predict(batch):
-            print(
-                json_line(one._asdict()) if options.json else f"{visible(one.label)}\t{one.probability:.3f}"
-            )
+            print(json_line(one._asdict()) if options.json else "\t".join(map(visible, one.cells())))

@@ -2,6 +2,7 @@
 
 from firth.corpus.corpus import Corpus
 from firth.corpus.passages import Passage
+from firth.corpus.published import PublishedTokenizer
 from firth.corpus.sources import HuggingFaceDataset, Source, StateOfTheUnion, Text8, TextFiles
 from firth.corpus.subwords import CharTokenizer, PretrainedTokenizer, UnigramTokenizer
 from firth.corpus.tokenizer import Tokenizer
@@ -14,6 +15,7 @@ __all__ = [
     "HuggingFaceDataset",
     "Passage",
     "PretrainedTokenizer",
+    "PublishedTokenizer",
     "Source",
     "StateOfTheUnion",
     "Text8",

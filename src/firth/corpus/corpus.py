@@ -27,6 +27,8 @@ from firth.corpus.words import WordLevelTokenizer
 
 log = logging.getLogger(__name__)
 
+_SHARES = ("val_fraction", "test_fraction")
+
 
 class Corpus:
     """Constructing one only checks the settings. The work happens when `store` is first read."""
@@ -49,8 +51,8 @@ class Corpus:
     @classmethod
     def described_by(cls, data: Mapping[str, Any], tokenizer: Tokenizer, trust_code: bool) -> "Corpus":
         """From the `data` section of a config, which has the source's settings and the held-out shares."""
-        fractions = {key: data[key] for key in ("val_fraction", "test_fraction") if key in data}
-        source = {key: value for key, value in data.items() if key not in fractions}
+        fractions = {key: data[key] for key in _SHARES if data.get(key) is not None}
+        source = {key: value for key, value in data.items() if key not in _SHARES}
         return cls(construct("data", source, trust_code), tokenizer, **fractions)
 
     @cached_property

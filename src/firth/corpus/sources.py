@@ -162,6 +162,8 @@ class HuggingFaceDataset(Source):
         test_split: str | None = None,
         column: str | None = None,
         document: str = "line",
+        pair_column: str | None = None,
+        label_column: str | None = None,
     ) -> None:
         if not path:
             raise FirthError("data=huggingface needs data.path: the name of a data set, or its folder.")
@@ -170,6 +172,7 @@ class HuggingFaceDataset(Source):
         self.name, self.path = str(path), str(local.absolute() if local.exists() else path)
         self.subset, self.split, self.val_split, self.test_split = subset, split, val_split, test_split
         self.column, self.document = column, checks.choice("data.document", document, DOCUMENTS)
+        self.pair_column, self.label_column = pair_column, label_column
         self._names = {k: v for k, v in {"train": split, "val": val_split, "test": test_split}.items() if v}
 
     @property
@@ -192,7 +195,7 @@ class HuggingFaceDataset(Source):
         return digest.hexdigest()
 
     @cached_property
-    def _tables(self) -> dict[str, Any]:
+    def tables(self) -> dict[str, Any]:
         saved = any(Path(self.path, name).exists() for name in ("state.json", "dataset_dict.json"))
         try:
             if not saved:
@@ -211,7 +214,9 @@ class HuggingFaceDataset(Source):
         return {split: found[name] for split, name in self._names.items()}
 
     def _cells(self, split: str) -> Iterator[Any]:
-        rows = ((f"row {number}", row) for number, row in enumerate(self._tables[split], 1))
+        if self.pair_column or self.label_column:
+            raise FirthError("data.pair_column and data.label_column are for fine-tuning. Leave them out.")
+        rows = ((f"row {number}", row) for number, row in enumerate(self.tables[split], 1))
         return _cells(records(rows, self.name, [Column("data.column", self.column, TEXT_NAMES)]))
 
 

@@ -45,6 +45,10 @@ class SubwordTokenizer(Tokenizer):
             for encoding in (self._plain or self.backend).encode_batch_fast(texts, add_special_tokens=False)
         ]
 
+    def encode_with_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        encodings = (self._plain or self.backend).encode_batch(texts, add_special_tokens=False)
+        return [(encoding.ids, encoding.offsets) for encoding in encodings]
+
     def decode(self, ids: Sequence[int]) -> str:
         return self.backend.decode(ids, skip_special_tokens=False)
 

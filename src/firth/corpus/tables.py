@@ -36,6 +36,7 @@ class Column(NamedTuple):
     given: str | int | None  # a name, or in a CSV or TSV with no header, a number from 1
     evident: Sequence[str]  # the names to look for otherwise, the likeliest first
     required: bool = True
+    nested: bool = False  # whether its cells may be objects, which then come as they are
 
     def find(self, names: Sequence[str]) -> int | None:
         if isinstance(self.given, int):
@@ -151,7 +152,7 @@ class Content:
                 chosen = _choose(schema.names, others, self.name, self.columns)
                 batches = table.iter_batches(1024, columns=list(dict.fromkeys(filter(None, chosen))))
                 for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
-                    yield _row(row, chosen, f"{self.name}, row {number}")
+                    yield _row(row, chosen, f"{self.name}, row {number}", self.columns)
         except (pyarrow.ArrowException, OSError, UnicodeError) as error:
             raise FirthError(f"Cannot read {self.name} as Parquet: {error} Fetch it again.") from error
 
@@ -165,7 +166,7 @@ def records(objects: Iterable[tuple[str, Any]], name: str, columns: Sequence[Col
             raise FirthError(f'{name}, {place}, is not an object such as {{"text": "..."}}. Mend it.')
         others = [] if chosen else [key for key, own in value.items() if not isinstance(own, int | float)]
         chosen = chosen or _choose(list(value), others, name, columns)
-        yield _row(value, chosen, f"{name}, {place}")
+        yield _row(value, chosen, f"{name}, {place}", columns)
 
 
 def _choose(names: list[str], others: list[str], source: str, columns: Sequence[Column]) -> list[str | None]:
@@ -213,7 +214,7 @@ def _fasttext(lines: Iterator[str]) -> Iterator[tuple[str, Any]]:
             yield f"line {number}", {"text": text, "label": labels[0] if len(labels) == 1 else labels}
 
 
-def _row(record: Mapping[str, Any], chosen: list[str | None], place: str) -> Row:
+def _row(record: Mapping[str, Any], chosen: list[str | None], place: str, columns: Sequence[Column]) -> Row:
     def text(value: Any) -> str | None:
         if isinstance(value, bool | int | float):
             return None if value != value else json.dumps(value).removesuffix(".0")
@@ -224,10 +225,13 @@ def _row(record: Mapping[str, Any], chosen: list[str | None], place: str) -> Row
         return value
 
     values: list[Any] = []
-    for name in chosen:
+    for name, column in zip(chosen, columns, strict=True):
         if name is not None and name not in record:
             raise FirthError(f"{place}, has no {name!r}. Add it, with null if it has no value.")
         value = None if name is None else record[name]
+        if column.nested and isinstance(value, list | Mapping):
+            values.append(value)
+            continue
         if isinstance(value, list) and (set(map(type, value)) != {str} or _UNFIT.search("".join(value))):
             value = [text(item) or "" for item in value]
         values.append(value if isinstance(value, list) else text(value))

@@ -4,8 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import regex
+
 from firth.core.settings import Configurable
 from firth.corpus.rules import RULES
+
+_WORD = regex.compile(r"\p{Han}|[^\W\p{Han}]+|\S")
 
 
 class Tokenizer(Configurable, ABC):
@@ -13,6 +17,10 @@ class Tokenizer(Configurable, ABC):
 
     frozen = False
     """Whether it came with a trained model, and so must not be fitted again."""
+    published = False
+    """Whether it is that of a published model, to which a line end is no end of a document."""
+    frame: tuple[int, ...] = ()
+    """The ids that such a model wants before and after every row, if it wants any."""
     rules = RULES
 
     @property
@@ -27,6 +35,15 @@ class Tokenizer(Configurable, ABC):
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, with nothing added around them."""
+
+    def encode_with_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        """With each token, where it starts and ends in its text. Here, that is where its word does."""
+        results = []
+        for text in texts:
+            words = list(_WORD.finditer(text))
+            each = list(zip(words, self.encode([word[0] for word in words]), strict=True))
+            results.append(([i for _, ids in each for i in ids], [w.span() for w, ids in each for _ in ids]))
+        return results
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str:

@@ -70,7 +70,11 @@ def spearman(x: np.ndarray, y: np.ndarray) -> float | None:
         _, group, size = np.unique(values, return_inverse=True, return_counts=True)
         return (size.cumsum() - size / 2)[group] - len(values) / 2
 
-    a, b = centred_ranks(x), centred_ranks(y)
+    return pearson(centred_ranks(x), centred_ranks(y))
+
+
+def pearson(x: np.ndarray, y: np.ndarray) -> float | None:
+    a, b = (values - values.sum() / max(len(values), 1) for values in (x, y))
     scale = np.sqrt((a @ a) * (b @ b))
     return float(a @ b / scale) if scale else None
 

@@ -1,8 +1,24 @@
-"""A classifier on top of a trained model, and its data."""
+"""Fine-tuning a trained model for a task, and labelled data."""
 
 from firth.finetune.classifier import Classifier
-from firth.finetune.data import Example, Labelled, LabelledData
+from firth.finetune.data import Labelled
 from firth.finetune.eras import Eras
-from firth.finetune.trained import Prediction, TextClassifier
+from firth.finetune.examples import Example
+from firth.finetune.loader import LabelledData
+from firth.finetune.qa import QA
+from firth.finetune.tagger import Tagger
+from firth.finetune.trained import Prediction, QuestionAnswerer, TextClassifier, TokenTagger
 
-__all__ = ["Classifier", "Eras", "Example", "Labelled", "LabelledData", "Prediction", "TextClassifier"]
+__all__ = [
+    "QA",
+    "Classifier",
+    "Eras",
+    "Example",
+    "Labelled",
+    "LabelledData",
+    "Prediction",
+    "QuestionAnswerer",
+    "Tagger",
+    "TextClassifier",
+    "TokenTagger",
+]

@@ -1,192 +1,93 @@
-"""A linear layer on a trained model's vector for a text, fine-tuned together with it or on it frozen.
+"""A label, several labels, or a number, for a text or a pair of texts.
 
-With layer-wise decay d (Yang et al. 2019), the stage that lies n below the linear layer learns at lr d^n. Each
-stage has its own group in the optimiser: scaling the gradients instead would change nothing, since Adam undoes it.
-
-Shapes: B rows; C classes.
+Shapes: B rows; C outputs.
 """
 
-from collections.abc import Mapping
+import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from firth.core import checks, random
-from firth.core.devices import fast_precision
+from firth.core import checks
 from firth.core.errors import FirthError
-from firth.corpus.ngrams import NGrams
-from firth.corpus.tokenizer import Tokenizer
-from firth.finetune.data import Example
-from firth.finetune.encoders import ContentStream, Encoder, MeanOfSubwords, MeanOfWords, Texts
+from firth.finetune.data import Labelled
+from firth.finetune.encoders import Texts
 from firth.finetune.heads.base import Head
 from firth.finetune.heads.classes import ClassesHead
-from firth.finetune.inheritance import AsEncoder
+from firth.finetune.heads.multilabel import MultilabelHead
+from firth.finetune.heads.regression import RegressionHead
+from firth.finetune.module import FineTuned
 from firth.finetune.trained import TextClassifier
-from firth.inference.loading import load_for
-from firth.training.accumulation import accumulate
-from firth.training.data import CorpusData, Padding
-from firth.training.learner import Learner, Sums
-from firth.training.optimizers import Factory
-from firth.training.records import Setup, Step
-from firth.transformer import Backbone, Shape, TransformerXL
+
+log = logging.getLogger(__name__)
+
+_REASONS = {
+    "classes": "each row has one label",
+    "multilabel": "some rows have several labels",
+    "regression": "the labels look like continuous scores",
+}
 
 
-class Classifier(Learner):
-    """The settings are explained in `conf/model/classifier.yaml`.
-
-    It finds out its `design` and its `backbone` from its model and its data. They are given when it is loaded.
-    """
+class Classifier(FineTuned):
+    """The settings are explained in `conf/model/classifier.yaml`."""
 
     kind = "classifier"
-    token_name = "examples"
-    inheritance = AsEncoder()
-    keeps_best = True
-    lr: float
 
     def __init__(
         self,
         init_from: str | Path | None = None,
         *,
-        frozen: bool | None = None,
-        pretrained: bool = True,
-        pooling: str = "mean",
-        max_len: int = 512,
-        dropout: float = 0.1,
-        lr: float | None = None,
-        layer_decay: float = 0.9,
-        warmup: float = 0.1,
-        weight_decay: float = 0.01,
-        clip: float = 1.0,
-        design: dict[str, Any] | None = None,
-        seed: int = 0,
-        backbone: Backbone | None = None,
-        optimizer: Factory | None = None,
-        scheduler: Factory | None = None,
-        micro_batch_size: int | None = None,
+        task: str = "auto",
+        pooling: str | None = None,
+        **settings: Any,
     ) -> None:
-        super().__init__(seed, optimizer, scheduler)
-        if not init_from and design is None:
-            raise FirthError("A classifier is built on a trained model. Add init_from=MODEL.")
-        self.init_from, self.design = str(init_from), design
-        self.frozen = None if frozen is None else checks.flag("model.frozen", frozen)
-        self.pretrained = checks.flag("model.pretrained", pretrained)
-        self.pooling = checks.choice("model.pooling", pooling, ("mean", "cls"))
-        self.max_len = checks.integer("model.max_len", max_len, low=8)
-        self.dropout = checks.number("model.dropout", dropout, below=1)
-        self.lr = 0 if lr is None else checks.number("model.lr", lr, positive=True)
-        self.layer_decay = checks.number("model.layer_decay", layer_decay, positive=True, below=2)
-        self.warmup = checks.number("model.warmup", warmup, below=1)
-        self.weight_decay = checks.number("model.weight_decay", weight_decay)
-        self.clip = checks.number("model.clip", clip)
-        if micro_batch_size is not None:
-            checks.integer("model.micro_batch_size", micro_batch_size)
-        self.micro_batch_size = micro_batch_size
-        self.backbone: Backbone | None
-        self.use_backbone(backbone)
-        self._counting = True  # whether the held-out batch is this rank's own
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"lr": self.lr or None}
-
-    def use_backbone(self, backbone: Backbone | None) -> None:
-        vars(self)["backbone"] = backbone  # not as a submodule: its weights are stored as the encoder's
+        super().__init__(init_from, **settings)
+        self.task = checks.choice("model.task", task, ("auto", *_REASONS))
+        if self.task == "auto" and self.design is not None:  # stored before there were other tasks
+            self.task = "classes"
+        self.pooling = pooling and checks.choice("model.pooling", pooling, ("mean", "cls"))
 
     def trained(self) -> TextClassifier:
-        """What `firth.load` returns."""
         return TextClassifier(self)
 
-    # Setting up.
+    def choose_task(self, files: Labelled) -> None:
+        if self.task == "auto":
+            self.task = files.evident_task() if self.defaults > 1 else "classes"
+            log.info("Using model.task=%s, since %s", self.task, _REASONS[self.task])
+        super().choose_task(files)
 
-    def prepare(self, data: CorpusData, setup: Setup, source: Any = None) -> None:
-        data.check_suits(self, setup.ranks)
-        if self.tokenizer is None:  # under a plain Trainer, nothing else has read init_from
-            source = load_for("a classifier", self.init_from, False, *self.inheritance.accepts)
-            self.inheritance.design(self, source, data)
-        super().prepare(data, setup, source)
-
-    def build(self, counts_V: np.ndarray, empty: bool) -> None:
-        assert self.design is not None
-        self.labels = self.design["labels"]
-        self.encoder = self.make_encoder(dict(self.design["encoder"]), self.design["pairs"])
-        if self.frozen:
-            self.encoder.requires_grad_(False)
-        self.head = self.make_head(counts_V)
-
-    def make_encoder(self, shape: dict[str, Any], pairs: bool) -> Encoder:
-        seed = random.key(self.seed, "weights")
-        if "words" in shape:
-            sizes = shape["words"], shape["dim"], pairs
-            encoder = (
-                MeanOfWords(*sizes)
-                if "ngrams" not in shape
-                else MeanOfSubwords(*sizes, NGrams(*shape["ngrams"]), shape["rows"])
-            )
-            nn.init.normal_(encoder.embedding.weight, std=0.1, generator=torch.Generator().manual_seed(seed))
-            return encoder
-        ordered, init = shape.pop("ordered"), shape.pop("init", "paper")
-        backbone = self.backbone or TransformerXL()
-        backbone.build(Shape(**shape, dropout=0 if self.frozen else self.dropout), seed, init)
-        return ContentStream(backbone, ordered, self.pooling, self.max_len, pairs)
+    def plan(self, files: Labelled) -> dict[str, Any]:
+        if self.backbone is None and self.pooling == "cls":
+            raise FirthError("Word vectors can only be averaged. Leave model.pooling out.")
+        self.pooling = self.pooling or ("cls" if self.backbone and self.backbone.published else "mean")
+        train = files.store.train
+        design: dict[str, Any] = {"pairs": len(train[0].texts) == 2}
+        if self.task == "regression":
+            value_N = np.array([example.label for example in train])
+            origin = float(value_N.mean()) if self.backbone is None or self.backbone.output_bias else 0.0
+            design["scale"] = {
+                "mean": float(value_N.mean()),
+                "deviation": float(value_N.std()),
+                "origin": origin,
+            }
+        return design | ({} if self.task == "classes" else {"rows": len(train)})
 
     def make_head(self, counts_C: np.ndarray) -> Head:
+        assert self.design is not None
+        if self.task == "regression":
+            return RegressionHead(self.encoder.width, self.design["rows"], **self.design["scale"])
+        if self.task == "multilabel":
+            return MultilabelHead(self.encoder.width, self.labels, counts_C, self.design["rows"])
         return ClassesHead(self.encoder.width, self.labels, counts_C)
 
-    def provenance(self) -> dict[str, Any]:
-        return {"tokenizer_size": self.tokenizer and self.tokenizer.size}
+    def head_has_bias(self) -> bool:
+        return self.pooling != "cls" or self.backbone is None or self.backbone.output_bias
 
-    def set_tokenizer(self, tokenizer: Tokenizer, provenance: Mapping[str, Any]) -> bool:
-        self.tokenizer = tokenizer
-        return tokenizer.size == provenance.get("tokenizer_size", tokenizer.size)
-
-    def outline(self) -> str:
-        return f"{len(self.labels):,} labels, {'a frozen' if self.frozen else 'fine-tuning the'} model"
-
-    def trainer_defaults(self, steps_per_epoch: int, steps: int | None, device: str) -> dict[str, Any]:
-        epochs = max(10 if self.frozen else 4, -(-200 // steps_per_epoch))
-        precision = fast_precision(device) if isinstance(self.encoder, ContentStream) else None
-        return {"max_steps": steps or epochs * steps_per_epoch, "precision": precision}
-
-    def chance_loss(self) -> float:
-        return self.head.chance_loss()
-
-    # Training.
+    def task_outline(self) -> str:
+        return "a score" if self.task == "regression" else super().task_outline()
 
     def forward(self, rows: Texts) -> Tensor:
-        """The log-probabilities of the labels, as BC."""
+        """The head's outputs, as BC. For classes, they are the log-probabilities of the labels."""
         return self.head(self.encoder(rows, self.tokenizer))
-
-    def make_optimizer(self, lr_scales: Mapping[nn.Parameter, float] | None = None) -> torch.optim.Optimizer:
-        stages = [list(self.head.parameters()), *reversed(self.encoder.stages())]
-        scales = {
-            parameter: self.layer_decay**depth for depth, stage in enumerate(stages) for parameter in stage
-        }
-        return super().make_optimizer(lr_scales or scales)
-
-    def compute_loss(self, batch: list[Example]) -> Step:
-        parts = self._micro_batches(batch[self.ranks.share(len(batch))])
-        losses = (self.head.loss(self(texts), labels) / len(batch) for texts, labels in parts)
-        loss = next(losses) if len(parts) == 1 else accumulate(self, losses)
-        return Step(loss, loss.detach() * len(batch), len(batch), len(batch))
-
-    def _micro_batches(self, rows: list[Example]) -> list[tuple[Texts, list[str]]]:
-        size = self.micro_batch_size or len(rows)
-        parts = [rows[first : first + size] for first in range(0, len(rows), size)]
-        return [([row.texts for row in part], [row.label for row in part]) for part in parts]
-
-    # Validation.
-
-    def evaluate(self, batch: list[Example]) -> Sums:
-        output = torch.cat([self(texts) for texts, _ in self._micro_batches(batch)])
-        return self.head.evaluate(output, [row.label for row in batch], self._counting)
-
-    def validation_step(self, batch: Any, *_: int) -> None:
-        if not self.held_out:  # a validation or a test has just begun
-            self.head.reset()
-        self._counting = not isinstance(batch, Padding)
-        super().validation_step(batch)
-
-    def summarise(self, means: dict[str, float]) -> dict[str, float]:
-        return means | self.head.scores()

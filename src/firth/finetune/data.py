@@ -1,28 +1,34 @@
-"""Labelled texts, or pairs of texts, and their DataModule. They are held in memory."""
+"""Labelled examples from files. They are held in memory."""
 
 import logging
-import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from firth.core import checks, random
-from firth.core.errors import FirthError, close_spellings
-from firth.core.settings import construct, find_class, section
+from firth.core import checks
+from firth.core.errors import FirthError
 from firth.core.unpacking import is_hidden
 from firth.corpus.cache import short_hash
 from firth.corpus.locations import Paths
-from firth.corpus.passages import normalise
 from firth.corpus.ready import printed_list
-from firth.corpus.sources import Files, one_line
+from firth.corpus.sources import Files
 from firth.corpus.tables import TEXT_NAMES, Column
-from firth.finetune.labels import label_key, report_labels, usual_spellings
-from firth.training.data import LABELS_NEED_A_CLASSIFIER, CorpusData
+from firth.finetune.examples import Cell, Example, text_of
+from firth.finetune.holding_out import hold_out_by_label, hold_out_groups
+from firth.finetune.labels import (
+    KnownLabels,
+    evident_task,
+    labels_in,
+    one_label_in,
+    report_labels,
+    score_in,
+    usual_spellings,
+)
+from firth.finetune.squad import ANSWER_NAMES, CONTEXT_NAMES, QUESTION_NAMES, read_questions
+from firth.finetune.tagged import TAG_NAMES, WORD_NAMES, read_tagged
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +45,12 @@ _SECOND_NAMES = (
     "answer",
 )
 _LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "target", "gold_label", "标签")
+_NAMES = {
+    "classes": (_FIRST_NAMES, _SECOND_NAMES, (*_LABEL_NAMES, "score", "similarity_score", "rating", "tags")),
+    "tags": (WORD_NAMES, (), TAG_NAMES),
+    "answers": (QUESTION_NAMES, CONTEXT_NAMES, ANSWER_NAMES),
+}
 _FILE_NAMES = {"path": ("train",), "val_path": ("dev", "val", "valid", "validation"), "test_path": ("test",)}
-
-
-class Example(NamedTuple):
-    texts: tuple[str, ...]  # one or two
-    label: str
 
 
 class Examples(NamedTuple):
@@ -56,6 +62,8 @@ class Examples(NamedTuple):
 
 class Labelled(Files):
     """The settings are explained in `conf/data/labelled.yaml`. It stands where other models have a `Corpus`."""
+
+    task, numbered, merge_labels, _test_was_found = "classes", False, True, False
 
     def __init__(
         self,
@@ -74,15 +82,40 @@ class Labelled(Files):
         super().__init__(path, encoding, **settings | {k: v for k, v in found.items() if not settings.get(k)})
         self.pair_column, self.label_column = pair_column, label_column
         self.merge_labels = checks.flag("data.merge_labels", merge_labels)
+        self._set_shares(val_fraction, test_fraction)
+        self._test_was_found = "test_path" in found and not settings.get("test_path")
+
+    def _set_shares(self, val_fraction: float, test_fraction: float) -> None:
         self.val_fraction = checks.number("data.val_fraction", val_fraction, below=1)
         self.test_fraction = checks.number("data.test_fraction", test_fraction, below=1 - val_fraction)
-        if "test_path" in found and not settings.get("test_path") and not self._has_labels("test"):
+
+    def use_task(self, task: str, numbered: bool = False) -> None:
+        """It decides what an `Example` is. If `numbered`, a number stands for the label in that place."""
+        if task != self.task:
+            vars(self).pop("store", None)
+        self.task, self.numbered = task, numbered
+
+    def evident_task(self) -> str:
+        if type(self).read is not Labelled.read:  # it has no cells to go by
+            return "classes"
+        tables = self.contents("train", self._columns(labelled=True))
+        return evident_task([_list_in(cells[2], place) for table in tables for place, cells in table.rows()])
+
+    def label_counts(self, examples: Sequence[Example]) -> Counter[str]:
+        if self.task in ("multilabel", "tags"):
+            return Counter(label for example in examples for label in example.label)
+        return Counter(example.label for example in examples if self.task == "classes")
+
+    def _drop_test_without_labels(self) -> None:
+        if self._test_was_found and not self._has_labels("test"):
             log.info("The test file has no labels, so it is left out")
-            self.test_path = None
+            self.test_path, self._test_was_found = None, False
             del self.locations["test"]
 
     def _has_labels(self, split: str) -> bool:
         try:
+            if self.task in ("tags", "answers"):
+                return any(example.label and set(example.label) != {"_"} for example in self.read(split))
             contents = self.contents(split, self._columns(labelled=True))
             return any(cells[2] for content in contents for _, cells in content.rows())
         except FirthError:
@@ -90,135 +123,113 @@ class Labelled(Files):
             return False
 
     def _columns(self, labelled: bool) -> list[Column]:
-        first = Column("data.column", self.column, _FIRST_NAMES)
-        second = Column("data.pair_column", self.pair_column, _SECOND_NAMES, required=False)
-        label = Column("data.label_column", self.label_column, _LABEL_NAMES)
-        return [first, second, label] if labelled else [first, second]
+        first_names, second_names, label_names = _NAMES.get(self.task, _NAMES["classes"])
+        first = Column("data.column", self.column, first_names)
+        second = Column("data.pair_column", self.pair_column, second_names, required=self.task == "answers")
+        label = Column("data.label_column", self.label_column, label_names, nested=self.task == "answers")
+        return [first, *[second] * (self.task != "tags"), *[label] * labelled]
 
     @property
     def source(self) -> "Labelled":
         return self
 
     def fingerprint(self) -> str:
+        self._drop_test_without_labels()
         unusual = [] if self.merge_labels else ["merge_labels"]
         return short_hash(super().fingerprint(), self.val_fraction, self.test_fraction, *unusual)
 
+    def _fingerprint_of(self, *splits: object) -> str:
+        return self.fingerprint()
+
     @cached_property
     def store(self) -> Examples:
+        self._drop_test_without_labels()
         train = list(self.read("train"))
-        if self.merge_labels and self.rules > 1:
-            usual = usual_spellings(example.label for example in train)
-            train = [Example(texts, usual[label]) for texts, label in train]
-        if len(labels := {example.label for example in train}) < 2:
-            raise FirthError(
-                f"{self.name} has {len(labels)} label(s), and a classifier needs 2. Check data.label_column."
-            )
-        if len(labels) == len(train) > 20:
-            raise FirthError(f"Every row of {self.name} has a label of its own. Check data.label_column.")
-        if not any(text.strip() for example in train for text in example.texts):
-            raise FirthError(f"Every text of {self.name} is empty. Check data.column.")
-        held = {split: list(self.read(split, sorted(labels))) for split in self.splits[1:]}
+        if self.merge_labels and self.rules > 1 and self.task in ("classes", "multilabel"):
+            usual = usual_spellings(self.label_counts(train).elements())
+            train = [Example(texts, _respelled(label, usual)) for texts, label in train]
+        self._check(train, labels := sorted(self.label_counts(train)))
+        held = {split: list(self.read(split, labels)) for split in self.splits[1:]}
         for split, fraction in (("val", self.val_fraction), ("test", self.test_fraction)):
             if split not in held:
-                train, held[split] = _hold_out(train, fraction, split)
-        if len({len(example.texts) for rows in (train, *held.values()) for example in rows}) > 1:
+                train, held[split] = self._hold_out(train, fraction, split)
+        sizes = {len(example.texts) for rows in (train, *held.values()) for example in rows}
+        if len(sizes) > 1 and self.task != "tags":
             raise FirthError(
                 f"Some tables of {self.name} have pairs of texts and some do not. Set data.pair_column."
             )
-        report_labels(Counter(example.label for example in train))
-        return Examples(train, held["val"], held["test"], self.fingerprint())
+        if labels:
+            report_labels(self.label_counts(train))
+        return Examples(
+            train, held["val"], held["test"], self._fingerprint_of(train, held["val"], held["test"])
+        )
+
+    def _check(self, train: list[Example], labels: list[str]) -> None:
+        found = len({example.label for example in train}) if self.task == "regression" else len(labels)
+        if found < 2 and (self.task != "answers" or not train):
+            raise FirthError(
+                f"{self.name} has {found} label(s) in {len(train):,} example(s), which is too few. "
+                "Check data.label_column."
+            )
+        if len(labels) == len(train) > 20 and self.task == "classes":
+            raise FirthError(f"Every row of {self.name} has a label of its own. Check data.label_column.")
+        if self.task == "answers" and not any(example.label for example in train):
+            raise FirthError(f"No question of {self.name} has an answer. Check data.label_column.")
+        if not any(text.strip() for example in train for text in example.texts):
+            raise FirthError(f"Every text of {self.name} is empty. Check data.column.")
+
+    def _hold_out(
+        self, rows: list[Example], fraction: float, split: str
+    ) -> tuple[list[Example], list[Example]]:
+        if self.task == "classes":
+            return hold_out_by_label(rows, fraction, split)
+        # The questions on one context stay together.
+        groups = [row.texts[1:] if self.task == "answers" else row.texts for row in rows]
+        return hold_out_groups(rows, groups, fraction, split, self.label_counts)
 
     def read(
         self, split: str, labels: Sequence[str] | None = None, labelled: bool = True
     ) -> Iterator[Example]:
-        """With `labels`, any other is refused."""
-        known = {label_key(label): label for label in labels or () if self.merge_labels}
-        known |= {label: label for label in labels or ()}
-        names = []
-        for content in self.contents(split, self._columns(labelled)):
-            names.append(Path(content.name).name)
-            for place, (first, second, *rest) in content.rows():
-                label = _one_label(rest[0], place) if labelled else ""
-                label = known.get(label) or known.get(label_key(label), label)
-                if labels is not None and label not in known:
-                    hint = close_spellings(label, labels) or " Train on some examples of it."
-                    raise FirthError(
-                        f"{place}, has the label {label!r}, which the training data lacks.{hint}"
-                    )
+        """With `labels`, a classifier's data may have no other."""
+        columns, names = self._columns(labelled), []
+        known = KnownLabels(labels, self.merge_labels, self.numbered)
+        for table in self.contents(split, columns):
+            names.append(Path(table.name).name)
+            if self.task in ("tags", "answers"):
+                yield from (read_tagged if self.task == "tags" else read_questions)(table, columns, labelled)
+                continue
+            for place, (first, second, *rest) in table.rows():
                 texts = [first] if second is None else [first, second]
-                if self.rules > 1 and content.format in ("csv", "tsv"):
+                if self.rules > 1 and table.format in ("csv", "tsv"):
                     texts = [printed_list(text, place) or text for text in texts]
-                yield Example(tuple(map(_text, texts)), label)
+                yield Example(
+                    tuple(map(text_of, texts)), self._label(rest[0], place, known) if labelled else ""
+                )
         held_out = [name for name in names if _split_named(name) not in (None, "path")]
-        if split == "train" and held_out and "path" in map(_split_named, names):
+        if split == "train" and held_out and labels is None and labelled and len(names) > 1:
             log.warning(
-                "Warning: %s is among the training data. Only a local folder is divided by the names of its "
-                "files: unpack it, or set data.path, data.val_path and data.test_path.",
+                "Warning: %s is among the training data. Only a local folder with a file for training is "
+                "divided by the names of its files. Set data.path, data.val_path and data.test_path.",
                 " and ".join(held_out),
             )
 
-
-class LabelledData(CorpusData):
-    """Each epoch goes through the examples in a new order."""
-
-    model_kind = "classifier"
-    corpus: Any
-
-    def __init__(self, corpus: Labelled, batch_size: int = 32, seed: int = 0) -> None:
-        if not isinstance(corpus, Labelled):
-            raise FirthError("A classifier needs labels. Use data=labelled.")
-        super().__init__(corpus, 1, seed)  # type: ignore[arg-type]
-        self.batch_size = checks.integer("loader.batch_size", batch_size)
-        self._order: tuple[int, np.ndarray] = (-1, np.empty(0))
-
-    @classmethod
-    def make_corpus(cls, config: Mapping[str, Any], trust_code: bool) -> Labelled:
-        if not issubclass(find_class("data", section(config, "data"), trust_code), Labelled):
-            raise FirthError(LABELS_NEED_A_CLASSIFIER)
-        if "tokenizer" in config:
-            raise FirthError("A classifier has the tokenizer of the model in init_from. Leave tokenizer out.")
-        return construct("data", config["data"], trust_code)
-
-    @property
-    def smallest_batch(self) -> float:
-        return len(self.corpus.store.train) // self.steps_per_epoch
-
-    @cached_property
-    def label_counts(self) -> dict[str, int]:
-        return dict(sorted(Counter(example.label for example in self.corpus.store.train).items()))
-
-    @property
-    def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.corpus.store.train) / self.batch_size)
-
-    def counts(self) -> np.ndarray:
-        return np.array(list(self.label_counts.values()))
-
-    def train_batch(self, step: int) -> list[Example]:
-        train, steps = self.corpus.store.train, self.steps_per_epoch
-        epoch, index = divmod(step, steps)
-        if self._order[0] != epoch:
-            self._order = epoch, random.generator(self.seed, "order", epoch).permutation(len(train))
-        return [
-            train[row]
-            for row in self._order[1][index * len(train) // steps : (index + 1) * len(train) // steps]
-        ]
-
-    def held_out_batches(self, stream: Any) -> list[list[Example]]:
-        rows = sorted(stream, key=lambda example: sum(map(len, example.texts)))
-        return [rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size)]
+    def _label(self, cell: Cell, place: str, known: KnownLabels) -> Any:
+        if self.task == "regression":
+            return score_in(cell, place)
+        if self.task == "multilabel":
+            return tuple(sorted({known.find(label, place) for label in labels_in(_list_in(cell, place))}))
+        return known.find(one_label_in(cell, place), place)
 
 
-def _text(cell: str | list[str] | None) -> str:
-    return normalise(one_line(" ".join(cell) if isinstance(cell, list) else cell or "")).strip()
+def _list_in(cell: Cell, place: str) -> Cell:
+    """A CSV can only hold a list as it is printed."""
+    if not isinstance(cell, str):
+        return cell
+    return [] if cell.strip() == "[]" else printed_list(cell, place) or cell
 
 
-def _one_label(cell: str | list[str] | None, place: str) -> str:
-    if isinstance(cell, list) and len(cell) > 1:
-        raise FirthError(f"{place}, has {len(cell)} labels, and a classifier takes one for each row.")
-    if not (label := normalise("".join(cell or "")).strip()):
-        raise FirthError(f"{place}, has no label. Each row needs one.")
-    return label
+def _respelled(label: Any, usual: dict[str, str]) -> Any:
+    return usual[label] if isinstance(label, str) else tuple(sorted({usual[own] for own in label}))
 
 
 def _words_of(name: str) -> set[str]:
@@ -248,14 +259,3 @@ def _files_by_name(path: Paths) -> dict[str, Any]:
             ", ".join(others),
         )
     return found
-
-
-def _hold_out(rows: list[Example], fraction: float, split: str) -> tuple[list[Example], list[Example]]:
-    """The same share of each label, for any seed. Each label keeps an example, and equal texts stay together."""
-    room = {label: min(round(n * fraction), n - 1) for label, n in Counter(row.label for row in rows).items()}
-    held = set()
-    for row, copies in sorted(Counter(rows).items(), key=lambda item: short_hash(split, item[0].texts)):
-        if room[row.label] >= copies:
-            room[row.label] -= copies
-            held.add(row)
-    return [row for row in rows if row not in held], [row for row in rows if row in held]

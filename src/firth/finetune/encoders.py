@@ -1,6 +1,6 @@
-"""From texts, or pairs of texts, to one vector each.
+"""From texts, or pairs of texts, to one vector each, or to one for each word.
 
-Shapes: B rows of T tokens; width D.
+Shapes: B rows of T tokens; N words in all; width D.
 """
 
 import logging
@@ -13,10 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from firth.core.devices import send
 from firth.corpus.ngrams import NGrams, NGramTable
 from firth.corpus.tokenizer import Tokenizer
-from firth.transformer.backbones.base import PADDING, Backbone, Tokens
+from firth.finetune.layout import Layout, Row, batch_of
+from firth.transformer.backbones.base import Backbone, Tokens
 from firth.transformer.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -26,9 +29,14 @@ Texts = Sequence[Sequence[str]]
 
 class Encoder(nn.Module, ABC):
     width: int
+    word_width: int
 
     @abstractmethod
     def forward(self, rows: Texts, tokenizer: Tokenizer) -> Tensor: ...
+
+    @abstractmethod
+    def words(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
+        """A vector for each word of each sentence, as ND."""
 
     @abstractmethod
     def stages(self) -> list[list[Any]]:
@@ -41,7 +49,7 @@ class MeanOfWords(Encoder):
     def __init__(self, words: int, dim: int, pairs: bool) -> None:
         super().__init__()
         self.embedding = nn.EmbeddingBag(words, dim)
-        self.width = dim * (4 if pairs else 1)
+        self.width, self.word_width = dim * (4 if pairs else 1), 3 * dim
 
     def forward(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
         mean_BD = self.means(list(chain(*rows)), tokenizer)
@@ -49,6 +57,12 @@ class MeanOfWords(Encoder):
             return mean_BD
         a_BD, b_BD = mean_BD[::2], mean_BD[1::2]
         return torch.cat([a_BD, b_BD, (a_BD - b_BD).abs(), a_BD * b_BD], 1)
+
+    def words(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
+        """Those of the word before, of the word, and of the word after."""
+        sentences = self.means(list(chain(*rows)), tokenizer).split([len(row) for row in rows])
+        padded = (F.pad(word_TD, (0, 0, 1, 1)) for word_TD in sentences)
+        return torch.cat([torch.cat([x_TD[:-2], x_TD[1:-1], x_TD[2:]], 1) for x_TD in padded])
 
     def means(self, texts: list[str], tokenizer: Any) -> Tensor:
         known = [[i for i in ids if i < self.embedding.num_embeddings] for ids in tokenizer.encode(texts)]
@@ -72,7 +86,7 @@ class MeanOfSubwords(MeanOfWords):
 
     def __init__(self, words: int, dim: int, pairs: bool, ngrams: NGrams, rows: int) -> None:
         super().__init__(words + rows, dim, pairs)
-        self.embedding.mode, self.words, self.ngrams = "sum", words, ngrams
+        self.embedding.mode, self.first_ngram, self.ngrams = "sum", words, ngrams
         self.register_buffer("bucket_R", torch.zeros(rows, dtype=torch.int32))
 
     @cached_property
@@ -83,11 +97,11 @@ class MeanOfSubwords(MeanOfWords):
         each = [tokenizer.tokens(text) for text in texts]
         distinct = list(dict.fromkeys(chain(*each)))
         parts = {word: ([i], 1) for word, i in zip(distinct, tokenizer.ids_of(distinct), strict=True)}
-        unseen = [word for word in distinct if parts[word][0][0] >= self.words]
+        unseen = [word for word in distinct if parts[word][0][0] >= self.first_ngram]
         bucket_N, count_W = self.ngrams.of(unseen)
         rows = np.split(self._table.rows(bucket_N), count_W.cumsum())
         for word, row_N in zip(unseen, rows, strict=False):
-            parts[word] = (self.words + row_N[row_N >= 0]).tolist(), len(row_N)
+            parts[word] = (self.first_ngram + row_N[row_N >= 0]).tolist(), len(row_N)
         known = [[parts[word] for word in words if parts[word][0]] for words in each]
         shares = [1 / (count * len(words)) for words in known for ids, count in words for _ in ids]
         bags = self._bags([[i for ids, _ in words for i in ids] for words in known])
@@ -95,50 +109,108 @@ class MeanOfSubwords(MeanOfWords):
 
 
 class ContentStream(Encoder):
-    """Reads eod A, or eod A sep B in two segments. With the pooling "cls", sep and cls follow, as in the paper."""
+    """A Transformer's last layer. The pooling "cls" reads one token, through a dense layer if there is a `pooler`.
 
-    def __init__(self, backbone: Backbone, ordered: bool, pooling: str, max_len: int, pairs: bool) -> None:
+    `dropout` is for its outputs, where the backbone has none of its own.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        ordered: bool,
+        pooling: str | None,
+        max_len: int,
+        segmented: bool,
+        pooler: str | None = None,
+        dropout: float = 0.0,
+    ) -> None:
         super().__init__()
-        self.backbone, self.ordered, self.pooling, self.max_len = backbone, ordered, pooling, max_len
-        self.width, self.segmented = backbone.embedding.embedding_dim, pairs or pooling == "cls"
+        self.backbone, self.ordered, self.pooling, self.segmented = backbone, ordered, pooling, segmented
+        self.max_len, self.dropout = min(max_len, backbone.max_length), nn.Dropout(dropout)
+        self.width = self.word_width = backbone.embedding.embedding_dim
+        self.pooler = nn.Sequential()
+        if pooler:
+            self.pooler.extend(
+                [nn.Linear(self.width, self.width), {"tanh": nn.Tanh, "relu": nn.ReLU}[pooler]()]
+            )
         self._vocabulary: Vocabulary | None = None
+        self._layout: Layout | None = None
         self._has_cut = False
+        backbone.drop_readout()
         backbone.freeze_unused(queries=False, segments=self.segmented)
 
+    def vocabulary(self, tokenizer: Tokenizer) -> Vocabulary:
+        self._vocabulary = self._vocabulary or Vocabulary(tokenizer)
+        return self._vocabulary
+
+    def layout(self, tokenizer: Tokenizer) -> Layout:
+        self._layout = self._layout or Layout.of(self.vocabulary(tokenizer), self.pooling == "cls")
+        return self._layout
+
     def forward(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
-        vocabulary = self._vocabulary = self._vocabulary or Vocabulary(tokenizer)
-        encoded = iter(vocabulary.encode(list(chain(*rows))))
-        laid_out = [self._lay_out([next(encoded) for _ in row], vocabulary) for row in rows]
-        length_B = np.array([len(ids) for ids, _ in laid_out])
-        present_BT = np.arange(length_B.max()) < length_B[:, None]
-        arrays = np.zeros((3, *present_BT.shape), np.int64)
-        arrays[0][present_BT], arrays[2][present_BT] = (
-            list(chain(*part)) for part in zip(*laid_out, strict=True)
-        )
-        arrays[1] = np.where(present_BT, np.arange(length_B.max()) * self.ordered, PADDING)
-        ids_BT, order_BT, segment_BT = torch.from_numpy(arrays).to(self.backbone.embedding.weight.device)
-        tokens = Tokens(ids_BT, order_BT, segment_BT if self.segmented else None)
-        count_B1 = (order_BT < PADDING).sum(1, keepdim=True)
-        if self.pooling == "cls":
-            return self.backbone(tokens, count_B1 - 1)[0][:, 0]
-        return (self.backbone(tokens)[0] * (order_BT < PADDING)[:, :, None]).sum(1) / count_B1
+        return self.pooled(self.rows(rows, tokenizer))
+
+    def rows(self, rows: Texts, tokenizer: Tokenizer) -> list[Row]:
+        layout, encoded = self.layout(tokenizer), iter(self.vocabulary(tokenizer).encode(list(chain(*rows))))
+        return [layout.row(*self._cut([next(encoded) for _ in row], layout)) for row in rows]
+
+    def pooled(self, rows: Sequence[Row]) -> Tensor:
+        if self.pooling != "cls":
+            hidden_BTD, present_BT = self.states(rows)
+            return (hidden_BTD * present_BT[:, :, None]).sum(1) / present_BT.sum(1, keepdim=True)
+        tokens, place_BT = self._batch(rows)
+        place_B = self._send(place_BT[:, self.backbone.summary])
+        if self.backbone.published:
+            vector_BD = self.backbone(tokens)[0].flatten(0, 1)[place_B]
+        else:  # its last layer computes only what is read
+            vector_BD = self.backbone(tokens, place_B[:, None] % place_BT.shape[1])[0][:, 0]
+        return self.dropout(self.pooler(vector_BD))
+
+    def states(self, rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
+        """Every token's vector (BTD), and whether it is no padding (BT)."""
+        tokens, place_BT = self._batch(rows)
+        hidden_BTD = self.backbone(tokens)[0].flatten(0, 1).index_select(0, self._send(place_BT.ravel()))
+        present_BT = np.arange(place_BT.shape[1]) < np.array([[len(row.ids)] for row in rows])
+        return self.dropout(hidden_BTD.unflatten(0, place_BT.shape)), self._send(present_BT)
+
+    def words(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
+        """That of its first token. A sentence that is too long is read in parts."""
+        layout, vocabulary = self.layout(tokenizer), self.vocabulary(tokenizer)
+        room, nothing = self.max_len - layout.specials(1), [vocabulary.unknown or vocabulary.eod]
+        encoded = iter(tokenizer.encode([f" {word}" for word in chain(*rows)]))
+        parts: list[list[int]] = []
+        places = []
+        for sentence in rows:
+            parts.append([])
+            for _ in sentence:
+                ids = next(encoded)[:room] or nothing
+                if len(parts[-1]) + len(ids) > room:
+                    parts.append([])
+                places.append((len(parts) - 1, len(parts[-1])))
+                parts[-1] += ids
+        laid_out = [layout.row(ids) for ids in parts]
+        row_N, place_N = self._send(np.array(places).T.copy())
+        return self.states(laid_out)[0][row_N, place_N + laid_out[0].starts[0]]
 
     def stages(self) -> list[list[Any]]:
         return self.backbone.stages()
 
-    def _lay_out(self, texts: list[list[int]], vocabulary: Vocabulary) -> tuple[list[int], list[int]]:
-        first, second = texts[0], texts[1] if len(texts) > 1 else []
-        room = self.max_len - len(texts) - 2 * (self.pooling == "cls")
-        if len(first) + len(second) > room:
-            if not self._has_cut:
-                log.warning(
-                    "Warning: texts are cut to model.max_len=%d tokens, and some are longer.", self.max_len
-                )
-            self._has_cut = True
-            first = first[: max(room - len(second), room // 2)]  # the longer one gives way
-            second = second[: room - len(first)]
-        ids = [vocabulary.eod, *first, *[vocabulary.sep] * (len(texts) > 1)]
-        segments = [0] * len(ids) + [1] * len(second)
-        if self.pooling == "cls":
-            return [*ids, *second, vocabulary.sep, vocabulary.cls], [*segments, len(texts) - 1, 2]
-        return ids + second, segments
+    def _batch(self, rows: Sequence[Row]) -> tuple[Tokens, np.ndarray]:
+        columns, place_BT = batch_of(rows, self.ordered, pack=self.backbone.published)
+        columns = columns if self.segmented else columns._replace(segment_BT=None)
+        return Tokens(*(None if array is None else self._send(array) for array in columns)), place_BT  # type: ignore[arg-type]
+
+    def _send(self, array: np.ndarray) -> Tensor:
+        return send(torch.from_numpy(np.ascontiguousarray(array)), self.backbone.embedding.weight.device)
+
+    def _cut(self, texts: list[list[int]], layout: Layout) -> list[list[int]]:
+        room = self.max_len - layout.specials(len(texts))
+        if sum(map(len, texts)) <= room:
+            return texts
+        if not self._has_cut:
+            log.warning(
+                "Warning: texts are cut to model.max_len=%d tokens, and some are longer.", self.max_len
+            )
+        self._has_cut = True
+        first = texts[0][: max(room - sum(map(len, texts[1:])), room // 2)]  # the longer one gives way
+        return [first, *(second[: room - len(first)] for second in texts[1:])]

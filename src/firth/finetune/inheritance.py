@@ -1,11 +1,11 @@
-"""What a classifier takes from the model that it is built on."""
+"""What a fine-tuned model takes from the model that it is built on."""
 
 import logging
 from typing import Any
 
 import torch
 
-from firth.core.errors import FirthError
+from firth.corpus import PublishedTokenizer
 from firth.inference.word_vectors import WordVectors
 from firth.training.inheritance import Inheritance
 from firth.transformer.inheritance import SHAPE
@@ -17,8 +17,6 @@ class AsEncoder(Inheritance):
     def design(self, model: Any, source: Any, data: Any) -> None:
         model.tokenizer = source.tokenizer
         if isinstance(source, WordVectors):
-            if model.pooling != "mean":
-                raise FirthError("Word vectors can only be averaged. Leave model.pooling out.")
             shape: dict[str, Any] = dict(zip(("words", "dim"), source.vectors.shape, strict=True))
             if source.subwords:
                 shape |= {
@@ -32,18 +30,20 @@ class AsEncoder(Inheritance):
             }
             shape |= {"ordered": module.true_likelihood and not module.reads_queries, "init": module.init}
             model.use_backbone(model.backbone or module.backbone.unbuilt())
-        files = data.corpus
+            if isinstance(source.tokenizer, PublishedTokenizer):
+                shape["segmented"] = source.tokenizer.gives_segments
+        model.choose_task(files := data.corpus)
+        own = model.plan(files)
         model.design = {
             "encoder": shape,
             "labels": list(data.label_counts),
-            "pairs": len(files.store.train[0].texts) == 2,
             "columns": {name: getattr(files, name) for name in ("column", "pair_column", "label_column")},
-        }
+        } | own
         model.frozen = "words" in shape if model.frozen is None else model.frozen
         # The narrower a Transformer, the faster it can learn: 3e-5 suits the width of XLNet-Base.
-        model.lr = model.lr or (
-            0.01 if model.frozen or "words" in shape else min(1e-3 * (128 / shape["dim"]) ** 2, 3e-3)
-        )
+        if "words" in shape or model.frozen:
+            model.lr = model.lr or (1e-3 if model.pooling == "cls" and model.backbone.pooler else 0.01)
+        model.lr = model.lr or min(1e-3 * (128 / shape["dim"]) ** 2, 3e-3)
 
     def weights(self, model: Any, source: Any) -> None:
         if subwords := getattr(source, "subwords", None):
@@ -58,4 +58,7 @@ class AsEncoder(Inheritance):
             if subwords:
                 weight[len(source) :] = subwords.vectors_RD[trained_R]
         else:
-            model.encoder.backbone.load_state_dict(source.module.backbone.state_dict())
+            trained, backbone = source.module.backbone.state_dict(), model.encoder.backbone
+            backbone.load_state_dict(
+                {name: trained[name] for name in backbone.state_dict() if name in trained}
+            )

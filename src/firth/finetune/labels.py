@@ -3,11 +3,16 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from firth.core.errors import FirthError, close_spellings
+from firth.corpus.passages import normalise
+from firth.finetune.examples import Cell
 
 log = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _MOST_LISTED, _MANY_FRACTIONS, _MANY_NUMBERS = 20, 5, 50
 
 
@@ -32,14 +37,74 @@ def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
 def report_labels(counts: Mapping[str, int]) -> None:
     ordered = sorted(counts.items(), key=lambda item: -item[1])
     log.info("Labels: %s", _listed([f"{label!r} ({count:,})" for label, count in ordered]))
-    if all(map(_NUMBER.fullmatch, counts)):
-        fractions = sum(not float(label.replace(",", ".")).is_integer() for label in counts)
-        if fractions >= _MANY_FRACTIONS or len(counts) >= _MANY_NUMBERS:
-            log.warning(
-                "Warning: the labels look like continuous scores, and each of the %d values is a class of its "
-                "own, with no order among them. If they are scores, group them into a few classes.",
-                len(counts),
-            )
+    if _look_continuous(counts):
+        log.warning(
+            "Warning: the labels look like continuous scores, and each of the %d values is a class of its own, "
+            "with no order among them. If they are scores, set model.task=regression.",
+            len(counts),
+        )
+
+
+def evident_task(cells: Sequence[Cell]) -> str:
+    if any(isinstance(cell, list) and len(cell) > 1 for cell in cells):
+        return "multilabel"
+    labels = {"".join(cell or "").strip() for cell in cells} - {""}
+    if _look_continuous(labels):
+        return "regression"
+    if any(len(parts := labels_in(label)) > 1 and set(parts) <= labels for label in labels):
+        log.warning("Warning: some labels look like lists of the others. If so, set model.task=multilabel.")
+    return "classes"
+
+
+def one_label_in(cell: Cell, place: str) -> str:
+    if isinstance(cell, list) and len(cell) > 1:
+        raise FirthError(f"{place}, has {len(cell)} labels. For several in a row, set model.task=multilabel.")
+    if not (label := normalise("".join(cell or "")).strip()):
+        raise FirthError(f"{place}, has no label. Each row needs one.")
+    return label
+
+
+def labels_in(cell: Cell) -> list[str]:
+    """A list, or a text with a comma, a semicolon or a bar between the labels. It may have none."""
+    parts = cell if isinstance(cell, list) else re.split("[,;|]", cell or "")
+    return list(filter(None, (normalise(part).strip() for part in parts)))
+
+
+def score_in(cell: Cell, place: str) -> float:
+    text = one_label_in(cell, place)
+    if _THOUSANDS.fullmatch(text):
+        raise FirthError(
+            f"{place}, has {text!r}, whose comma may mark decimals or thousands. Write it with none."
+        )
+    if not _NUMBER.fullmatch(text) or not abs(score := float(text.replace(",", "."))) < 1e18:
+        raise FirthError(f"{place}, has the label {text[:60]!r}, and a regression needs a number below 1e18.")
+    return score
+
+
+class KnownLabels:
+    """Those of a trained model, by any of their spellings. With None, any label is itself."""
+
+    def __init__(self, labels: Sequence[str] | None, merge: bool, numbered: bool) -> None:
+        self.labels = labels
+        self.spellings = {str(number): label for number, label in enumerate(labels or ()) if numbered}
+        self.spellings |= {label_key(label): label for label in labels or () if merge}
+        self.spellings |= {label: label for label in labels or ()}
+
+    def find(self, label: str, place: str) -> str:
+        if self.labels is None:
+            return label
+        if (known := self.spellings.get(label) or self.spellings.get(label_key(label))) is None:
+            hint = close_spellings(label, self.labels) or " Train on some examples of it."
+            raise FirthError(f"{place}, has the label {label!r}, which the training data lacks.{hint}")
+        return known
+
+
+def _look_continuous(labels: Collection[str]) -> bool:
+    if not all(map(_NUMBER.fullmatch, labels)):
+        return False
+    fractions = sum(not float(label.replace(",", ".")).is_integer() for label in labels)
+    numbers_classes = {str(number) for number in range(len(labels) + 1)}.issuperset(labels)  # 0, 1, 2, ...
+    return fractions >= _MANY_FRACTIONS or (len(labels) >= _MANY_NUMBERS and not numbers_classes)
 
 
 def _listed(items: list[str]) -> str:

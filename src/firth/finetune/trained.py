@@ -1,18 +1,34 @@
-"""A trained classifier."""
+"""Fine-tuned models, as `firth.load` returns them."""
 
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+import numpy as np
+import regex
 import torch
 
+from firth.core import checks
 from firth.core.errors import FirthError
-from firth.finetune.data import Example, Labelled
+from firth.evaluation.entities import are_entity_tags, entities
+from firth.finetune.data import Labelled
+from firth.finetune.examples import Example
 from firth.inference.language_model import move
-from firth.inference.texts import as_texts
+from firth.inference.published_tasks import export_task_model
+from firth.inference.texts import as_texts, check_texts
 from firth.storage.stored import StoredModel
 
+T = TypeVar("T")
+
 _ROWS_AT_ONCE = 32
+# Between spaces, punctuation comes off both ends of a word, unless it is like U.S. or 's.
+_WORD = regex.compile(
+    r"\p{Han}|(?:\p{L}\.){2,}(?!\w)|(?<!\S)(?:['\u2019]\p{Ll}{1,2}|\p{P}+)(?!\S)"
+    r"|[^\s\p{P}\p{Han}](?:[^\s\p{Han}\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f]*[^\s\p{P}\p{Han}])?|\S"
+)
 
 
 class Prediction(NamedTuple):
@@ -20,61 +36,205 @@ class Prediction(NamedTuple):
     probability: float
     probabilities: dict[str, float]
 
+    def cells(self) -> list[str]:
+        return [self.label, f"{self.probability:.3f}"]
 
-class TextClassifier:
+
+class Labels(NamedTuple):
+    labels: list[str]  # those with a probability over a half, the likeliest first
+    probabilities: dict[str, float]
+
+    def cells(self) -> list[str]:
+        return self.labels
+
+
+class Value(NamedTuple):
+    value: float
+
+    def cells(self) -> list[str]:
+        return [f"{self.value:.6g}"]
+
+
+class Tagged(NamedTuple):
+    tokens: list[str]
+    tags: list[str]
+    probabilities: list[float]  # of those tags
+    entities: list[dict[str, Any]]  # with BIO tags: each one's type, text, and start and end in tokens
+
+    def cells(self) -> list[str]:
+        return [" ".join(map("{}/{}".format, self.tokens, self.tags))]
+
+
+class Span(NamedTuple):
+    answer: str  # empty if the context has none
+    probability: float
+    start: int  # in characters of the context
+    end: int
+
+    def cells(self) -> list[str]:
+        return [self.answer, f"{self.probability:.3f}"]
+
+
+class Trained(ABC, Generic[T]):
     """`module` is the LightningModule, in evaluation mode."""
 
     def __init__(self, folder: Any) -> None:
-        """`folder` is a stored model, or a `Classifier` that has been trained."""
+        """`folder` is a stored model, or a LightningModule that has been trained."""
         self.module = (folder.module() if isinstance(folder, StoredModel) else folder).eval()
         self.labels: list[str] = self.module.labels
-        self.pairs: bool = self.module.design["pairs"]
+        self.pairs: bool | None = self.module.design["pairs"]  # a published classifier takes either
 
-    def to(self, device: str) -> "TextClassifier":
+    def to(self, device: str) -> Self:
         move(self.module, device)
         return self
 
-    @torch.inference_mode()
-    def predict(self, texts: str | Iterable[str] | Iterable[Sequence[str]]) -> list[Prediction]:
-        """One for each text, or for each pair if it was trained on pairs."""
-        rows = [
-            as_texts(row)
-            for row in ([texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts)
-        ]
-        self._check(rows)
-        order = sorted(range(len(rows)), key=lambda row: sum(map(len, rows[row])))
-        chances: dict[int, list[float]] = {}
-        for start in range(0, len(order), _ROWS_AT_ONCE):
-            batch = order[start : start + _ROWS_AT_ONCE]
-            log_prob_BC = self.module([[text.strip() for text in rows[row]] for row in batch])
-            chances |= dict(zip(batch, log_prob_BC.exp().tolist(), strict=True))
-        each = [dict(zip(self.labels, chances[row], strict=True)) for row in range(len(rows))]
-        return [Prediction(*max(row.items(), key=lambda item: item[1]), row) for row in each]
-
     def read(self, path: str | Path, encoding: str = "utf-8") -> list[tuple[str, ...]]:
-        """The texts of a table that has the columns of the training data. It needs no labels."""
+        """The texts of a file that is laid out as the training data was. It needs no labels."""
         return [example.texts for example in self._table(path, encoding).read("train", labelled=False)]
 
     @torch.inference_mode()
     def evaluate_text(
-        self, text: str | Path, max_tokens: None = None, encoding: str = "utf-8"
+        self, text: str | Path, max_tokens: None = None, encoding: str = "utf-8", **columns: str | int
     ) -> dict[str, Any]:
-        """The scores of a validation, on a labelled table."""
+        """The scores of a validation, on labelled data. `columns` are as in `data`, such as `label_column`."""
         if max_tokens is not None:
-            raise FirthError("A classifier reads the whole table. Leave --max-tokens out.")
-        rows: list[Example] = list(self._table(text, encoding).read("train", self.labels))
+            raise FirthError("A fine-tuned model reads the whole file. Leave --max-tokens out.")
+        rows = list(self._table(text, encoding, **columns).read("train", self.labels))
         if not rows:
             raise FirthError(f"{text} has no rows. Give a table with texts and labels.")
-        self._check([row.texts for row in rows])
-        self.module.head.reset()
-        batches = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
-        nll = sum(float(self.module.evaluate(batch)["nll"][0]) for batch in batches) / len(rows)
-        return self.module.summarise({"nll": nll}) | {"examples": len(rows)}
+        return self._scores(rows) | {"examples": len(rows)}
 
-    def _table(self, path: str | Path, encoding: str) -> Labelled:
-        return Labelled(path, encoding, **self.module.design["columns"])
+    def export(self, path: str | Path, format: str = "huggingface") -> None:
+        """Write a new folder that the matching `AutoModelFor...` class of `transformers` loads."""
+        if format != "huggingface":
+            raise FirthError(f"A fine-tuned model has no {format} form. Use the format huggingface.")
+        export_task_model(self.module, checks.path("The path of an export", path))
+
+    @abstractmethod
+    def _predict(self, rows: list[list[str]]) -> Iterable[T]: ...
+
+    @torch.inference_mode()
+    def _in_batches(self, rows: list[list[str]]) -> list[T]:
+        order, results = sorted(range(len(rows)), key=lambda row: sum(map(len, rows[row]))), dict[int, T]()
+        for batch in (order[start : start + _ROWS_AT_ONCE] for start in range(0, len(order), _ROWS_AT_ONCE)):
+            results.update(zip(batch, self._predict([rows[row] for row in batch]), strict=True))
+        return [results[row] for row in range(len(rows))]
+
+    def _scores(self, rows: list[Example]) -> dict[str, float]:
+        self.module.head.reset()
+        rows, sums = sorted(rows, key=lambda row: sum(map(len, row.texts))), defaultdict[str, Any](int)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            for name, pair in self.module.evaluate(rows[start : start + _ROWS_AT_ONCE]).items():
+                sums[name] += np.array(list(map(float, pair)))
+        del sums["unigram_nll"]  # a published model has no counts
+        return self.module.summarise(
+            {name: float(total / count) for name, (total, count) in sums.items() if count}
+        )
+
+    def _table(self, path: str | Path, encoding: str, **columns: str | int) -> Labelled:
+        table = Labelled(path, encoding, **self.module.design["columns"] | columns)
+        table.use_task(self.module.task, numbered=self.module.design.get("published", False))
+        return table
+
+
+class TextClassifier(Trained[Any]):
+    def predict(self, texts: str | Iterable[str] | Iterable[Sequence[str]]) -> list[Any]:
+        """One for each text, or for each pair if it was trained on pairs: a `Prediction`, `Labels` or a `Value`."""
+        rows = [[text.strip() for text in as_texts(row)] for row in _several(texts)]
+        self._check(rows)
+        return self._in_batches(rows)
+
+    def _predict(self, rows: list[list[str]]) -> Iterable[Any]:
+        output_BC, task = self.module(rows), self.module.task
+        if task == "regression":
+            return map(Value, self.module.head.values(output_BC))
+        chance_BC = output_BC.exp() if task == "classes" else output_BC.sigmoid()
+        each = [dict(zip(self.labels, row, strict=True)) for row in chance_BC.tolist()]
+        if task == "classes":
+            return [Prediction(*max(row.items(), key=lambda item: item[1]), row) for row in each]
+        return [
+            Labels([k for k in sorted(row, key=row.__getitem__)[::-1] if row[k] > 0.5], row) for row in each
+        ]
+
+    def _scores(self, rows: list[Example]) -> dict[str, float]:
+        self._check([row.texts for row in rows])
+        return super()._scores(rows)
 
     def _check(self, rows: Sequence[Sequence[str]]) -> None:
-        if odd := next((row for row in rows if len(row) != 1 + self.pairs), None):
+        sizes = (1, 2) if self.pairs is None else (1 + self.pairs,)
+        if (odd := next((row for row in rows if len(row) not in sizes), None)) is not None:
             wanted = "pairs of texts (on a line, with a tab between them)" if self.pairs else "single texts"
+            wanted += " or pairs" * (self.pairs is None)
             raise FirthError(f"This classifier takes {wanted}, and not {' | '.join(odd)[:60]!r}.")
+
+
+class TokenTagger(Trained[Tagged]):
+    def predict(self, texts: str | Iterable[str] | Iterable[Sequence[str]]) -> list[Tagged]:
+        """One for each text. A string is cut into words and punctuation, and a list of words is taken as it is."""
+        return self._in_batches(
+            [
+                _WORD.findall(*as_texts(row)) if isinstance(row, str) else as_texts(row)
+                for row in _several(texts)
+            ]
+        )
+
+    def _predict(self, rows: list[list[str]]) -> Iterable[Tagged]:
+        if not any(rows):
+            yield from (Tagged([], [], [], []) for _ in rows)
+            return
+        log_prob_N, number_N = self.module(rows).max(1)
+        guesses, chances = (self.labels[n] for n in number_N.tolist()), iter(log_prob_N.exp().tolist())
+        for words in rows:
+            tags = list(islice(guesses, len(words)))
+            found = [
+                {"type": kind, "text": " ".join(words[start:end]), "start": start, "end": end}
+                for kind, start, end in (entities(tags) if are_entity_tags(self.labels) else ())
+            ]
+            yield Tagged(words, tags, list(islice(chances, len(words))), found)
+
+    def _scores(self, rows: list[Example]) -> dict[str, float]:
+        if not (tags := {tag for row in rows for tag in row.label}) & set(self.labels):
+            raise FirthError(
+                f"The file has tags such as {min(tags)!r}, and the model such as {self.labels[-1]!r}. "
+                "Choose their column with --label-column."
+            )
+        return super()._scores(rows)
+
+
+class QuestionAnswerer(Trained[Span]):
+    """Set `may_abstain` to allow an empty answer, or to forbid one. At first, it is as in the training data."""
+
+    @property
+    def may_abstain(self) -> bool:
+        return self.module.may_abstain
+
+    @may_abstain.setter
+    def may_abstain(self, allowed: bool) -> None:
+        self.module.may_abstain = checks.flag("may_abstain", allowed)
+
+    def predict(self, texts: Iterable[Sequence[str]]) -> list[Span]:
+        """One for each question with its context."""
+        rows = [check_texts(row) for row in _several(texts)]
+        if (odd := next((row for row in rows if len(row) != 2), None)) is not None:
+            raise FirthError(
+                "This model takes pairs of a question and its context (on a line, with a tab between them), "
+                f"and not {' | '.join(odd)[:60]!r}."
+            )
+        return self._in_batches([[question.strip(), context] for question, context in rows])
+
+    def _predict(self, rows: list[list[str]]) -> Iterable[Span]:
+        each = self.module.windows(rows)
+        score_WT2 = self.module([window for own in each for window in own])
+        return self.module.best_spans(rows, each, score_WT2, self.may_abstain)
+
+    def _scores(self, rows: list[Example]) -> dict[str, float]:
+        """It may abstain on a file that has questions with no answer."""
+        before, self.may_abstain = self.may_abstain, self.may_abstain or not all(row.label for row in rows)
+        try:
+            return super()._scores(rows)
+        finally:
+            self.may_abstain = before
+
+
+def _several(texts: Any) -> Iterable[Any]:
+    return [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tokenizers
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
@@ -17,13 +16,15 @@ from firth.approximation import NegativeSampling, Softmax
 from firth.core.atomic import atomic_folder
 from firth.core.errors import FirthError
 from firth.core.extras import require
-from firth.core.formats import check_stamp, read_json, stamp, write_json
+from firth.core.formats import check_stamp, stamp, write_json
 from firth.core.settings import construct
-from firth.corpus.subwords import TOKENIZER_FILE, PretrainedTokenizer, SubwordTokenizer
-from firth.transformer import Masked, Queries, Tokens, Transformer, TransformerXL, XLNet
+from firth.corpus.published import FIRST, SECOND
+from firth.corpus.subwords import TOKENIZER_FILE, PretrainedTokenizer
+from firth.inference.huggingface_tokenizer import no_form, write_tokenizer
+from firth.transformer import Backbone, Masked, MPNet, Queries, Tokens, Transformer, TransformerXL, XLNet
 from firth.transformer.huggingface import from_huggingface, to_huggingface
 from firth.transformer.huggingface_reference import ACTIVATIONS, reference_logits
-from firth.transformer.vocabulary import SPECIAL_TOKENS, Vocabulary
+from firth.transformer.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -41,68 +42,73 @@ _NEVER = -1e4  # the bias of a token that a model lacks
 
 
 def export_folder(model: Transformer, path: Path) -> None:
-    tokenizer, layer, vocabulary = model.tokenizer, model.approximation, model.vocabulary
+    layer, vocabulary = model.approximation, model.vocabulary
     if not isinstance(model, XLNet | Masked):
-        raise _no_form(f"its XLNet reads a text in both directions, and this model is {type(model).__name__}")
+        raise no_form(f"its XLNet reads a text in both directions, and this model is {type(model).__name__}")
+    if isinstance(model, MPNet):
+        raise no_form(
+            "its XLNet cannot hold a mask and a token at one position, as MPNet does. Use model=xlnet"
+        )
     if type(layer) not in (Softmax, NegativeSampling):
-        raise _no_form(f"its output layer is a softmax, and this model's is {type(layer).__name__}")
-    if not isinstance(tokenizer, SubwordTokenizer):
-        raise _no_form("its tokenizer is not from the `tokenizers` library. Train with tokenizer=unigram")
-    activation = _activation_of(model)
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise FirthError(f"{path} is in use, and Firth never overwrites a folder. Choose a new one.")
+        raise no_form(f"its output layer is a softmax, and this model's is {type(layer).__name__}")
+    activation = activation_of(model.backbone)
+    check_unused(path)
 
     try:
         weights = to_huggingface(dict(model.named_parameters(remove_duplicate=False)), model.heads)
     except KeyError as error:
-        raise _no_form(f"its XLNet has no place for this model's weight {error.args[0]}") from error
+        raise no_form(f"its XLNet has no place for this model's weight {error.args[0]}") from error
     del weights["lm_loss.weight"]  # it is tied
     if isinstance(layer, NegativeSampling):  # whose log-probabilities are a softmax too
         weights["lm_loss.bias"] = weights["lm_loss.bias"] + layer.noise.probabilities().log()
     weights = {name: weight.detach().float().cpu().contiguous().clone() for name, weight in weights.items()}
     if not _gives_the_same_results(model, weights, activation):
-        raise _no_form(
+        raise no_form(
             "its XLNet would give other results from these weights, since this model's code differs"
         )
-    backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())
-    backend.add_special_tokens(list(SPECIAL_TOKENS))
-    if [backend.token_to_id(token) for token in SPECIAL_TOKENS] != vocabulary.special_ids:
-        raise _no_form("its vocabulary has an ordinary token that is spelled like a special one")
 
     plain = {"approximation": Softmax().describe(), "backbone": TransformerXL(activation).describe()}
-    config = {"model_type": "xlnet", "architectures": ["XLNetLMHeadModel"], "vocab_size": vocabulary.size}
-    config |= {theirs: getattr(model, ours) for ours, theirs in _SHAPE.items()} | _FIXED
-    config["ff_activation"] = activation
-    config |= {"mem_len": model.mem_len or None, "bi_data": False, "pad_token_id": vocabulary.pad}
-    config |= {"bos_token_id": vocabulary.eod, "eos_token_id": vocabulary.eod}
+    config = xlnet_config({name: getattr(model, name) for name in _SHAPE}, activation, vocabulary)
+    config |= {"architectures": ["XLNetLMHeadModel"], "mem_len": model.mem_len or None}
     config["firth"] = stamp("firth-model") | {"model": model.describe() | plain, "seq_len": model.seq_len}
-    # XLNetTokenizer would strip accents, and turn the spelling in bytes off.
-    names = dict(zip(("eos", "sep", "cls", "pad", "mask"), SPECIAL_TOKENS, strict=True))
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "split_special_tokens": True}
+    templates = [(FIRST, 0)], [(FIRST, 0), (vocabulary.sep, 0), (SECOND, 1)]
     with atomic_folder(path) as stage:
+        write_tokenizer(
+            vocabulary, stage, templates, segments=True, left=True
+        )  # a classifier reads the last token
         (stage / "model.safetensors").write_bytes(save(weights, {"format": "pt"}))
-        (stage / TOKENIZER_FILE).write_text(backend.to_str(), encoding="utf-8")
         write_json(stage / "config.json", config)
-        write_json(stage / "tokenizer_config.json", settings | {f"{k}_token": v for k, v in names.items()})
 
 
-def import_folder(path: Path, trust_code: bool) -> Transformer:
-    config = read_json(path / "config.json")
-    if not isinstance(config, dict) or config.get("model_type") != "xlnet":
-        kind = config.get("model_type") if isinstance(config, dict) else None
-        raise FirthError(f"{path} holds a Hugging Face model of the type {kind}. Firth reads only xlnet.")
-    for key, value in (_FIXED | {"tie_word_embeddings": True}).items():
+def check_unused(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise FirthError(f"{path} is in use, and Firth never overwrites a folder. Choose a new one.")
+
+
+def xlnet_config(shape: dict[str, Any], activation: str, vocabulary: Vocabulary) -> dict[str, Any]:
+    config = {"model_type": "xlnet", "vocab_size": vocabulary.size, "ff_activation": activation} | _FIXED
+    config |= {theirs: shape[ours] for ours, theirs in _SHAPE.items() if ours in shape}
+    config |= {"mem_len": None, "bi_data": False, "pad_token_id": vocabulary.pad}
+    return config | {"bos_token_id": vocabulary.eod, "eos_token_id": vocabulary.eod}
+
+
+def backbone_for(config: dict[str, Any], name: object) -> TransformerXL:
+    for key, value in _FIXED.items():
         if config.get(key, value) != value:
-            raise FirthError(f"{path} has {key}={config[key]}, and Firth's XLNet can only have {value}.")
-    description: dict[str, Any] = {"_target_": "firth.transformer.XLNet", "init": "paper"}
-    if exported := config.get("firth"):
-        check_stamp("firth-model", exported, path / "config.json")
-        description = exported["model"]
+            raise FirthError(f"{name} has {key}={config[key]}, and Firth's XLNet can only have {value}.")
     if (activation := config.get("ff_activation", "gelu")) not in ACTIVATIONS:
         raise FirthError(
-            f"{path} has ff_activation={activation}, and Firth reads only {', '.join(ACTIVATIONS)}."
+            f"{name} has ff_activation={activation}, and Firth reads only {', '.join(ACTIVATIONS)}."
         )
-    description = description | {"backbone": TransformerXL(activation).describe()}
+    return TransformerXL(activation)
+
+
+def import_folder(config: dict[str, Any], path: Path, trust_code: bool) -> Transformer:
+    description: dict[str, Any] = {"_target_": "firth.transformer.XLNet", "init": "paper"}
+    if exported := "model" in (config.get("firth") or {}) and config["firth"]:
+        check_stamp("firth-model", exported, path / "config.json")
+        description = exported["model"]
+    description = description | {"backbone": backbone_for(config, path).describe()}
     shape = {ours: config[theirs] for ours, theirs in _SHAPE.items() if theirs in config}
     model = construct("model", description | shape | {"mem_len": config.get("mem_len") or 0}, trust_code)
     model.seq_len = exported["seq_len"] if exported else _PUBLISHED_LENGTH
@@ -133,18 +139,18 @@ def import_folder(path: Path, trust_code: bool) -> Transformer:
         raise FirthError(f"The weights in {path} do not match its config.json. Download it again.") from error
 
 
-def _activation_of(model: Transformer) -> str:
-    backbone = model.backbone
+def activation_of(backbone: Backbone) -> str:
     if not isinstance(backbone, TransformerXL):
-        raise _no_form(
+        raise no_form(
             f"its XLNet is a Transformer-XL, and this model's backbone is {type(backbone).__name__}"
         )
     if backbone.norm != "post":
-        raise _no_form(
-            f"its XLNet normalises after each block, and this model has backbone.norm={backbone.norm}"
+        raise no_form(
+            f"its XLNet normalises after each block, and this model has backbone.norm={backbone.norm}. "
+            "Train with backbone.norm=post"
         )
     if backbone.activation not in ACTIVATIONS:
-        raise _no_form(f"its XLNet has no activation {backbone.activation}")
+        raise no_form(f"its XLNet has no activation {backbone.activation}")
     return backbone.activation
 
 
@@ -197,7 +203,3 @@ def _tokenizer(path: Path) -> PretrainedTokenizer:
             f"{path} has no {TOKENIZER_FILE}. Save the model's tokenizer there with save_pretrained."
         )
     return tokenizer
-
-
-def _no_form(reason: str) -> FirthError:
-    return FirthError(f"This model has no form that Hugging Face loads: {reason}.")

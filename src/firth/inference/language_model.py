@@ -1,6 +1,7 @@
 """A trained Transformer: scoring, filling, generating and embedding.
 
 Every text is read as a document, so the end-of-document token comes before it and gives its first token a context.
+A published BERT has its own two tokens around the text instead.
 """
 
 import logging
@@ -17,11 +18,13 @@ from firth.core import checks, random
 from firth.core.errors import FirthError
 from firth.inference.held_out import score_text
 from firth.inference.huggingface import export_folder
+from firth.inference.published import export_language_model
 from firth.inference.texts import ORDERS, POOLINGS, as_texts
 from firth.transformer import Transformer
 from firth.transformer.generation.decoding import Sampler, ban_all_but
 from firth.transformer.generation.gaps import Filling, GappedText
 from firth.transformer.generation.predictors import NextToken, Predictor, Question, Unmasking
+from firth.transformer.generation.windows import vectors_in_windows
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -77,11 +80,14 @@ class LanguageModel:
         For the order "random", they are means over so many `samples` of an order.
         """
         checks.choice("order", order, ORDERS)
+        self._check_predicts()
         predictor, score = self._predictor, self._predictor.score
         if checks.integer("samples", samples, high=_MOST_RESULTS) > 1 and order != "random":
             raise FirthError('Several samples need the order "random".')
         if order != "left_to_right" and not self.module.reads_queries:
-            raise FirthError(f"Only XLNet can score in the order {order}, and this model is {self._kind}.")
+            raise FirthError(
+                f"Only XLNet and MPNet can score in the order {order}, and this model is {self._kind}."
+            )
         if isinstance(predictor, Unmasking):
             score = predictor.pseudo_score
             self._warn(
@@ -97,13 +103,15 @@ class LanguageModel:
             scores = self._in_batches(score, questions, [len(ids) for ids in rows])
             for total, question, log_probs in zip(totals, questions, scores, strict=True):
                 total[question.order] += log_probs / samples
-        pseudo, spell = isinstance(predictor, Unmasking), self.vocabulary.spellings
-        return [
-            Score(
-                float(each.sum()), ids.tolist(), [None, *each[1:].tolist()], [spell[i] for i in ids], pseudo
-            )
-            for ids, each in zip(rows, totals, strict=True)
-        ]
+        return [self._as_score(ids.tolist(), each) for ids, each in zip(rows, totals, strict=True)]
+
+    def _as_score(self, ids: list[int], log_prob_T: np.ndarray) -> Score:
+        each = [None, *log_prob_T[len(self.vocabulary.start) :].tolist()]
+        tokens = [self.vocabulary.spellings[token] for token in ids]
+        if frame := self.vocabulary.frame:
+            first, last = (self.tokenizer.decode([token]) for token in frame)
+            ids, each, tokens = [frame[0], *ids, frame[1]], [*each, None], [first, *tokens, last]
+        return Score(float(log_prob_T.sum()), ids, each, tokens, isinstance(self._predictor, Unmasking))
 
     @torch.inference_mode()
     def fill(
@@ -126,6 +134,7 @@ class LanguageModel:
         `candidates` is a list for each gap, and by default all their combinations are returned.
         The ranking is by log-probability, divided by the number of tokens to the power `length_penalty`.
         """
+        self._check_predicts()
         predictor, sampler = self._predictor, Sampler(temperature, top_k, top_p)
         if isinstance(predictor, NextToken):
             raise FirthError(
@@ -140,7 +149,10 @@ class LanguageModel:
             checks.integer("top", 5 if top is None else top, high=_MOST_RESULTS),
             checks.number("length_penalty", length_penalty, below=10),
         )
-        gapped = GappedText(as_texts([text])[0], str(tokens), self.vocabulary)
+        (text,) = as_texts([text])
+        if mask := getattr(self.tokenizer, "mask_token", None):
+            text = text.replace(mask, "[BLANK]")
+        gapped = GappedText(text, str(tokens), self.vocabulary)
         missing, given = sum(map(min, gapped.lengths)), sum(map(len, gapped.given))
         self._note_unknown(gapped.given)
         self._warn(self.module.untrained_for("gaps", (missing - 1) / (missing + given)))
@@ -201,12 +213,14 @@ class LanguageModel:
         checks.choice("pooling", pooling, POOLINGS)
 
         def read(batch: list[np.ndarray]) -> list[np.ndarray]:
-            windows = self._predictor.content(batch)
-            hidden_BTD = torch.cat(list(windows), 1).float().cpu().numpy()
-            each = [hidden_TD[1 : len(ids)] for hidden_TD, ids in zip(hidden_BTD, batch, strict=True)]
-            if pooling == "none":
-                return [hidden_TD.copy() for hidden_TD in each]
-            return [(h[-1:] if pooling == "last" else h / max(len(h), 1)).sum(0) for h in each]
+            if self.module.backbone.published:
+                found = vectors_in_windows(self.module, batch)
+            else:
+                hidden_BTD = torch.cat(list(self._predictor.content(batch)), 1).float().cpu().numpy()
+                found = [(h_TD[: len(ids)], h_TD[:0]) for h_TD, ids in zip(hidden_BTD, batch, strict=True)]
+            return [
+                _pooled(h_TD[len(self.vocabulary.start) :], frame_TD, pooling) for h_TD, frame_TD in found
+            ]
 
         rows = self._encode(texts)
         vectors = self._in_batches(read, rows, list(map(len, rows)))
@@ -220,13 +234,15 @@ class LanguageModel:
         self, text: str | Path, max_tokens: int | None = None, encoding: str = "utf-8"
     ) -> dict[str, float]:
         """The scores of a validation, on a file."""
+        self._check_predicts()
         return score_text(self.module, text, max_tokens, encoding)
 
     def export(self, path: str | Path, format: str = "huggingface") -> None:
         """Write a new folder that `transformers` loads."""
         if format != "huggingface":
             raise FirthError(f"A Transformer has no {format} form. Use the format huggingface.")
-        export_folder(self.module, checks.path("The path of an export", path))
+        export = export_language_model if self.module.backbone.published else export_folder
+        export(self.module, checks.path("The path of an export", path))
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -239,15 +255,15 @@ class LanguageModel:
     def _encode(self, texts: str | Iterable[str]) -> list[np.ndarray]:
         rows = self.vocabulary.encode(as_texts(texts))
         self._note_unknown(rows)
-        return [np.array([self.vocabulary.eod, *ids]) for ids in rows]
+        return [np.array([*self.vocabulary.start, *ids], np.int64) for ids in rows]
 
     def _order(self, ids: np.ndarray, order: str, seed: int, sample: int) -> np.ndarray:
-        places = np.arange(1, len(ids))
+        places = np.arange(len(self.vocabulary.start), len(ids))
         if order != "random":
             return places if order == "left_to_right" else places[::-1].copy()
         # A text's order is the same in any batch. On a long one, windows still come from left to right.
         noise = random.generator(seed, "order", sample, ids.tobytes().hex()).random(len(places))
-        return places[np.argsort(places // self.module.seq_len + noise)]
+        return places[np.argsort(places // self.module.reach + noise)]
 
     @torch.inference_mode()
     def _write(
@@ -299,7 +315,7 @@ class LanguageModel:
         results: dict[int, T] = {}
         waiting = sorted(range(len(items)), key=lengths.__getitem__)
         while waiting:
-            rows = max(1, _TOKENS_AT_ONCE // min(lengths[waiting[-1]], 4 * self.module.seq_len))
+            rows = max(1, _TOKENS_AT_ONCE // min(lengths[waiting[-1]] or 1, 4 * self.module.seq_len))
             batch, waiting = waiting[-rows:], waiting[:-rows]
             results.update(zip(batch, work([items[row] for row in batch]), strict=True))
         return [results[row] for row in range(len(items))]
@@ -308,10 +324,25 @@ class LanguageModel:
         if any(self.vocabulary.unknown in ids for ids in rows):
             self._warn("Some of the text is outside the model's vocabulary, and is read as <unk>.")
 
+    def _check_predicts(self) -> None:
+        if not self.module.predicts:
+            raise FirthError(
+                "This model was published without an output layer for tokens. Use embed, fine-tune it, or train "
+                "one with model=masked and init_from."
+            )
+
     def _warn(self, message: str | None) -> None:
         if message and message not in self._warned:
             self._warned.add(message)
             log.warning("Warning: %s", message)
+
+
+def _pooled(hidden_TD: np.ndarray, frame_TD: np.ndarray, pooling: str) -> np.ndarray:
+    """A BERT's own two tokens count in the mean, as they do in sentence-transformers."""
+    if pooling == "none":
+        return hidden_TD.copy()
+    every_TD = np.concatenate([hidden_TD, frame_TD])
+    return (hidden_TD[-1:] if pooling == "last" else every_TD / max(len(every_TD), 1)).sum(0)
 
 
 def move(module: torch.nn.Module, device: str) -> None:

@@ -11,10 +11,14 @@ POOLINGS = ("mean", "last", "none")
 
 def as_texts(texts: str | Iterable[str]) -> list[str]:
     """Normalised, as in training."""
+    return [normalise(text) for text in check_texts(texts)]
+
+
+def check_texts(texts: str | Iterable[str]) -> list[str]:
     listed = [texts] if isinstance(texts, str | bytes) or not isinstance(texts, Iterable) else list(texts)
     for text in listed:
         if not isinstance(text, str):
             raise FirthError(f"A text must be a string, not {text!r}.")
         if not text.isascii() and any("\ud800" <= character <= "\udfff" for character in text):
             raise FirthError(f"{text[:60]!r} is not valid Unicode. Give it in UTF-8.")
-    return [normalise(text) for text in listed]
+    return listed

@@ -16,7 +16,7 @@ from firth.corpus.store import Stream
 from firth.training.ranks import Ranks
 
 LABELS_NEED_A_CLASSIFIER = (
-    "model=classifier and data=labelled go together. For a table's text alone, use data=text."
+    "data=labelled and model=classifier, tagger or qa go together. For a table's text alone, use data=text."
 )
 
 
@@ -26,7 +26,7 @@ def batches_done(trainer: Trainer) -> int:
 
 
 class CorpusData(Configurable, LightningDataModule, ABC):
-    model_kind: ClassVar[str | None] = None
+    model_kind: ClassVar[str | tuple[str, ...] | None] = None
     """The `kind` of the models that it feeds."""
 
     def __init__(self, corpus: Corpus, val_tokens: int, seed: int) -> None:
@@ -54,7 +54,8 @@ class CorpusData(Configurable, LightningDataModule, ABC):
         return math.inf
 
     def check_suits(self, model: Any, ranks: int) -> None:
-        if self.model_kind not in (None, model.kind):
+        kinds = self.model_kind if isinstance(self.model_kind, tuple) else [self.model_kind or model.kind]
+        if model.kind not in kinds:
             raise FirthError(f"{type(model).__name__} does not train on {type(self).__name__}.")
         if self.smallest_batch < ranks:
             raise FirthError(

@@ -45,7 +45,7 @@ class Muon(torch.optim.Optimizer):
         adamw_lr_ratio: float = 1.0,
         betas: Sequence[float] = (0.9, 0.95),
         eps: float = 1e-8,
-        exclude: Sequence[str] = ("embed", "approximation", "head", "bias"),
+        exclude: Sequence[str] = ("embed", "approximation", "head", "bias", "wte", "wpe"),
     ) -> None:
         self.adamw_lr_ratio = checks.number("optimizer.adamw_lr_ratio", adamw_lr_ratio, positive=True)
         self.exclude = [exclude] if isinstance(exclude, str) else list(exclude)

@@ -6,6 +6,7 @@ model's values that it has an argument for, and that the user has not set.
 
 import copy
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ from firth.core.instantiation import accepted_by
 from firth.training.row_adagrad import RowAdagrad
 
 Factory = Callable[..., Any]
+_UNDECAYED = re.compile(r"bias|norm|backbone\.(network|transform)\..*(LayerNorm|ln_)")
 BY_NAME: dict[str | None, Factory] = {
     None: torch.optim.AdamW,
     "adam": torch.optim.Adam,
@@ -41,7 +43,7 @@ def group_parameters(
     """Biases and norms do not decay. A parameter in `scales` learns at that share of the rate."""
     groups: dict[tuple[float, float], dict[str, nn.Parameter]] = defaultdict(dict)
     for name, parameter in model.named_parameters():
-        decay = 0.0 if "bias" in name or "norm" in name else weight_decay
+        decay = 0.0 if _UNDECAYED.search(name) else weight_decay
         groups[decay, (scales or {}).get(parameter, 1.0)][name] = parameter
     return [
         {"params": list(named.values()), "names": list(named), "weight_decay": decay, "lr": lr * scale}

@@ -1,12 +1,14 @@
-"""The three objectives, their backbone, and their DataModule."""
+"""The objectives, their backbones, and their DataModule."""
 
 from firth.transformer.backbones.attention import AttentionInputs
 from firth.transformer.backbones.base import Backbone, Memory, Queries, Shape, Tokens
+from firth.transformer.backbones.huggingface import HuggingFace
 from firth.transformer.backbones.transformer_xl import Layer, TransformerXL
 from firth.transformer.data import TransformerData
 from firth.transformer.module import Transformer
 from firth.transformer.objectives.causal import Causal
 from firth.transformer.objectives.masked import Masked
+from firth.transformer.objectives.mpnet import MPNet
 from firth.transformer.objectives.permutations import (
     Blockwise,
     Full,
@@ -26,8 +28,10 @@ __all__ = [
     "Blockwise",
     "Causal",
     "Full",
+    "HuggingFace",
     "Layer",
     "LeftToRight",
+    "MPNet",
     "Masked",
     "Memory",
     "Mixed",

@@ -119,6 +119,15 @@ class TransformerData(CorpusData):
                 f"{self.seq_len + mem_len:,}. Use more text, or lower loader.seq_len and model.mem_len."
             )
 
+    def check_plain_rows(self, longest: int) -> None:
+        """For a published model."""
+        if self.pairs or self.bidirectional:
+            raise FirthError(
+                "A published model reads single texts, forwards. Leave loader.pairs and loader.bidirectional out."
+            )
+        if self.seq_len > longest:
+            raise FirthError(f"This model reads at most {longest:,} tokens at once. Lower loader.seq_len.")
+
     def train_batch(self, step: int) -> Text:
         size, row_B1 = len(self.circle), np.arange(self.batch_size)[:, None]
         start_B1 = random.key(self.seed, "start") % size + row_B1 * size // self.batch_size

@@ -31,11 +31,20 @@ class FromTransformer(Inheritance):
 
         if is_open("model.mem_len", "size"):
             model["mem_len"] = source.mem_len
-        if is_open("loader.seq_len", "size"):
-            config["loader"] = section(config, "loader") | {"seq_len": source.seq_len}
+        loader = {"seq_len": source.seq_len}
+        if source.backbone.published:  # many times the size of `tiny`
+            loader = {"seq_len": min(source.seq_len, 128), "batch_size": 8, "val_tokens": 8192}
+            if is_open("model.dropout", "size"):
+                model["dropout"] = source.dropout
+        config["loader"] = section(config, "loader") | {
+            key: value for key, value in loader.items() if is_open(f"loader.{key}", "size")
+        }
         if is_open("model.lr", "size"):  # that of size=tiny would wreck a wide model
             model["lr"] = min(model["lr"], 2e-3 * (128 / source.dim) ** 2)
-        if is_open("backbone"):
+        published = config.get("backbone", {}).get("_target_") == "firth.transformer.HuggingFace"
+        if published != source.backbone.published and not is_open("backbone"):
+            raise FirthError("The model in init_from brings its own backbone. Leave backbone out.")
+        if published or is_open("backbone"):
             changed = {k: v for k, v in config.get("backbone", {}).items() if not is_open(f"backbone.{k}")}
             config["backbone"] = source.backbone.describe() | changed
         layer, trained = config.get("approximation", {}), source.approximation.describe()
@@ -70,7 +79,9 @@ class FromTransformer(Inheritance):
                 "The model in init_from has another shape or backbone. Use the same one."
             ) from error
         trained = source.module.approximation
-        if model.approximation.describe() == trained.describe():
+        if not source.module.predicts:
+            log.warning("Warning: the model in init_from has no output layer, so this one starts untrained.")
+        elif model.approximation.describe() == trained.describe():
             model.approximation.load_state_dict(trained.state_dict())
         else:
             log.warning(

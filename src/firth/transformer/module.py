@@ -1,4 +1,4 @@
-"""What the three objectives share: the backbone, the output layer, the memory and validation.
+"""What the objectives share: the backbone, the output layer, the memory and validation.
 
 An objective only says what the backbone is fed, in which factorisation order, and where the targets are.
 
@@ -31,9 +31,10 @@ from firth.transformer.backbones.base import PADDING, Backbone, Memory, Queries,
 from firth.transformer.backbones.transformer_xl import TransformerXL
 from firth.transformer.data import LONGEST_ROW, HeldOut, TransformerData, held_out_text
 from firth.transformer.generation.predictors import AnyOrder, NextToken, Predictor, Unmasking
+from firth.transformer.generation.windows import InWindows, NextTokenInWindows
 from firth.transformer.inheritance import FromTransformer
 from firth.transformer.showcase import showcase
-from firth.transformer.text import Task, Text
+from firth.transformer.text import Columns, Task, Text, framed
 from firth.transformer.vocabulary import Vocabulary
 
 _MOST_PARAMETERS = 20_000_000_000  # each rank holds the whole model
@@ -54,6 +55,8 @@ class Transformer(Learner):
     """If true, context tokens attend only to earlier tokens of the factorisation order."""
     seq_len = 64
     """Of the rows that it was trained on."""
+    predicts = True
+    """False for a published model that comes without its output layer."""
 
     lr: float
     data: TransformerData
@@ -105,6 +108,7 @@ class Transformer(Learner):
             )
         self.dropout = checks.number("model.dropout", dropout, below=1)
         self.mem_len = checks.integer("model.mem_len", mem_len, low=0, high=LONGEST_ROW)
+        self.backbone.check_suits(self.true_likelihood and not self.reads_queries, self.mem_len)
         self.init = checks.choice("model.init", init, ("local", "paper"))
         self.lr = checks.number("model.lr", lr, positive=True)
         self.warmup = checks.number("model.warmup", warmup, below=1)
@@ -146,8 +150,16 @@ class Transformer(Learner):
 
     pose, pose_gaps, pose_held_out = make_task, make_gap_task, make_held_out_task
 
+    def lay_out(
+        self, columns: Columns, target_BT: np.ndarray, read_BP: np.ndarray, context_T: np.ndarray
+    ) -> Columns:
+        """It may add columns after the text's. `context_T` is the place in the order that context has."""
+        return columns
+
     def predictor(self) -> Predictor:
         """How `score`, `fill`, `generate` and `embed` use the model."""
+        if self.backbone.published and (self.reads_queries or self.true_likelihood):
+            return (InWindows if self.reads_queries else NextTokenInWindows)(self)
         return (AnyOrder if self.reads_queries else NextToken if self.true_likelihood else Unmasking)(self)
 
     def untrained_for(self, order: str, share: float) -> str | None:
@@ -167,23 +179,30 @@ class Transformer(Learner):
         share_V = torch.tensor((counts_V + 1) / (counts_V + 1).sum())  # held-out text has unseen tokens
         self.register_buffer("unigram_nll_V", -share_V.log().float(), persistent=False)
         self.approximation.tie(self.backbone.embedding.weight, -self.unigram_nll_V)
+        if not self.backbone.output_bias and type(self.approximation) is Softmax:
+            assert self.approximation.bias is not None
+            self.approximation.bias.requires_grad_(False).zero_()
         self.backbone.tied = self.approximation.weight is self.backbone.embedding.weight
 
     def resolve_defaults(self, data: TransformerData, setup: Setup) -> None:
         data.check_length(self.mem_len)
         self.vocabulary, self.seq_len = data.vocabulary, data.seq_len
+        if self.backbone.published:
+            data.check_plain_rows(self.reach)
         self.backbone.freeze_unused(queries=self.reads_queries, segments=data.pairs)
 
     def provenance(self) -> dict[str, Any]:
-        return {"seq_len": self.seq_len}
+        return {"seq_len": self.seq_len} | ({} if self.predicts else {"predicts": False})
 
     def set_tokenizer(self, tokenizer: Tokenizer, provenance: Mapping[str, Any]) -> bool:
         self.tokenizer, self.vocabulary = tokenizer, Vocabulary(tokenizer)
         self.seq_len = checks.integer("seq_len", provenance.get("seq_len", self.seq_len))
+        self.predicts = provenance.get("predicts", True)
         return self.vocabulary.size == len(self.counts_V)
 
     def trainer_defaults(self, steps_per_epoch: int, steps: int | None, device: str) -> dict[str, Any]:
-        length = steps or min(self.default_steps, 40 * steps_per_epoch)  # the paper's number of passes
+        epochs = 3 if self.backbone.published else 40  # the paper's number of passes
+        length = steps or min(self.default_steps, epochs * steps_per_epoch)
         return {
             "max_steps": length,
             "precision": fast_precision(device),
@@ -194,7 +213,8 @@ class Transformer(Learner):
         return showcase(self, data)
 
     def chance_loss(self) -> float:
-        return self.approximation.chance_loss()
+        # A published model that is given a new objective is sure of its wrong answers at first.
+        return self.approximation.chance_loss() * (2 if self.backbone.published else 1)
 
     # From a task to the vectors that predict its targets.
 
@@ -202,24 +222,41 @@ class Transformer(Learner):
         self, text: Text, task: Task, memory: Memory | None = None, reuse_len: int | None = None
     ) -> tuple[Tensor, Memory | None]:
         """The vectors (ND) in the order of `text.ids_BT[task.target_BT]`, and the memory for the next text."""
-        order_BT, target_BT = task.order_BT, task.target_BT
-        length = order_BT.shape[1]
-        if reuse_len:  # what will be remembered must not see what the next step predicts again
-            order_BT = order_BT + (order_BT.max() + 1) * (np.arange(length) >= reuse_len)
-        backwards_B = None if text.backwards_BT is None else text.backwards_BT[:, 0]
-        arrays = (task.input_BT, np.where(text.present_BT, order_BT, PADDING), text.segment_BT, backwards_B)
-        tokens = Tokens(*(None if array is None else self._send(array) for array in arrays))  # type: ignore[arg-type]
+        text, task = framed(text, task, self._frame, self.reads_queries)
+        target_BT, length = task.target_BT, task.target_BT.shape[1]
+        # What will be remembered must not see what the next step predicts again.
+        context_T = (task.order_BT.max() + 1) * (np.arange(length) >= (reuse_len or length))
+        columns = _columns(text, task.input_BT, task.order_BT + context_T)
 
         # Indices are worked out on the host: a boolean index would make the device report its count.
         read_BP = np.argsort(~target_BT, 1, kind="stable")[:, : max(1, target_BT.sum(1).max())]
         wanted_N = np.flatnonzero(np.take_along_axis(target_BT, read_BP, 1))
+        tokens = self._sent(self.lay_out(columns, target_BT, read_BP, context_T))
         if self.reads_queries:
-            reading: dict[str, Any] = {"queries": Queries.at(tokens, self._send(read_BP))}
+            order_BP = np.take_along_axis(columns.order_BT, read_BP, 1)
+            reading: dict[str, Any] = {"queries": Queries(self._send(read_BP), self._send(order_BP))}
         else:
             reading = {"read_BP": None if target_BT.all() else self._send(read_BP)}
         hidden_BPD, inputs = self.backbone(tokens, memory=memory, **reading)
-        hidden_ND = hidden_BPD.flatten(0, 1).index_select(0, self._send(wanted_N))
-        return hidden_ND, remember(memory, inputs, tokens, self.mem_len, reuse_len)
+        hidden_ND = self.backbone.readout(hidden_BPD.flatten(0, 1).index_select(0, self._send(wanted_N)))
+        return hidden_ND, remember(memory, inputs, tokens, self.mem_len, min(reuse_len or length, length))
+
+    def tokens_of(self, text: Text, task: Task) -> Tokens:
+        """What the backbone is fed for the content stream alone."""
+        text, task = framed(text, task, self._frame, queries=False)
+        return self._sent(_columns(text, task.input_BT, task.order_BT))
+
+    @property
+    def reach(self) -> int:
+        """The most tokens of text that it reads at once, when it is used."""
+        return self.backbone.max_length - len(self._frame) if self.backbone.published else self.seq_len
+
+    @property
+    def _frame(self) -> tuple[int, ...]:
+        return self.vocabulary.frame if self.backbone.published else ()
+
+    def _sent(self, columns: Columns) -> Tokens:
+        return Tokens(*(None if array is None else self._send(array) for array in columns))  # type: ignore[arg-type]
 
     def _send(self, array: np.ndarray) -> Tensor:
         return send(torch.from_numpy(array.astype(np.int64)), self.device)
@@ -252,7 +289,8 @@ class Transformer(Learner):
                 memory = self.memory and Memory(
                     self.memory.states_LBMD[:, rows], self.memory.present_BM[rows]
                 )
-                hidden_ND, memory = self(text[rows], task[rows], memory, data.reuse_len)
+                reuse_len = None if self.backbone.published else data.reuse_len  # it remembers nothing
+                hidden_ND, memory = self(text[rows], task[rows], memory, reuse_len)
                 memories.append(memory)
                 label_N, key_N = (self._send(x[rows][task.target_BT[rows]]) for x in (text.ids_BT, key_BT))
                 loss = self.approximation.total_loss(hidden_ND[:, None], label_N[:, None], key_B=key_N)
@@ -324,3 +362,8 @@ class Transformer(Learner):
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
         perplexity = {"perplexity": math.exp(min(means["nll"], 700))} if "nll" in means else {}
         return means | perplexity | self.approximation.figures()
+
+
+def _columns(text: Text, input_BT: np.ndarray, order_BT: np.ndarray) -> Columns:
+    backwards_B = None if text.backwards_BT is None else text.backwards_BT[:, 0]
+    return Columns(input_BT, np.where(text.present_BT, order_BT, PADDING), text.segment_BT, backwards_B)

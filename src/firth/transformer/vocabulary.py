@@ -29,7 +29,10 @@ class Vocabulary:
         self.unknown = tokenizer.unknown_id
         self.size = next(spare)
         self.ordinary_ids = np.setdiff1d(np.arange(self.size), ids)
-        self._spellings = dict(zip(ids, SPECIAL_TOKENS, strict=True)) | {self.eod: "\n"}
+        self._spellings = {} if tokenizer.published else dict(zip(ids, SPECIAL_TOKENS, strict=True))
+        self._spellings[self.eod] = "\n"
+        self.frame = tokenizer.frame
+        self.start = [] if self.frame else [self.eod]  # what a text begins with
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text, with a line end for each end of a document."""
@@ -41,6 +44,8 @@ class Vocabulary:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The inverse of `decode`, apart from the other special tokens."""
+        if self.tokenizer.published:
+            return self.tokenizer.encode(texts)
         lines = iter(self.tokenizer.encode([line for text in texts for line in text.split("\n")]))
         return [[i for _ in text.split("\n") for i in (self.eod, *next(lines))][1:] for text in texts]
 
@@ -71,6 +76,8 @@ class Vocabulary:
     def writable_V(self) -> np.ndarray:
         """The tokens that stand for some text."""
         barred = {*self.special_ids, self.unknown, *map(self.tokenizer.special_id, self.spellings)}
+        if self.tokenizer.published:  # whose decoder may put a space before them
+            barred |= {self.tokenizer.special_id(spelling.strip()) for spelling in self.spellings}
         return np.array([token not in barred for token in range(self.size)])
 
     @cached_property

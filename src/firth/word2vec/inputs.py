@@ -17,7 +17,7 @@ from torch.nn import functional as F
 
 from firth.corpus.ngrams import NGrams, NGramTable
 
-_WORDS_AT_ONCE = 1 << 14
+_WORDS_AT_ONCE = 1 << 11
 
 
 class WordEmbedding(nn.Embedding):
@@ -68,7 +68,10 @@ class SubwordEmbedding(nn.Module):
     @torch.no_grad()
     def vectors(self, words: int | None = None) -> Tensor:
         word_V = torch.arange(self.num_embeddings, device=self.weight.device)[:words]
-        return torch.cat([self(part) for part in word_V.split(_WORDS_AT_ONCE)])
+        vectors_VD = self.weight.new_empty(len(word_V), self.weight.shape[1])
+        for part in word_V.split(_WORDS_AT_ONCE):
+            vectors_VD[part] = self(part)
+        return vectors_VD
 
     def table(self) -> NGramTable:
         """On the CPU, it shares the weights."""

@@ -7,22 +7,20 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torchmetrics import MetricCollection
 from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
-from firth.finetune.heads.base import Head
+from firth.finetune.heads.base import LinearHead
 from firth.training.learner import Sums
 
 
-class ClassesHead(Head):
+class ClassesHead(LinearHead):
     def __init__(self, width: int, labels: Sequence[str], counts_C: np.ndarray) -> None:
-        super().__init__()
-        self.classes = {label: number for number, label in enumerate(labels)}
         self.log_share_C = np.log(counts_C / counts_C.sum())
-        self.weight = nn.Parameter(torch.zeros(len(counts_C), width))
-        self.bias = nn.Parameter(torch.tensor(self.log_share_C).float())
+        super().__init__(width, self.log_share_C)
+        self.classes = {label: number for number, label in enumerate(labels)}
         self.metrics = MetricCollection(
             {
                 "accuracy": MulticlassAccuracy(len(counts_C), average="micro"),
@@ -33,7 +31,7 @@ class ClassesHead(Head):
 
     def forward(self, vector_BD: Tensor) -> Tensor:
         """The log-probabilities of the labels, as BC."""
-        return F.linear(vector_BD, self.weight, self.bias).log_softmax(1, dtype=torch.float32)
+        return self.logits(vector_BD).log_softmax(1)
 
     def loss(self, output: Tensor, labels: Sequence[str]) -> Tensor:
         return F.nll_loss(output, self._numbers(labels), reduction="sum")

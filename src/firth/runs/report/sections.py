@@ -10,7 +10,7 @@ from firth.runs.report.records import Group
 from firth.runs.sweep.folder import incomparable
 
 _HEADLINE = re.compile(
-    r"(val|test)/((novel_)?(unigram_)?nll|gap_nll|accuracy|f1|[^/]+/(spearman|3cosadd))|train_seconds"
+    r"(val|test)/((novel_)?(unigram_)?nll|gap_nll|accuracy|f1|exact_match|pearson|spearman|[^/]+/(spearman|3cosadd))|train_seconds"
 )
 _MOST_MODELS = 12  # each adds 200 kB
 

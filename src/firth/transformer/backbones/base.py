@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from firth.core.settings import Configurable
 
 PADDING = 1 << 30  # so late in the order that no real token sees it
+NEVER = PADDING + 1
 
 
 class Tokens(NamedTuple):
@@ -29,6 +30,14 @@ class Tokens(NamedTuple):
     segment_BT: Tensor | None = None
     backwards_B: Tensor | None = None  # rows whose text is reversed
     position_BT: Tensor | None = None  # in the text; by default 0, 1, 2, ...
+    until_BT: Tensor | None = None  # the place in the order from which a token is out of sight again
+
+    def seen_from(self, order_BQ: Tensor, own_place: bool) -> Tensor:
+        """Which tokens are in sight from each of these places in the order, as BQT."""
+        seen_BQT = self.order_BT[:, None] < (order_BQ + own_place)[:, :, None]
+        return (
+            seen_BQT if self.until_BT is None else seen_BQT & (order_BQ[:, :, None] < self.until_BT[:, None])
+        )
 
     def columns(self, part: slice) -> "Tokens":
         return Tokens(*(x if x is None or x.ndim == 1 else x[:, part] for x in self))  # type: ignore[arg-type]
@@ -70,6 +79,14 @@ class Backbone(Configurable, nn.Module, ABC):
     tied = False
     """Whether an output layer does."""
 
+    published = False
+    """Whether it comes trained, with absolute positions. It then sets the following too."""
+    max_length = 1 << 62  # of a row, with its special tokens
+    causal = False  # whether it only reads from left to right
+    output_bias = True  # whether its softmax and its classifier may have a bias
+    summary = -1  # the token of a row that a classifier reads
+    pooler: str | None = None  # the activation of a dense layer between the two
+
     @abstractmethod
     def build(self, shape: Shape, seed: int = 0, init: str = "local") -> None:
         """Make the parameters. `init` is the model's setting of that name."""
@@ -86,6 +103,16 @@ class Backbone(Configurable, nn.Module, ABC):
 
         Also each layer's input in the content stream, for `remember`. Without those, there is no memory.
         """
+
+    def readout(self, hidden_ND: Tensor) -> Tensor:
+        """From the last layer's vectors to those that the output layer takes."""
+        return hidden_ND
+
+    def drop_readout(self) -> None:
+        """A task's head takes the place of the output layer."""
+
+    def check_suits(self, causal: bool, mem_len: int) -> None:
+        """Refuse an objective or a memory that it cannot have."""
 
     def decoder(self, behind: int, ahead: int) -> Callable[[int], "Cache"]:
         """Makes caches of so many rows, in which attention reaches this far to the left and to the right.

@@ -205,6 +205,10 @@ class TransformerXL(Backbone):
         if position_BT is None:
             position_BT = torch.arange(length, device=weight.device).expand(rows, -1)
         position_BQ, limit_BQ = position_BT, tokens.order_BT + 1  # each sees the keys below its limit
+        order_BQ = tokens.order_BT
+        if tokens.until_BT is not None and (queries is not None or read_BP is not None):
+            order_BP = tokens.order_BT.gather(1, read_BP) if queries is None else queries.order_BP  # type: ignore[arg-type]
+            order_BQ = torch.cat([order_BQ, order_BP], 1)
         if read_BP is not None:
             queries = Queries(position_BT.gather(1, read_BP), limit_BQ.gather(1, read_BP))
         if queries is not None:
@@ -232,10 +236,13 @@ class TransformerXL(Backbone):
         if (segment_BT := tokens.segment_BT) is not None:
             segment_BK = F.pad(segment_BT, (keys - length, 0))
             other_BQK = segment_BT.gather(1, position_BQ)[:, :, None] != segment_BK[:, None]
+        masked_BQK = order_BK[:, None] >= limit_BQ[:, :, None]
+        if tokens.until_BT is not None:
+            masked_BQK[:, :, keys - length :] |= order_BQ[:, :, None] >= tokens.until_BT[:, None]
         return AttentionInputs(
             dropout(sinusoids(distance_R, weight.shape[1]), dropout_p),
             distance_BQK.sub_(nearest),
-            order_BK[:, None] >= limit_BQ[:, :, None],
+            masked_BQK,
             other_BQK,
             in_a_row,
         )

@@ -46,7 +46,10 @@ class GappedText:
         first, *rest = (
             p[: len(p) - spaced] for p, spaced in zip(self.pieces, [*self.spaced, 0], strict=True)
         )
-        self.given = [[vocabulary.eod, *vocabulary.encode([first])[0]], *map(vocabulary.encode_after, rest)]
+        self.given = [
+            [*vocabulary.start, *vocabulary.encode([first])[0]],
+            *map(vocabulary.encode_after, rest),
+        ]
 
     def search(self, predictor: Predictor, width: int) -> Iterator[Filling]:
         """The best fillings for each choice of lengths."""
@@ -105,7 +108,7 @@ class GappedText:
         for fill, given in zip(fills, self.given[1:], strict=True):
             order += range(len(ids), len(ids) + len(fill))
             ids += [*fill, *given]
-        return Question(np.array(ids), np.array(order))
+        return Question(np.array(ids, np.int64), np.array(order))
 
     def _bans(self, lengths: Sequence[int], predictor: Predictor) -> list[Tensor]:
         """A gap holds ordinary tokens, and one that follows a space starts with a space."""

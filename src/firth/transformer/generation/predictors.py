@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from firth.transformer.backbones.base import PADDING, Cache, Queries, Tokens
 
@@ -49,9 +50,9 @@ class Predictor(ABC):
     """Whether `content` reads from left to right."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self.length = model, model.seq_len
+        self.model, self.length = model, model.reach
         self._decoder: Callable[[int, int], Callable[[int], Cache]] = model.backbone.decoder
-        if not self._cache_agrees():
+        if not (model.backbone.published or self._cache_agrees()):
             log.warning(
                 "The cache does not give this backbone's results, so decoding goes without: more slowly"
             )
@@ -120,8 +121,11 @@ class Predictor(ABC):
         return cache, tokens.columns(slice(end, None))
 
     def log_prob(self, hidden_BTD: Tensor, ids_BT: Tensor) -> Tensor:
-        picked = self.model.approximation.log_prob(hidden_BTD.flatten(0, 1), ids_BT.reshape(-1, 1))
-        return picked.view(ids_BT.shape)
+        hidden_ND = self.model.backbone.readout(hidden_BTD.flatten(0, 1))
+        return self.model.approximation.log_prob(hidden_ND, ids_BT.reshape(-1, 1)).view(ids_BT.shape)
+
+    def log_probs(self, hidden_BD: Tensor) -> Tensor:
+        return self.model.approximation.log_probs(self.model.backbone.readout(hidden_BD))
 
 
 class AnyOrder(Predictor):
@@ -175,13 +179,18 @@ class Unmasking(Predictor):
         return slice(start, start + self.length)
 
     def hidden(self, ids_BT: Tensor, place_B: Tensor) -> Tensor:
+        if frame := self.model.vocabulary.frame:
+            ids_BT, place_B = (
+                F.pad(F.pad(ids_BT, (1, 0), value=frame[0]), (0, 1), value=frame[1]),
+                place_B + 1,
+            )
         return self.model.backbone(Tokens(ids_BT, torch.zeros_like(ids_BT)), place_B[:, None])[0]
 
     def _each(self, question: Question, alone: bool) -> np.ndarray:
         ids, order = question
         turn = np.full(len(ids), -1)
         turn[order] = np.arange(len(order))
-        parts, at_once = [np.empty(0, np.float32)], max(1, 2048 // min(self.length, len(ids)))
+        parts, at_once = [np.empty(0, np.float32)], max(1, 2048 // min(self.length, len(ids) or 1))
         for places in (order[first : first + at_once] for first in range(0, len(order), at_once)):
             start_B = np.array([self.around(place, len(ids)).start for place in places])
             seen_BT = start_B[:, None] + np.arange(min(self.length, len(ids)))
@@ -202,7 +211,8 @@ class _CachedDraft(Draft):
     def __init__(
         self, predictor: Predictor, cache: Cache, unfed: Tokens, questions: Sequence[Question]
     ) -> None:
-        self.model, self.cache, self.unfed, self.chosen = predictor.model, cache, unfed, 0
+        self.predictor, self.model = predictor, predictor.model
+        self.cache, self.unfed, self.chosen = cache, unfed, 0
         self.place_BP = torch.from_numpy(np.stack([question.order for question in questions])).to(
             self.model.device
         )
@@ -213,7 +223,7 @@ class _CachedDraft(Draft):
             self.cache.forget(coming_BP.amin(1, True), coming_BP.amax(1, True))
         place_B1 = self.place_BP[:, :1]
         queries = Queries(place_B1, torch.full_like(place_B1, PADDING)) if self.model.reads_queries else None
-        return self.model.approximation.log_probs(self.cache.extend(self.unfed, queries)[:, -1])
+        return self.predictor.log_probs(self.cache.extend(self.unfed, queries)[:, -1])
 
     def choose(self, ids_B: Tensor, row_B: Tensor | None = None) -> None:
         if row_B is not None:
@@ -238,9 +248,7 @@ class _MaskedDraft(Draft):
     def log_probs(self) -> Tensor:
         window = self.predictor.around(self.places[0], self.ids_BT.shape[1])
         place_B = torch.full_like(self.ids_BT[:, 0], self.places[0] - window.start)
-        return self.predictor.model.approximation.log_probs(
-            self.predictor.hidden(self.ids_BT[:, window], place_B)[:, 0]
-        )
+        return self.predictor.log_probs(self.predictor.hidden(self.ids_BT[:, window], place_B)[:, 0])
 
     def choose(self, ids_B: Tensor, row_B: Tensor | None = None) -> None:
         self.ids_BT = self.ids_BT if row_B is None else self.ids_BT[row_B]

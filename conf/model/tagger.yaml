@@ -1,0 +1,10 @@
+# @package _global_
+# A tag for each word, such as its part of speech or the entity that it is in.
+defaults:
+  - /family/finetuning
+  - _self_
+  - override /data: labelled
+
+model:
+  _target_: firth.finetune.Tagger
+  max_len: 512 # tokens; a longer sentence is read in parts

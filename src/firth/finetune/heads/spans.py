@@ -1,0 +1,35 @@
+"""Where an answer starts and ends: two scores for each token, each with a softmax over its window.
+
+Shapes: W windows of T tokens; width D.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from firth.finetune.heads.base import LinearHead
+from firth.training.learner import Sums
+
+
+class SpansHead(LinearHead):
+    def __init__(self, width: int, max_len: int) -> None:
+        super().__init__(width, np.zeros(2))
+        self.max_len = max_len
+
+    def forward(self, hidden_WTD: Tensor, present_WT: Tensor) -> Tensor:
+        """The scores of starting and of ending at each token, as WT2."""
+        return self.logits(hidden_WTD).masked_fill(~present_WT[:, :, None], -math.inf)
+
+    def loss(self, output: Tensor, labels: Sequence[tuple[int, int]]) -> Tensor:
+        return F.cross_entropy(output, torch.tensor(labels, device=output.device), reduction="sum") / 2
+
+    def chance_loss(self) -> float:
+        return 2 * math.log(self.max_len)
+
+    def evaluate(self, output: Tensor, labels: Sequence[tuple[int, int]], count: bool) -> Sums:
+        uniform = output[:, :, 0].isfinite().sum(1).log().sum()
+        return {"nll": (self.loss(output, labels), len(labels)), "unigram_nll": (uniform, len(labels))}

@@ -1,0 +1,77 @@
+"""Where the special tokens go around a text or a pair, and how rows of tokens become a batch.
+
+Shapes: B rows of T tokens, packed into R rows.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from firth.corpus.published import FIRST, SECOND, PublishedTokenizer, Template
+from firth.transformer.backbones.base import NEVER, PADDING
+from firth.transformer.text import Columns
+from firth.transformer.vocabulary import Vocabulary
+
+
+class Row(NamedTuple):
+    ids: list[int]
+    segments: list[int]
+    starts: list[int]  # of each text
+
+
+class Layout(NamedTuple):
+    single: Template
+    pair: Template
+    filler: int  # for a row that would have no token
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, ends_with_cls: bool) -> "Layout":
+        """A published model has its own. Firth's is eod A sep B, and may end with sep cls, as in XLNet's paper."""
+        if isinstance(tokenizer := vocabulary.tokenizer, PublishedTokenizer):
+            return cls(tokenizer.template(pair=False), tokenizer.template(pair=True), vocabulary.eod)
+        single = [(vocabulary.eod, 0), (FIRST, 0)]
+        pair = [*single, (vocabulary.sep, 0), (SECOND, 1)]
+        if ends_with_cls:
+            single += [(vocabulary.sep, 0), (vocabulary.cls, 2)]
+            pair += [(vocabulary.sep, 1), (vocabulary.cls, 2)]
+        return cls(single, pair, vocabulary.eod)
+
+    def specials(self, texts: int) -> int:
+        return len(self.pair if texts > 1 else self.single) - texts
+
+    def row(self, *texts: Sequence[int]) -> Row:
+        row = Row([], [], [])
+        for token, segment in self.pair if len(texts) > 1 else self.single:
+            if token in (FIRST, SECOND):
+                row.starts.append(len(row.ids))
+            part = texts[token == SECOND] if token in (FIRST, SECOND) else [token]
+            row.ids.extend(part)
+            row.segments.extend([segment] * len(part))
+        return row if row.ids else Row([self.filler], [0], row.starts)
+
+
+def batch_of(rows: Sequence[Row], ordered: bool, pack: bool) -> tuple[Columns, np.ndarray]:
+    """Also where each row's tokens are in the flattened batch, as BT. Past its end, its last token's place repeats.
+
+    With `pack`, short rows share a row of the batch, where each is out of sight of the others. That saves most of
+    the work that padding would take.
+    """
+    length_B = np.array([len(row.ids) for row in rows])
+    width, first_B = int(length_B.max()), np.arange(len(rows)) * length_B.max()
+    if pack:
+        used_R = np.zeros(len(rows), int)
+        for number in np.argsort(-length_B, kind="stable"):
+            shared = int((used_R + length_B[number] <= width).argmax())
+            first_B[number] = shared * width + used_R[shared]
+            used_R[shared] += length_B[number]
+    size = (first_B.max() // width + 1) * width
+    ids, order, segment, position, until = arrays = np.zeros((5, size), np.int64)
+    order[:], until[:] = PADDING, NEVER
+    for row, first in zip(rows, first_B.tolist(), strict=True):
+        own, place_T = slice(first, first + len(row.ids)), np.arange(len(row.ids))
+        ids[own], segment[own], position[own] = row.ids, row.segments, place_T
+        order[own], until[own] = first % width + place_T * ordered, first % width + len(row.ids)
+    ids, order, segment, position, until = arrays.reshape(5, -1, width)
+    columns = Columns(ids, order, segment, None, *((position, until) if pack else ()))
+    return columns, first_B[:, None] + np.minimum(np.arange(width), length_B[:, None] - 1)

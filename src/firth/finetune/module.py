@@ -1,0 +1,226 @@
+"""What the tasks share: a head on a trained model's vectors, fine-tuned together with it or on it frozen.
+
+With layer-wise decay d (Yang et al. 2019), the stage that lies n below the linear layer learns at lr d^n. Each
+stage has its own group in the optimiser: scaling the gradients instead would change nothing, since Adam undoes it.
+
+Shapes: C outputs.
+"""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from firth.core import checks, random
+from firth.core.devices import fast_precision
+from firth.core.errors import FirthError
+from firth.corpus.ngrams import NGrams
+from firth.corpus.tokenizer import Tokenizer
+from firth.finetune.data import Labelled
+from firth.finetune.encoders import ContentStream, Encoder, MeanOfSubwords, MeanOfWords
+from firth.finetune.examples import Example
+from firth.finetune.heads.base import Head, LinearHead
+from firth.finetune.inheritance import AsEncoder
+from firth.inference.loading import load_for
+from firth.training.accumulation import accumulate
+from firth.training.data import CorpusData, Padding
+from firth.training.learner import Learner, Sums
+from firth.training.optimizers import Factory
+from firth.training.records import Setup, Step
+from firth.transformer import Backbone, Shape, TransformerXL
+
+
+class FineTuned(Learner):
+    """The settings are explained in `conf/family/finetuning.yaml`.
+
+    It finds out its `design` and its `backbone` from its model and its data. They are given when it is loaded.
+    """
+
+    token_name = "examples"
+    inheritance = AsEncoder()
+    keeps_best = True
+    lr: float
+    task: str
+    pooling: str | None = None
+    encoder: Any
+
+    def __init__(
+        self,
+        init_from: str | Path | None = None,
+        *,
+        frozen: bool | None = None,
+        pretrained: bool = True,
+        max_len: int = 512,
+        dropout: float = 0.1,
+        lr: float | None = None,
+        layer_decay: float = 0.9,
+        warmup: float = 0.1,
+        weight_decay: float = 0.01,
+        clip: float = 1.0,
+        design: dict[str, Any] | None = None,
+        seed: int = 0,
+        backbone: Backbone | None = None,
+        optimizer: Factory | None = None,
+        scheduler: Factory | None = None,
+        micro_batch_size: int | None = None,
+    ) -> None:
+        super().__init__(seed, optimizer, scheduler)
+        if not init_from and design is None:
+            raise FirthError("This model is built on a trained one. Add init_from=MODEL.")
+        self.init_from, self.design = str(init_from), design
+        self.frozen = None if frozen is None else checks.flag("model.frozen", frozen)
+        self.pretrained = checks.flag("model.pretrained", pretrained)
+        self.max_len = checks.integer("model.max_len", max_len, low=8)
+        self.dropout = checks.number("model.dropout", dropout, below=1)
+        self.lr = 0 if lr is None else checks.number("model.lr", lr, positive=True)
+        self.layer_decay = checks.number("model.layer_decay", layer_decay, positive=True, below=2)
+        self.warmup = checks.number("model.warmup", warmup, below=1)
+        self.weight_decay = checks.number("model.weight_decay", weight_decay)
+        self.clip = checks.number("model.clip", clip)
+        if micro_batch_size is not None:
+            checks.integer("model.micro_batch_size", micro_batch_size)
+        self.micro_batch_size = micro_batch_size
+        self.backbone: Backbone | None
+        self.use_backbone(backbone)
+        self._counting = True  # whether the held-out batch is this rank's own
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"lr": self.lr or None}
+
+    def use_backbone(self, backbone: Backbone | None) -> None:
+        vars(self)["backbone"] = backbone  # not as a submodule: its weights are stored as the encoder's
+
+    # What each task provides.
+
+    @abstractmethod
+    def trained(self) -> Any:
+        """What `firth.load` returns."""
+
+    @abstractmethod
+    def plan(self, files: Labelled) -> dict[str, Any]:
+        """Its own part of the design, from the data."""
+
+    @abstractmethod
+    def make_head(self, counts_C: np.ndarray) -> Head: ...
+
+    def choose_task(self, files: Labelled) -> None:
+        files.use_task(self.task)
+
+    def head_has_bias(self) -> bool:
+        return True
+
+    def task_outline(self) -> str:
+        return f"{len(self.labels):,} labels"
+
+    def predictions(self, batch: Sequence[Example]) -> int:
+        """The number of terms in its loss."""
+        return len(batch)
+
+    def loss_of(self, batch: Sequence[Example]) -> Tensor:
+        return self.head.loss(self([row.texts for row in batch]), [row.label for row in batch])
+
+    # Setting up.
+
+    def prepare(self, data: CorpusData, setup: Setup, source: Any = None) -> None:
+        if isinstance(data.corpus, Labelled):
+            self.choose_task(data.corpus)
+        data.check_suits(self, setup.ranks)
+        if self.tokenizer is None:  # under a plain Trainer, nothing else has read init_from
+            source = load_for("fine-tuning", self.init_from, False, *self.inheritance.accepts)
+            self.inheritance.design(self, source, data)
+        super().prepare(data, setup, source)
+
+    def build(self, counts_V: np.ndarray, empty: bool) -> None:
+        assert self.design is not None
+        self.labels = self.design["labels"]
+        self.encoder = self.make_encoder(dict(self.design["encoder"]), self.design["pairs"])
+        if self.frozen:
+            getattr(self.encoder, "backbone", self.encoder).requires_grad_(False)
+        self.head = self.make_head(counts_V)
+        if self.backbone and self.backbone.published and isinstance(self.head, LinearHead):
+            nn.init.normal_(
+                self.head.weight, std=0.02
+            )  # as in the library: so low a rate is slow to leave zero
+            if not self.head_has_bias():
+                self.head.bias.requires_grad_(False).zero_()
+
+    def make_encoder(self, shape: dict[str, Any], pairs: bool) -> Encoder:
+        seed = random.key(self.seed, "weights")
+        if "words" in shape:
+            sizes = shape["words"], shape["dim"], pairs
+            encoder = (
+                MeanOfWords(*sizes)
+                if "ngrams" not in shape
+                else MeanOfSubwords(*sizes, NGrams(*shape["ngrams"]), shape["rows"])
+            )
+            nn.init.normal_(encoder.embedding.weight, std=0.1, generator=torch.Generator().manual_seed(seed))
+            return encoder
+        ordered, init = shape.pop("ordered"), shape.pop("init", "paper")
+        backbone = self.backbone or TransformerXL()
+        segmented = shape.pop("segmented", pairs or self.pooling == "cls")
+        pooler = shape.pop("pooler", backbone.pooler if self.pooling == "cls" else None)
+        dropout = 0 if self.frozen else self.dropout
+        backbone.build(Shape(**shape, dropout=dropout), seed, init)
+        return ContentStream(
+            backbone, ordered, self.pooling, self.max_len, segmented, pooler, dropout * backbone.published
+        )
+
+    def provenance(self) -> dict[str, Any]:
+        return {"tokenizer_size": self.tokenizer and self.tokenizer.size}
+
+    def set_tokenizer(self, tokenizer: Tokenizer, provenance: Mapping[str, Any]) -> bool:
+        self.tokenizer = tokenizer
+        return tokenizer.size == provenance.get("tokenizer_size", tokenizer.size)
+
+    def outline(self) -> str:
+        return f"{self.task_outline()}, {'a frozen' if self.frozen else 'fine-tuning the'} model"
+
+    def trainer_defaults(self, steps_per_epoch: int, steps: int | None, device: str) -> dict[str, Any]:
+        epochs = max(
+            10 if self.frozen else 3 if self.backbone and self.backbone.published else 4,
+            -(-200 // steps_per_epoch),
+        )
+        precision = fast_precision(device) if isinstance(self.encoder, ContentStream) else None
+        return {"max_steps": steps or epochs * steps_per_epoch, "precision": precision}
+
+    def chance_loss(self) -> float:
+        return self.head.chance_loss()
+
+    # Training.
+
+    def make_optimizer(self, lr_scales: Mapping[nn.Parameter, float] | None = None) -> torch.optim.Optimizer:
+        stages = [list(self.head.parameters()), *reversed(self.encoder.stages())]
+        scales = {
+            parameter: self.layer_decay**depth for depth, stage in enumerate(stages) for parameter in stage
+        }
+        return super().make_optimizer(lr_scales or scales)
+
+    def compute_loss(self, batch: list[Example]) -> Step:
+        parts = self._micro_batches(batch[self.ranks.share(len(batch))])
+        predictions = self.predictions(batch)
+        losses = (self.loss_of(part) / predictions for part in parts)
+        loss = next(losses) if len(parts) == 1 else accumulate(self, losses)
+        return Step(loss, loss.detach() * predictions, predictions, len(batch))
+
+    def _micro_batches(self, rows: list[Example]) -> list[list[Example]]:
+        size = self.micro_batch_size or len(rows)
+        return [rows[first : first + size] for first in range(0, len(rows), size)]
+
+    # Validation.
+
+    def evaluate(self, batch: list[Example]) -> Sums:
+        output = torch.cat([self([row.texts for row in part]) for part in self._micro_batches(batch)])
+        return self.head.evaluate(output, [row.label for row in batch], self._counting)
+
+    def validation_step(self, batch: Any, *_: int) -> None:
+        if not self.held_out:  # a validation or a test has just begun
+            self.head.reset()
+        self._counting = not isinstance(batch, Padding)
+        super().validation_step(batch)
+
+    def summarise(self, means: dict[str, float]) -> dict[str, float]:
+        return means | self.head.scores()

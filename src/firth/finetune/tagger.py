@@ -1,0 +1,41 @@
+"""A tag for each word of a sentence.
+
+Shapes: N words, from all the sentences; C tags.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from firth.finetune.data import Labelled
+from firth.finetune.encoders import Texts
+from firth.finetune.examples import Example
+from firth.finetune.heads.base import Head
+from firth.finetune.heads.tags import TagsHead
+from firth.finetune.module import FineTuned
+from firth.finetune.trained import TokenTagger
+
+
+class Tagger(FineTuned):
+    """The settings are explained in `conf/model/tagger.yaml`."""
+
+    kind = "tagger"
+    task = "tags"
+
+    def trained(self) -> TokenTagger:
+        return TokenTagger(self)
+
+    def plan(self, files: Labelled) -> dict[str, Any]:
+        return {"pairs": False}
+
+    def make_head(self, counts_C: np.ndarray) -> Head:
+        return TagsHead(self.encoder.word_width, self.labels, counts_C)
+
+    def predictions(self, batch: Sequence[Example]) -> int:
+        return sum(len(example.texts) for example in batch)
+
+    def forward(self, rows: Texts) -> Tensor:
+        """From the words of each sentence to the log-probabilities of their tags, as NC."""
+        return self.head(self.encoder.words(rows, self.tokenizer))

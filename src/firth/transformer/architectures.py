@@ -1,0 +1,91 @@
+"""The published architectures that Firth wraps, and where `transformers` keeps each of their parts."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from firth.core.errors import FirthError
+from firth.core.extras import require
+
+
+class Architecture(NamedTuple):
+    """Each name is that of a module in one of the library's classes."""
+
+    transform: tuple[str, ...]  # between the last layer and the softmax; "gelu" is that function
+    pooler: str | None  # the dense layer of a sequence classifier
+    pooler_activation: str | None
+    classifier: str  # its last layer
+    causal: bool = False
+    positions_follow_padding: bool = False  # the first position is the padding's id + 1
+
+
+_ROBERTA = Architecture(
+    ("lm_head.dense", "gelu", "lm_head.layer_norm"),
+    "classifier.dense",
+    "tanh",
+    "classifier.out_proj",
+    positions_follow_padding=True,
+)
+ARCHITECTURES = {
+    "bert": Architecture(("cls.predictions.transform",), "bert.pooler.dense", "tanh", "classifier"),
+    "distilbert": Architecture(
+        ("vocab_transform", "activation", "vocab_layer_norm"), "pre_classifier", "relu", "classifier"
+    ),
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA,
+    "camembert": _ROBERTA,
+    "gpt2": Architecture((), None, None, "score", causal=True),
+}
+XLNET = Architecture((), "sequence_summary.summary", "tanh", "logits_proj")
+"""Its weights go into Firth's own Transformer-XL."""
+
+# These say what a folder holds, or which code runs it, and nothing about the network.
+_NOT_OF_THE_NETWORK = (
+    *("architectures", "auto_map", "dtype", "firth", "id2label", "label2id", "problem_type"),
+    *("return_dict", "task_specific_params", "torch_dtype", "transformers_version"),
+)
+_UNSUPPORTED = ("is_decoder", "add_cross_attention", "quantization_config")
+
+
+def check_architecture(config: object, name: object) -> None:
+    """From the content of a config.json."""
+    settings = config if isinstance(config, Mapping) else {}
+    if (kind := settings.get("model_type")) not in (*ARCHITECTURES, "xlnet"):
+        raise FirthError(
+            f"{name} is a Hugging Face model of the type {kind}. Firth reads {', '.join(ARCHITECTURES)} and xlnet."
+        )
+    allowed = ["is_decoder"] * (kind == "gpt2")
+    found = [key for key in _UNSUPPORTED if settings.get(key) and key not in allowed]
+    found += ["tie_word_embeddings"] * (settings.get("tie_word_embeddings") is False)
+    if settings.get("position_embedding_type", "absolute") != "absolute":
+        found.append("position_embedding_type")
+    if found:
+        raise FirthError(f"{name} has {found[0]}={settings[found[0]]}, which Firth's {kind} cannot have.")
+
+
+def network_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in config.items()
+        if not (key in _NOT_OF_THE_NETWORK or key.startswith(("_", "output_")) or "implementation" in key)
+    }
+
+
+def library() -> Any:
+    return require("transformers", "transformers", "A published model")
+
+
+@contextmanager
+def quiet_library() -> Iterator[Any]:
+    """Without its progress bars, or its reports on weights that Firth leaves out on purpose."""
+    notices = library().utils.logging
+    level, bars = notices.get_verbosity(), notices.is_progress_bar_enabled()
+    notices.set_verbosity(logging.ERROR)
+    notices.disable_progress_bar()
+    try:
+        yield library()
+    finally:
+        notices.set_verbosity(level)
+        if bars:
+            notices.enable_progress_bar()
