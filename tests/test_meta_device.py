@@ -12,6 +12,8 @@ from torch.utils._pytree import tree_leaves
 
 from firth.cli.train import plan
 from firth.runs.config import Experiment
+from tests.published.tasks import TASKS, arguments_for
+from tests.published.tiny import saved
 from tests.support import write_labelled
 
 LAYERS = ["softmax", "negative_sampling", "hierarchical_softmax approximation.tree=huffman"]
@@ -30,6 +32,7 @@ CASES = [
         for layer in LAYERS
     ),
     f"model=xlnet {TRANSFORMER} loader.pairs=true model.micro_batch_size=3 model.activation_checkpointing=true",
+    f"model=mpnet {TRANSFORMER} loader.pairs=true",
     f"model=xlnet {TRANSFORMER} backbone.norm=pre backbone.activation=relu2 optimizer=muon",
 ]
 
@@ -77,6 +80,16 @@ def test_model(clusters, settings):
 def test_classifier(request, tmp_path, source):
     files = f"init_from={request.getfixturevalue(source)}", f"data.path={write_labelled(tmp_path / 't.csv')}"
     assert_trains_on_meta("model=classifier", "data=labelled", *files)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("roberta", "mpnet"), ("gpt2", "causal")])
+def test_published_model(clusters, kind, name):
+    assert_trains_on_meta(f"model={name}", f"init_from={saved(kind)}", "data=text", f"data.path={clusters}")
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_task(task):
+    assert_trains_on_meta(*arguments_for(task, saved("bert"), rows=40))
 
 
 def test_stray_tensor_is_caught():

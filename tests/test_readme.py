@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import firth_command, result_of
+from tests.published.tiny import saved
+from tests.support import firth_command, result_of, write_labelled
 
 ROOT = Path(__file__).parents[1]
 BLOCKS = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
@@ -18,7 +19,7 @@ SMALLER = ["trainer.max_steps=4", "loader.val_tokens=256"]
 def test_make_commands_install_and_then_run():
     targets = [words[1] for words in COMMANDS if words[0] == "make"]
     assert targets == ["train", "test"]
-    assert {words[0] for words in COMMANDS} == {"make", "firth"}
+    assert {words[0] for words in COMMANDS} == {"make", "pip", "firth"}
     for target, program in zip(targets, ["firth train", "pytest"], strict=True):
         command = ["make", "--dry-run", "--always-make", "--no-print-directory", target]
         *before, last = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
@@ -26,12 +27,18 @@ def test_make_commands_install_and_then_run():
         assert last.startswith(f".venv/bin/{program}")
 
 
-def test_commands_work_in_their_order():
+def shortened(words):
+    return words + (SMALLER[: 1 if "model=classifier" in words else 2] if words[0] == "train" else [])
+
+
+def test_commands_work_in_their_order(monkeypatch):
     Path("corpus.txt").write_text("the treaty with france and the war with spain\n" * 500)
+    for name in ("reviews.csv", "new_reviews.csv"):
+        write_labelled(Path(name), rows=20)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: saved("bert", ""))
     commands = [words[1:] for words in COMMANDS if words[0] == "firth" and "-m" not in words]
-    outputs = {
-        words[0]: firth_command(*words, *SMALLER * (words[0] == "train")).ok().out for words in commands
-    }
+    outputs = {words[0]: firth_command(*shortened(words)).ok().out for words in commands}
+    assert len(outputs["predict"].splitlines()) == 20
     assert "spain" in outputs["similar"]
     assert "of the United" in outputs["fill"]
     assert Path("vectors.txt").read_text().startswith("7 100\n")

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import firth
+from tests.published.tiny import saved
 from tests.runs import on_ranks
 from tests.runs.test_resume import stopped_at
 from tests.support import (
@@ -38,6 +39,8 @@ MODELS = {
     "xlnet": f"model=xlnet {TRANSFORMER} model.micro_batch_size=3",
     "causal": f"model=causal {TRANSFORMER} approximation=negative_sampling",
     "masked": f"model=masked {TRANSFORMER} {TREE} model.activation_checkpointing=true",
+    "mpnet": f"model=mpnet {TRANSFORMER}",
+    "published": "model=mpnet model.dropout=0 model.lr=0.01 loader.seq_len=16 loader.val_tokens=256",
     "classifier": "model=classifier data=labelled model.dropout=0 model.lr=0.01 "
     "loader.batch_size=8 model.micro_batch_size=3",
 }
@@ -51,6 +54,7 @@ def arguments(request, clusters):
             files = [f"init_from={source}", f"data.path={write_labelled(Path('t.csv').absolute())}"]
         else:
             files = ["data=text", f"data.path={clusters}"]
+            files += [f"init_from={saved('bert', std=0.05)}"] if name == "published" else []
         engine = f"model.engine={'fused' if 'fused' in name and not as_defined else 'autograd'}"
         common = "trainer.max_steps=10 trainer.precision=32-true trainer.log_every_n_steps=1"
         return [*f"{MODELS[name]} {engine * (WORD2VEC in MODELS[name])} {common} {settings}".split(), *files]

@@ -12,6 +12,7 @@ from scipy import stats
 import firth
 from firth.finetune.layout import Row
 from firth.training.learner import Learner
+from tests.published.tasks import MODELS, TASKS, arguments_for, example
 from tests.published.tiny import ALL, saved, theirs
 from tests.support import TOPICS, assert_same_run, firth_command, result_of
 from tests.transformer.models import language_model
@@ -21,39 +22,11 @@ HEADS = {
     "tagger": "ForTokenClassification",
     "qa": "ForQuestionAnswering",
 }
-MODELS = {"tags": "tagger", "answers": "qa"}
-TASKS = ["classes", "pairs", "multilabel", "regression", "tags", "answers"]
 GOALS = {"regression": "val/pearson", "classes": "val/accuracy", "pairs": "val/accuracy"}
 
 
-def example(task, random):
-    words = random.choice(TOPICS, random.integers(1, 5)).tolist()
-    text = " ".join(words)
-    if task == "tags":
-        return {
-            "tokens": [f"{word}1" for word in words],
-            "tags": ["B-X" if word == "river" else "O" for word in words],
-        }
-    if task == "answers":
-        words = [word for word in words * 5 if word != "tool"]
-        words.insert(random.integers(len(words) + 1), answer := "tool" * int(random.random() < 0.8))
-        return {"question": "what", "context": " ".join(["of", *filter(None, words)]), "answers": [answer]}
-    if task == "pairs":
-        return {"text": text, "text2": (other := random.choice(TOPICS[:2])), "label": other}
-    score = 5000 + 100 * words.count("river") / len(words) + random.random()
-    return {
-        "text": text,
-        "label": {"classes": "river" in words, "multilabel": words[:], "regression": score}[task],
-    }
-
-
 def train(task, source, *settings, run="run", rows=300):
-    random = np.random.default_rng(0)
-    Path("t.jsonl").write_text("\n".join(json.dumps(example(task, random)) for _ in range(rows)))
-    model = f"model={MODELS.get(task, 'classifier')}"
-    return firth_command(
-        "train", model, "data.path=t.jsonl", f"init_from={source}", f"run_dir={run}", *settings
-    )
+    return firth_command("train", *arguments_for(task, source, rows), f"run_dir={run}", *settings)
 
 
 def own_xlnet():

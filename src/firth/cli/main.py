@@ -41,9 +41,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
             _give_up_output()
         if arguments[:1] in (["eval"], ["predict"]):  # the reader speaks of the settings of a run
             mistake = mistake.replace("set data.encoding to", "set --encoding to")
-            mistake = re.sub(
-                r"Set data\.\w*column\..*", "Give a table with the columns of the training data.", mistake
+            advice = "Give a table with the columns of the training data"
+            advice += ", or choose them with --column, --pair-column and --label-column" * (
+                arguments[0] == "eval"
             )
+            mistake = re.sub(r"Set data\.\w*column\..*", f"{advice}.", mistake)
         print(f"firth: {mistake}", file=sys.stderr)
         sys.exit(2)
 

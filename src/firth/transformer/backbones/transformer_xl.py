@@ -226,7 +226,7 @@ class TransformerXL(Backbone):
         distance_BQK, nearest, farthest = position_BQ[:, :, None] - position_BK[:, None], 1 - length, keys - 1
         if tokens.backwards_B is not None:  # distances are those of the text as it was written
             distance_BQK, nearest = distance_BQK * (1 - 2 * tokens.backwards_B)[:, None, None], 1 - keys
-        if not in_a_row and keys:
+        if not in_a_row and keys and tokens.until_BT is None:  # MPNet only repeats positions of the row
             nearest, farthest = map(int, distance_BQK.aminmax())
         distance_R = torch.arange(
             nearest, max(nearest, farthest) + 1, device=weight.device, dtype=weight.dtype
