@@ -1,7 +1,7 @@
 # @package _global_
 # The shape of XLNet-Large (Yang et al. 2019).
 size:
-  vocab_size: 32000 # the default of tokenizer=unigram
+  vocab_size: 32000 # the default of tokenizer=unigram and bpe
 
 model:
   layers: 24

@@ -1,7 +1,7 @@
 # @package _global_
 # Hours on two cores.
 size:
-  vocab_size: 8000 # the default of tokenizer=unigram
+  vocab_size: 8000 # the default of tokenizer=unigram and bpe
 
 model:
   layers: 4

@@ -1,7 +1,7 @@
 # @package _global_
 # Minutes on two cores.
 size:
-  vocab_size: 4000 # the default of tokenizer=unigram
+  vocab_size: 4000 # the default of tokenizer=unigram and bpe
 
 model:
   layers: 2

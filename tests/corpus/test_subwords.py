@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from firth import FirthError
 from firth.corpus import (
+    BPETokenizer,
     CharTokenizer,
     Corpus,
     PretrainedTokenizer,
@@ -22,12 +23,12 @@ ENGLISH = [passage.text for passage in islice(StateOfTheUnion().passages(), 150)
 
 @cache
 def fitted(kind):
-    tokenizer = UnigramTokenizer(600) if kind == "unigram" else CharTokenizer()
+    tokenizer = {"unigram": UnigramTokenizer(600), "bpe": BPETokenizer(600), "char": CharTokenizer()}[kind]
     tokenizer.fit([*ENGLISH, "café 自然语言"])
     return tokenizer
 
 
-@pytest.mark.parametrize("kind", ["unigram", "char"])
+@pytest.mark.parametrize("kind", ["unigram", "bpe", "char"])
 @given(st.text())
 @example("Café, cafe\u0301 and naïve: 自然语言处理。")
 @example("  ▁two  spaces\t<mask> <unk> <0x41> ")
@@ -37,16 +38,27 @@ def test_any_text_comes_back_unchanged(kind, text):
 
 
 @pytest.mark.parametrize("size", [300, 450, 600, 1000])
-def test_unigram_training_is_reproducible(size):
-    tokenizers = [UnigramTokenizer(size) for _ in range(3)]
+@pytest.mark.parametrize("kind", [UnigramTokenizer, BPETokenizer])
+def test_training_is_reproducible(kind, size):
+    tokenizers = [kind(size) for _ in range(3)]
     for tokenizer in tokenizers:
         tokenizer.fit(ENGLISH)
     assert len({tokenizer.backend.to_str() for tokenizer in tokenizers}) == 1
     assert tokenizers[0].size == size
 
 
-def test_text_with_more_characters_than_the_vocabulary_still_trains():
-    text, tokenizer = "".join(map(chr, range(0x4E00, 0x5200))), UnigramTokenizer(400)
+def test_bpe_merges_the_most_frequent_pairs_and_loads_as_it_was(tmp_path):
+    tokenizer, loaded = BPETokenizer(300), BPETokenizer(300)
+    tokenizer.fit(["low low low lower <0x41> <0x41> <unk> <unk>"])
+    tokenizer.save(tmp_path)
+    loaded.load(tmp_path)
+    (ids,) = loaded.encode(["low lower <0x41>"])
+    assert [loaded.decode([token]) for token in ids] == ["low", " low", "e", "r", " <", "0", "x", "41", ">"]
+
+
+@pytest.mark.parametrize("kind", [UnigramTokenizer, BPETokenizer])
+def test_text_with_more_characters_than_the_vocabulary_still_trains(kind):
+    text, tokenizer = "".join(map(chr, range(0x4E00, 0x5200))), kind(400)
     tokenizer.fit([text[i : i + 20] for i in range(0, len(text), 10)])
     assert tokenizer.size <= 400
     assert tokenizer.decode(tokenizer.encode([text])[0]) == text

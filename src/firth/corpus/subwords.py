@@ -1,6 +1,6 @@
 """Tokenizers from the `tokenizers` library.
 
-The two that Firth trains are lossless: they normalise nothing, a space is an ordinary character, and a
+Those that Firth trains are lossless: they normalise nothing, a space is an ordinary character, and a
 character outside the vocabulary is spelled in bytes. They hold no special tokens, so `<mask>` in a corpus is text.
 """
 
@@ -28,6 +28,9 @@ TOKENIZER_FILE = "tokenizer.json"
 _RESERVED = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256))]  # the library wants <unk>, though unused
 _RUNS = r"\s?[\p{L}\p{M}]+|\s?\p{N}+|\s?[^\s\p{L}\p{M}\p{N}]+|\s"  # no piece crosses from one to the next
 _SAMPLE_CHARACTERS = 1 << 25
+# GPT-2's kind writes a byte as the letter with its number, or if that one is invisible, as the next from 256 on.
+_UNSEEN = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+_BYTE_OF_LETTER = {chr(256 + _UNSEEN.index(byte) if byte in _UNSEEN else byte): byte for byte in range(256)}
 
 
 class SubwordTokenizer(Tokenizer):
@@ -51,6 +54,14 @@ class SubwordTokenizer(Tokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.backend.decode(ids, skip_special_tokens=False)
+
+    def bytes_of(self, token: int) -> bytes | None:
+        piece = self.backend.id_to_token(token) or ""
+        if piece in _RESERVED[1:]:
+            return bytes.fromhex(piece[3:5])
+        if isinstance(self.backend.decoder, decoders.ByteLevel) and set(piece) <= _BYTE_OF_LETTER.keys():
+            return bytes(map(_BYTE_OF_LETTER.__getitem__, piece))
+        return None
 
     @property
     def unknown_id(self) -> int | None:
@@ -93,11 +104,8 @@ class UnigramTokenizer(SubwordTokenizer):
         self.vocab_size = checks.integer("tokenizer.vocab_size", vocab_size, low=300, high=1 << 22)
 
     def fit(self, texts: Iterable[str]) -> None:
-        sample, room = _even_sample(texts), self.vocab_size - len(_RESERVED)
-        # The trainer would keep every character, and Chinese has more than a small vocabulary holds.
-        rare = _by_count(Counter("".join(sample)))[room * 3 // 4 :]
-        gaps = dict.fromkeys(map(ord, rare), " ")
-        sample = [text.translate(gaps) for text in sample] if rare else sample
+        room = self.vocab_size - len(_RESERVED)
+        sample = _without_rare_characters(_even_sample(texts), room)
         draft = _with_runs(models.Unigram())
         draft.train_from_iterator(sample, trainers.UnigramTrainer(vocab_size=room, show_progress=False))
         # Its scores, and with them its ids, vary in the last digits from run to run. Whole counts do not.
@@ -106,6 +114,24 @@ class UnigramTokenizer(SubwordTokenizer):
             for encoding in draft.encode_batch(sample[start : start + 4096]):
                 counts.update(encoding.tokens)
         self.backend = _lossless(counts)
+
+
+class BPETokenizer(SubwordTokenizer):
+    """Byte-pair encoding (Sennrich et al. 2016), from characters. `vocab_size` includes the 256 bytes."""
+
+    def __init__(self, vocab_size: int = 8000) -> None:
+        self.vocab_size = checks.integer("tokenizer.vocab_size", vocab_size, low=300, high=1 << 22)
+
+    def fit(self, texts: Iterable[str]) -> None:
+        room, draft = self.vocab_size - len(_RESERVED), _with_runs(models.BPE())
+        draft.train_from_iterator(
+            _without_rare_characters(_even_sample(texts), room),
+            trainers.BpeTrainer(vocab_size=room, min_frequency=2, show_progress=False),
+        )
+        learned = json.loads(draft.to_str())["model"]
+        pieces = [*_RESERVED, *sorted(learned["vocab"], key=learned["vocab"].get)]
+        ids, merges = {piece: i for i, piece in enumerate(pieces)}, list(map(tuple, learned["merges"]))
+        self.backend = _with_bytes(models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True))
 
 
 class CharTokenizer(SubwordTokenizer):
@@ -182,9 +208,20 @@ def _lossless(counts: Counter[str]) -> tokenizers.Tokenizer:
     total = counts.total() + 1
     pieces = [(piece, round(math.log(counts[piece] / total), 6)) for piece in _by_count(counts)]
     reserved = [(piece, round(-math.log(total), 6)) for piece in _RESERVED]
-    backend = _with_runs(models.Unigram(reserved + pieces, 0, byte_fallback=True))
+    return _with_bytes(models.Unigram(reserved + pieces, 0, byte_fallback=True))
+
+
+def _with_bytes(model: models.Model) -> tokenizers.Tokenizer:
+    backend = _with_runs(model)
     backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     return backend
+
+
+def _without_rare_characters(sample: list[str], room: int) -> list[str]:
+    """A trainer would keep every character, and Chinese has more than a small vocabulary has `room` for."""
+    rare = _by_count(Counter("".join(sample)))[room * 3 // 4 :]
+    gaps = dict.fromkeys(map(ord, rare), " ")
+    return [text.translate(gaps) for text in sample] if rare else sample
 
 
 def _even_sample(texts: Iterable[str]) -> list[str]:

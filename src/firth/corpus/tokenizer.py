@@ -49,6 +49,10 @@ class Tokenizer(Configurable, ABC):
     def decode(self, ids: Sequence[int]) -> str:
         """The text of the ids."""
 
+    def bytes_of(self, token: int) -> bytes | None:
+        """For a token that is made of bytes, and so may be only part of a character."""
+        return None
+
     @property
     def unknown_id(self) -> int | None:
         """What text outside the vocabulary becomes."""
