@@ -2,7 +2,8 @@
 
 The weights are random, which changes no cost. Both systems are greedy, and take turns.
 Hugging Face generates with its own `generate` and its memory, and fills with a forward pass for each gap.
-Its `generate` lets the latest two tokens see each other, so only the fillings can be expected to agree.
+The generated tokens differ, because its `generate` lets the latest two tokens see each other, which no order does
+in training. So only the fillings can be expected to agree.
 """
 
 import logging
@@ -108,6 +109,7 @@ def main() -> None:
         lambda: fill_by_passes(theirs, ids, gaps),
         options.repeats,
     )
+    print("\nThe generated tokens differ, since Hugging Face lets the latest two tokens see each other.")
 
 
 if __name__ == "__main__":

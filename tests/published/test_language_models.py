@@ -53,7 +53,8 @@ def test_bert_scores_fills_and_embeds_as_the_library_does(kind):
 
 def test_gpt2_scores_and_generates_as_the_library_does():
     ours, (model, tokenizer) = firth.load(saved("gpt2")), theirs(saved("gpt2"), "gpt2")
-    texts = [*TEXTS, "the\nriver"]
+    texts, halves = [*TEXTS, "the\nriver"], list(ours.vocabulary.fragments)
+    ours.vocabulary.writable_V[halves] = False  # the library would write half a character
     for text, score, written in zip(
         texts, ours.score(texts), ours.generate(texts, 8, temperature=0), strict=True
     ):
@@ -61,8 +62,22 @@ def test_gpt2_scores_and_generates_as_the_library_does():
         assert score.ids == ids[0].tolist()
         expected = model(ids).logits[0, :-1].log_softmax(1).gather(1, ids[0, 1:, None])[:, 0]
         assert score.token_log_probs[1:] == pytest.approx(expected.tolist(), abs=1e-4)
-        greedy = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=8, do_sample=False)
+        greedy = model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=8,
+            do_sample=False,
+            suppress_tokens=halves,
+        )
         assert written.ids == [token for token in greedy[0, ids.shape[1] :].tolist() if token]
+
+
+def test_gpt2_writes_whole_characters():
+    model, text = firth.load(saved("gpt2")), "".join(map(chr, range(0x80, 0x800))) + "自然🧭"
+    assert model.vocabulary.legible(model.vocabulary.encode([text])[0]) == text
+    written = "".join(one.text for one in model.generate("the", 5, samples=20, seed=0))
+    assert "\ufffd" not in written
+    assert not written.isascii()
 
 
 @pytest.mark.parametrize("kind", ["bert", "gpt2"])

@@ -60,6 +60,16 @@ def hostile_run():
     return Path("a<b>/report.html")
 
 
+def test_page_starts_with_what_was_trained(vectors_run):
+    texts = [text for text in Page(vectors_run / "report.html").texts if text.strip()]
+    model, parameters, corpus, size, hardware = texts[texts.index("Hardware") + 1 : texts.index("Scores")]
+    words, dim = firth.load(vectors_run).vectors.shape
+    assert (model, parameters) == ("SkipGram", f"{2 * words * dim:,}")
+    assert read_runs(vectors_run)[0].records[0].settings["data.path"][0].endswith(corpus)
+    assert size == f"{firth.load(vectors_run).counts.sum():,} words"
+    assert re.fullmatch(r"cpu \(\d+ thread\(s\)\), 32-true", hardware)
+
+
 def test_run_writes_its_scores_and_its_true_neighbours(vectors_run):
     page, vectors = Page(vectors_run / "report.html"), firth.load(vectors_run)
     assert f"{result_of(vectors_run)['val/nll']:.3f}" in page.texts

@@ -25,10 +25,10 @@ def text_of(ids, starts_word=None):
     return Text(ids, previous, everywhere if starts_word is None else starts_word, everywhere, everywhere)
 
 
-def language_model(kind=XLNet, letters="abc", seq_len=64, **settings):
+def language_model(kind=XLNet, letters="abc", seq_len=64, tokenizer=None, **settings):
     """Random weights over a few letters. Like a trained model, it gives the bytes and special tokens no chance."""
-    tokenizer = CharTokenizer()
-    tokenizer.fit([letters])
+    if tokenizer is None:
+        (tokenizer := CharTokenizer()).fit([letters])
     vocabulary = Vocabulary(tokenizer)
     model = random_model(vocabulary.size, kind, **settings)
     model.register_buffer("counts_V", torch.arange(1, vocabulary.size + 1))

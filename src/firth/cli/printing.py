@@ -1,6 +1,7 @@
 """Results as text."""
 
 import json
+import sys
 import unicodedata
 from collections.abc import Sequence
 
@@ -31,6 +32,11 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
 def visible(text: str) -> str:
     """A corpus's control characters must not steer the terminal."""
     return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
+
+
+def marked(text: str) -> str:
+    """Bold and underlined on a terminal, and plain in a pipe."""
+    return f"\x1b[1;4m{visible(text)}\x1b[0m" if sys.stdout.isatty() else visible(text)
 
 
 def _width(text: str) -> int:

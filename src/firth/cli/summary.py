@@ -23,6 +23,7 @@ _PLAIN = ("perplexity", "bits_per_character", "f1", "exact_match", "pearson", "s
 _NOTES = {
     "accuracy": "of the first guesses were right",
     "gap_nll": "nats; compare Transformers by this",
+    "gap_bits_per_character": "compare tokenizers by this",
 }
 
 
@@ -59,7 +60,7 @@ def _next_step(model: ModelFolder, run: str, examples: list[dict[str, str]]) -> 
     settings = model.description["model"]
     chooser = settings.get("permutation") or settings
     if chooser["_target_"] in _TRAINED_ON_GAPS:
-        return ["fill", run, "It is one of the [BLANK] in the world."]
+        return ["fill", run, "It is one of the [WORD] in the world."]
     return ["score", run]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from firth.cli.printing import json_line, print_json, print_table, visible
+from firth.cli.printing import json_line, marked, print_json, visible
 from firth.cli.queries import add_model_command
 from firth.core.atomic import atomic_file
 from firth.core.errors import FirthError
@@ -35,7 +35,9 @@ def add_commands(commands: Any) -> None:
     score.add_argument("--end", action="store_true", help="also predict that the document ends there")
 
     fill = add_model_command(commands, "fill", _fill, "fill the gaps of a text, jointly")
-    fill.add_argument("text", metavar="TEXT", help="with gaps such as [BLANK], [BLANK:2] or [BLANK:1-3]")
+    fill.add_argument(
+        "text", metavar="TEXT", help="with gaps such as [WORD], [BLANK], [BLANK:2] or [BLANK:1-3]"
+    )
     fill.add_argument("-n", "--top", type=int, metavar="N", help="how many fillings (5)")
     fill.add_argument("--tokens", default="1", metavar="N|A-B", help="in a plain [BLANK] (1)")
     fill.add_argument("--method", choices=("greedy", "beam", "sample"), default="beam")
@@ -107,11 +109,19 @@ def _score(options: Namespace) -> None:
 
 def _fill(options: Namespace) -> None:
     names = ("top", "tokens", "method", "beam", "candidates", "length_penalty", *_SAMPLING)
-    fillings = _model(options, "fill").fill(options.text, **{name: getattr(options, name) for name in names})
+    model = _model(options, "fill")
+    fillings = model.fill(options.text, **{name: getattr(options, name) for name in names})
     if options.json:
         print_json([filling._asdict() | {"probability": math.exp(filling.log_prob)} for filling in fillings])
-    else:
-        print_table([[f"{math.exp(filling.log_prob):.3g}", filling.text] for filling in fillings])
+        return
+    from firth.transformer.generation.gaps import split_at_gaps
+
+    pieces = split_at_gaps(options.text, model.vocabulary)[0]
+    chances = [f"{math.exp(filling.log_prob):.3g}" for filling in fillings]
+    width = max(map(len, chances))
+    for chance, filling in zip(chances, fillings, strict=True):
+        parts = zip(map(visible, pieces), [*map(marked, filling.fills), ""], strict=True)
+        print(f"{chance:{width}}  {''.join(itertools.chain(*parts))}".rstrip())
 
 
 def _generate(options: Namespace) -> None:

@@ -21,9 +21,10 @@ from firth.inference.huggingface import export_folder
 from firth.inference.published import export_language_model
 from firth.inference.texts import ORDERS, POOLINGS, as_texts
 from firth.transformer import Transformer
-from firth.transformer.generation.decoding import Sampler, ban_all_but
-from firth.transformer.generation.gaps import Filling, GappedText
+from firth.transformer.generation.decoding import Sampler
+from firth.transformer.generation.gaps import Filling, GappedText, longest_word
 from firth.transformer.generation.predictors import NextToken, Predictor, Question, Unmasking
+from firth.transformer.generation.rules import Rules
 from firth.transformer.generation.windows import vectors_in_windows
 
 log = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ class LanguageModel:
         self.vocabulary = self.module.vocabulary
         self.tokenizer = self.vocabulary.tokenizer
         self._warned: set[str] = set()
+        self._rules_on: dict[torch.device, Rules] = {}
 
     def to(self, device: str) -> "LanguageModel":
         move(self.module, device)
@@ -129,7 +131,7 @@ class LanguageModel:
         top_p: float = 1.0,
         seed: int | None = None,
     ) -> list[Filling]:
-        """Fill all the `[BLANK]`s together, from left to right: the `top` best (by default 5), or so many samples.
+        """Fill all the gaps together, from left to right: the `top` best (by default 5), or so many samples.
 
         `candidates` is a list for each gap, and by default all their combinations are returned.
         The ranking is by log-probability, divided by the number of tokens to the power `length_penalty`.
@@ -150,9 +152,7 @@ class LanguageModel:
             checks.number("length_penalty", length_penalty, below=10),
         )
         (text,) = as_texts([text])
-        if mask := getattr(self.tokenizer, "mask_token", None):
-            text = text.replace(mask, "[BLANK]")
-        gapped = GappedText(text, str(tokens), self.vocabulary)
+        gapped = GappedText(text, str(tokens), self._rules(), self._longest_word)
         missing, given = sum(map(min, gapped.lengths)), sum(map(len, gapped.given))
         self._note_unknown(gapped.given)
         self._warn(self.module.untrained_for("gaps", (missing - 1) / (missing + given)))
@@ -168,6 +168,10 @@ class LanguageModel:
                 raise FirthError(f"Over several tokens, top and beam can be at most {_WIDEST_BEAM:,}.")
             found = gapped.search(predictor, width)
         ranked = sorted(found, key=lambda filling: -filling.log_prob / sum(map(len, filling.ids)) ** power)
+        if not ranked:
+            raise FirthError(
+                "The search found nothing that fits the gaps. Give them other lengths, or widen the beam."
+            )
         return ranked[:count]
 
     def generate(
@@ -248,6 +252,13 @@ class LanguageModel:
     def _predictor(self) -> Predictor:
         return self.module.predictor()
 
+    def _rules(self) -> Rules:
+        return self._rules_on.setdefault(self.module.device, Rules(self.vocabulary, self.module.device))
+
+    @cached_property
+    def _longest_word(self) -> int:
+        return longest_word(self.vocabulary, self.module.counts_V.cpu().numpy())
+
     @property
     def _kind(self) -> str:
         return type(self.module).__name__.lower()
@@ -288,11 +299,10 @@ class LanguageModel:
         questions = [
             Question(np.pad(ids, (0, max_tokens)), len(ids) + np.arange(max_tokens)) for ids in prompts
         ]
-        ban_V = ban_all_but(self.vocabulary.writable_V, self.module.device)
-        ban_V[eod] = 0
+        rules = self._rules().continuation(max_tokens)
         generators = [random.generator(seed, "generate", *row) for row in rows]
         ended: set[int] = set()
-        for ids_B, log_prob_B in sampler(self._predictor.draft(questions), [ban_V] * max_tokens, generators):
+        for ids_B, log_prob_B in sampler(self._predictor.draft(questions), rules, generators):
             for row, (token, log_prob) in enumerate(zip(ids_B.tolist(), log_prob_B.tolist(), strict=True)):
                 if token == eod and not past_end:
                     ended.add(row)

@@ -126,11 +126,19 @@ def _recording(
     model, store = experiment.model, experiment.corpus.store
     marker = {"id": secrets.token_hex(6)} | folder.read_marker() | {"corpus": store.fingerprint}
     marker |= {"text_rules": experiment.corpus.source.rules, "settings": fixed_settings(folder.read_config())}
+    size, device = f"{len(store.train):,} {model.token_name}", describe(trainer.strategy.root_device)
+    marker["about"] = {
+        "model": type(model).__name__,
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "corpus": experiment.corpus.source.name,
+        "size": size,
+        "hardware": f"{trainer.world_size} \N{MULTIPLICATION SIGN} " * (trainer.world_size > 1)
+        + f"{device}, {trainer.precision}",
+    }
     write_json(folder.marker, marker)
-    size = f"{len(store.train):,} {model.token_name}"
     ranks = f", on {trainer.world_size} ranks" if trainer.world_size > 1 else ""
     log.info("Training %s on %s: %s%s", type(model).__name__, size, model.outline(), ranks)
-    log.info("Device: %s. Precision: %s", describe(trainer.strategy.root_device), trainer.precision)
+    log.info("Device: %s. Precision: %s", device, trainer.precision)
     log.info("Run folder: %s", folder.path)
     if not len(store.val):
         log.warning("No text is held out, so there will be no val/nll. A higher data.val_fraction gives one.")

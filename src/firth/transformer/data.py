@@ -19,12 +19,14 @@ from firth.core.errors import FirthError
 from firth.corpus import Corpus
 from firth.corpus.store import Stream
 from firth.training.data import CorpusData
+from firth.transformer.common_gaps import as_batch, common_rows
 from firth.transformer.objectives.permutations import Span
 from firth.transformer.text import Text
 from firth.transformer.vocabulary import Vocabulary
 
 # Held-out text comes in stretches that depend on no setting of the model, so that runs can be compared.
 _STRETCH, _STRETCHES_AT_ONCE = 1024, 8
+_COMMON_CHARACTERS = 2  # for each held-out token that is asked for
 
 LONGEST_ROW = 1 << 20  # tokens
 
@@ -33,6 +35,8 @@ class HeldOut(NamedTuple):
     text: Text
     gap_BT: np.ndarray
     key: int
+    common: "HeldOut | None" = None  # more text, with gaps that are the same for any lossless tokenizer
+    gap_characters: int = 0  # in such gaps
 
     def by_gap_length(self, nll_BT: np.ndarray, name: str) -> dict[str, tuple[float, int]]:
         """Sums and counts: over all the gaps' tokens, over gaps of one token, and over the longer ones."""
@@ -180,7 +184,15 @@ def held_out_text(stream: Stream, vocabulary: Vocabulary, tokens: int) -> list[H
     text = replace(text, ids_BT=ids_BT, eligible_BT=present_BT, present_BT=present_BT, backwards_BT=None)
     gap_BT = Span(6).targets(text, random.generator(0, "gaps"))
     parts = [slice(first, first + _STRETCHES_AT_ONCE) for first in range(0, rows, _STRETCHES_AT_ONCE)]
-    return [HeldOut(text[part], gap_BT[part], part.start) for part in parts]
+    batches = [HeldOut(text[part], gap_BT[part], part.start) for part in parts]
+    common = common_rows(stream, vocabulary, _COMMON_CHARACTERS * tokens) if vocabulary.lossless else []
+    for at, batch in enumerate(batches[: len(common)]):
+        own = common[at :: len(batches)]
+        characters = sum(row.characters for row in own)
+        batches[at] = batch._replace(
+            common=HeldOut(*as_batch(own, vocabulary), at, gap_characters=characters)
+        )
+    return batches
 
 
 def _read(circle: Circle, vocabulary: Vocabulary, position_BT: np.ndarray, direction_B1: np.ndarray) -> Text:

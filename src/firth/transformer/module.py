@@ -342,11 +342,20 @@ class Transformer(Learner):
             name: (torch.cat(parts).sum(), sum(map(len, parts))) for name, parts in values.items()
         }
         sums |= batch.by_gap_length(np.concatenate(gap_nlls, 1), "gap_nll")
+        if self.vocabulary.lossless:  # every batch reports it, since the ranks add up the same scores
+            sums["gap_bits_per_character"] = self._gap_bits(batch.common) if batch.common else (0.0, 0)
         if self.true_likelihood and self.vocabulary.lossless:
             rows = zip(batch.text.ids_BT, batch.text.present_BT, strict=True)
             characters = sum(len(self.vocabulary.decode(ids[present].tolist())) for ids, present in rows)
             sums["bits_per_character"] = (sums["nll"][0] / math.log(2), characters)
         return sums
+
+    def _gap_bits(self, batch: HeldOut) -> tuple[float, int]:
+        generator, memory, nats = random.generator(0, "common gaps", batch.key), None, 0.0
+        for text, gap_BT in batch.windows(self.seq_len):
+            hidden_ND, memory = self(text, self.make_gap_task(text, gap_BT, generator), memory)
+            nats += self.nll_at(hidden_ND, text, gap_BT).sum()
+        return nats / math.log(2), batch.gap_characters
 
     def evaluate_fully(self, batch: HeldOut) -> Sums:
         """With any scores that cost too much for a validation."""

@@ -11,7 +11,9 @@ from firth.core.errors import FirthError
 from firth.training.records import SHOWN_TOKENS, Showcase
 from firth.transformer.data import TransformerData
 from firth.transformer.generation.gaps import GappedText
+from firth.transformer.generation.rules import Rules
 from firth.transformer.text import Text
+from firth.transformer.vocabulary import Vocabulary
 
 _MASK_LENGTH, _FILLED_LENGTH, _FILLED_TEXTS, _BEAM = 12, 24, 4, 16
 
@@ -26,13 +28,19 @@ def showcase(model: Any, data: TransformerData) -> Showcase:
             exhibits["fillings"] = _fillings(model, text)
     ids = model.counts_V.argsort(descending=True, stable=True)[:SHOWN_TOKENS]
     ids = ids[model.counts_V[ids] > 0]
-    tokens = [model.vocabulary.decode([token]) for token in ids.tolist()]
+    tokens = [_on_the_map(model.vocabulary, token) for token in ids.tolist()]
     vectors = model.backbone.embedding.weight[ids].float().cpu().numpy()
     return Showcase(_guesses(model, data), tokens, vectors, exhibits)
 
 
+def _on_the_map(vocabulary: Vocabulary, token: int) -> str:
+    """A word tokenizer's tokens have no space before them there."""
+    text = vocabulary.decode([token])
+    return text if text.strip() and token not in vocabulary.fragments else vocabulary.label(token)
+
+
 def _guesses(model: Any, data: TransformerData) -> list[dict[str, str]]:
-    rows, decode = [], data.vocabulary.decode_after
+    rows, legible, label = [], data.vocabulary.legible, data.vocabulary.label
     for batch in data.held_out_batches(data.corpus.store.val)[:2]:
         text = batch.text[:, : data.seq_len]
         middle = text.ids_BT.shape[1] // 2
@@ -41,10 +49,8 @@ def _guesses(model: Any, data: TransformerData) -> list[dict[str, str]]:
         best_N3 = model.approximation.log_probs(hidden_ND).topk(3).indices.tolist()
         for row, best in zip(np.flatnonzero(gap_BT[:, middle]), best_N3, strict=True):
             ids = text.ids_BT[row, text.present_BT[row]].tolist()
-            around = f"{decode(ids[:middle])[-24:]}[{decode([ids[middle]])}]{decode(ids[middle + 1 :])[:16]}"
-            rows.append(
-                {"held-out text": around, "guesses": " ".join(f"[{decode([token])}]" for token in best)}
-            )
+            around = f"{legible(ids[:middle])[-24:]}[{label(ids[middle])}]{legible(ids[middle + 1 :])[:16]}"
+            rows.append({"held-out text": around, "guesses": " ".join(f"[{label(token)}]" for token in best)})
     return rows
 
 
@@ -53,7 +59,7 @@ def _masks(model: Any, text: Text) -> dict[str, Any]:
     tasks = [model.make_task(text, random.generator(draw, "exhibit")) for draw in range(16)]
     task = max(tasks, key=lambda task: min(task.target_BT.sum(), 3))
     return {
-        "tokens": [model.vocabulary.spellings[token] for token in task.input_BT[0]],
+        "tokens": [model.vocabulary.label(token) for token in task.input_BT[0]],
         "ranks": task.order_BT[0].tolist(),
         "targets": task.target_BT[0].tolist(),
         "queries": model.reads_queries,
@@ -63,19 +69,18 @@ def _masks(model: Any, text: Text) -> dict[str, Any]:
 def _fillings(model: Any, text: Text) -> list[dict[str, Any]]:
     """Two neighbouring tokens in the middle of some held-out passages."""
     ids, vocabulary, predictor, found = text.ids_BT[text.present_BT], model.vocabulary, model.predictor(), []
+    rules = Rules(vocabulary, model.device)
     for start in range(0, len(ids) - _FILLED_LENGTH, max(_FILLED_LENGTH, len(ids) // 32)):
         passage = ids[start : start + _FILLED_LENGTH]
         parts = np.split(passage, [_FILLED_LENGTH // 2 - 1, _FILLED_LENGTH // 2 + 1])
-        before, truth, after = ("".join(vocabulary.spellings[token] for token in part) for part in parts)
+        before, truth, after = (vocabulary.decode_after(part.tolist()) for part in parts)
         if (
             vocabulary.writable_V[parts[1]].all()
             and vocabulary.unknown not in passage
-            and "[BLANK" not in before + after
+            and not any(mark in before + truth + after for mark in ("[BLANK", "[WORD", "\ufffd"))
         ):
             space = " " if truth.startswith(" ") else ""
-            best = list(
-                GappedText(f"{before}{space}[BLANK:2]{after}", "1", vocabulary).search(predictor, _BEAM)
-            )
+            best = list(GappedText(f"{before}{space}[BLANK:2]{after}", "1", rules).search(predictor, _BEAM))
             guesses = [[filling.fills[0], float(np.exp(filling.log_prob))] for filling in best[:3]]
             found.append({"before": before, "truth": truth, "after": after, "guesses": guesses})
         if len(found) == _FILLED_TEXTS:

@@ -13,6 +13,7 @@ SPECIAL_TOKENS = ("<eod>", "<sep>", "<cls>", "<pad>", "<mask>")
 # A character that joins its neighbours into a word. In scripts without spaces, each token counts as a word.
 # U+FFFD is what a byte that is only part of a character decodes to.
 _JOINS = regex.compile(r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])[\w\ufffd]")
+_IN_WORD = regex.compile(r"[\w\ufffd'\u2019-]+")
 
 
 class Vocabulary:
@@ -62,6 +63,32 @@ class Vocabulary:
     @cached_property
     def spellings(self) -> list[str]:
         return [self._spellings.get(token) or self.decode_after([token]) for token in range(self.size)]
+
+    @cached_property
+    def fragments(self) -> dict[int, bytes]:
+        """The tokens that are not whole characters, with their bytes."""
+        broken = [token for token, spelling in enumerate(self.spellings) if "\ufffd" in spelling]
+        return {token: own for token in broken if (own := self.tokenizer.bytes_of(token))}
+
+    def legible(self, ids: Sequence[int]) -> str:
+        """As they go on from a word. A byte that makes no character is written as in `\\xe4`."""
+        parts = (self.fragments.get(token) or self.spellings[token].encode() for token in ids)
+        return b"".join(parts).decode(errors="backslashreplace")
+
+    def label(self, token: int) -> str:
+        """For a token that is shown alone, where white space would not be seen."""
+        text = self.legible([token])
+        return text if text.strip() else repr(text)[1:-1].replace(" ", "\N{OPEN BOX}")
+
+    @cached_property
+    def opens_word_V(self) -> np.ndarray:
+        return np.array(
+            [own == " " or bool(_IN_WORD.fullmatch(own.removeprefix(" "))) for own in self.spellings]
+        )
+
+    @cached_property
+    def continues_word_V(self) -> np.ndarray:
+        return np.array([bool(_IN_WORD.fullmatch(spelling)) for spelling in self.spellings])
 
     @cached_property
     def starts_with_space_V(self) -> np.ndarray:

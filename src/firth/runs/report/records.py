@@ -33,12 +33,23 @@ class Record:
     """One run. `settings` has keys such as `model.dim`, and `result` is empty until the run has finished."""
 
     def __init__(self, folder: RunFolder, name: str = "") -> None:
-        self.started = "corpus" in folder.read_marker()
+        marker = folder.read_marker()
+        self.started, self._about = "corpus" in marker, marker.get("about")
         self.folder, self.name = folder, name
         self.settings = dict(_flat(folder.read_config()))
         self.result: dict[str, float] = _read_mapping(folder.result)
         if not all(isinstance(value, int | float) for value in self.result.values()):
             raise _damaged(folder.result)
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """What was trained. A run that did not record it has only what its settings say."""
+        if isinstance(self._about, dict):
+            return self._about
+        return {
+            "model": self.settings.get("model"),
+            "corpus": self.settings.get("data.path") or self.settings.get("data"),
+        }
 
     @cached_property
     def curves(self) -> dict[str, dict[int, float]]:

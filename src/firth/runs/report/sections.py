@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from firth.runs.report.records import Group
 from firth.runs.sweep.folder import incomparable
 
 _HEADLINE = re.compile(
-    r"(val|test)/((novel_)?(unigram_)?nll|gap_nll|accuracy|f1|exact_match|pearson|spearman|[^/]+/(spearman|3cosadd))|train_seconds"
+    r"(val|test)/((novel_)?(unigram_)?nll|gap_nll|gap_bits_per_character|accuracy|f1|exact_match|pearson|spearman|[^/]+/(spearman|3cosadd))|train_seconds"
 )
 _MOST_MODELS = 12  # each adds 200 kB
 
@@ -32,6 +33,7 @@ def sections(groups: Sequence[Group]) -> dict[str, Any]:
     return {
         "groups": groups,
         "records": records,
+        "trained": _trained(groups),
         "metrics": metrics,
         "headline": sorted(filter(_HEADLINE.fullmatch, metrics), key=lambda metric: "/" not in metric),
         "caveats": list(filter(None, caveats)),
@@ -43,6 +45,16 @@ def sections(groups: Sequence[Group]) -> dict[str, Any]:
         },
         "models": {index: record for index, record in enumerate(finished) if record},
     }
+
+
+def _trained(groups: Sequence[Group]) -> list[tuple[list[str], list[int]]]:
+    """Rows of what was trained, each with the groups that it describes."""
+    rows: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for index, group in enumerate(groups):
+        for record in [run for run in group.records if run.started] or group.records:
+            values = map(record.about.get, ("model", "parameters", "corpus", "size", "hardware"))
+            rows[tuple(f"{own:,}" if isinstance(own, int) else _setting(own) for own in values)].append(index)
+    return [(list(cells), sorted(set(indices))) for cells, indices in rows.items()]
 
 
 def _number(value: float, like: float | None = None) -> str:

@@ -171,7 +171,10 @@ def incomparable(metric: str, finished: list[RunFolder]) -> str | None:
     if not metric.endswith(("nll", "perplexity", "accuracy")):
         return None
     if len({folder.read_marker().get("corpus") for folder in finished}) > 1:
-        return f"The jobs have different texts or vocabularies, so their {metric} is not comparable."
+        reason = f"The jobs have different texts or vocabularies, so their {metric} is not comparable."
+        if all("val/gap_bits_per_character" in read_json(folder.result) for folder in finished):
+            return f"{reason} On one text, val/gap_bits_per_character is."
+        return reason
     baselines = [read_json(folder.result).get("val/unigram_nll", 0) for folder in finished]
     if "gap" not in metric and finished and max(baselines) - min(baselines) > 1e-4:
         return f"The jobs predict different targets, so their {metric} is not comparable."

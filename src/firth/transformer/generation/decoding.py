@@ -7,7 +7,6 @@ Shapes: B rows of N chosen tokens; V ids.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -15,28 +14,22 @@ from torch import Tensor
 from firth.core import checks
 from firth.core.errors import FirthError
 from firth.transformer.generation.predictors import Draft
+from firth.transformer.generation.rules import DEAD, WHOLE, Rule
 
 
-def ban_all_but(allowed_V: np.ndarray, device: torch.device) -> Tensor:
-    """To add to scores: 0 for the ids that are allowed, and minus infinity for the rest."""
-    return torch.from_numpy(np.where(allowed_V, 0, -np.inf)).float().to(device)
-
-
-def beam_search(draft: Draft, bans: Sequence[Tensor], width: int) -> tuple[Tensor, Tensor]:
+def beam_search(draft: Draft, rules: Sequence[Rule], width: int) -> tuple[Tensor, Tensor]:
     """The best sequences (BN) from a draft of one row, with their log-probabilities (B). Width 1 is greedy.
 
-    `bans` has one from `ban_all_but` for each token to choose.
+    There is a rule for each token to choose.
     """
-    ids_BN, total_B = bans[0].new_empty(1, 0, dtype=torch.long), bans[0].new_zeros(1)
-    for ban_V in bans:
-        total_B, best_B = (
-            (draft.log_probs() + ban_V + total_B[:, None])
-            .flatten()
-            .topk(min(width, len(total_B) * len(ban_V)))
-        )
-        row_B, ids_B = best_B // len(ban_V), best_B % len(ban_V)
+    ids_BN, total_B = rules[0].ban_V.new_empty(1, 0, dtype=torch.long), rules[0].ban_V.new_zeros(1)
+    state_B, size = ids_BN.new_full((1,), WHOLE), len(rules[0].ban_V)
+    for rule in rules:
+        total_BV = draft.log_probs() + rule.ban(state_B) + total_B[:, None]
+        total_B, best_B = total_BV.flatten().topk(min(width, total_BV.numel()))
+        row_B, ids_B = best_B // size, best_B % size
         draft.choose(ids_B, row_B if width > 1 else None)
-        ids_BN = torch.cat([ids_BN[row_B], ids_B[:, None]], 1)
+        ids_BN, state_B = torch.cat([ids_BN[row_B], ids_B[:, None]], 1), rule.after(state_B[row_B], ids_B)
     return ids_BN[total_B.isfinite()], total_B[total_B.isfinite()]
 
 
@@ -56,16 +49,22 @@ class Sampler:
             raise FirthError(f"top_p must be at most 1, not {self.top_p}.")
 
     def __call__(
-        self, draft: Draft, bans: Sequence[Tensor], generators: Sequence[Generator]
+        self, draft: Draft, rules: Sequence[Rule], generators: Sequence[Generator]
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Each step's ids (B) and their log-probabilities (B). A row's draws come from its own generator."""
-        for ban_V in bans:
+        state_B = torch.full((len(generators),), WHOLE, device=rules[0].ban_V.device)
+        for rule in rules:
             log_prob_BV = draft.log_probs()
             row_B = None
             if len(log_prob_BV) < len(generators):  # they all start from one row
-                row_B = torch.zeros(len(generators), dtype=torch.long, device=ban_V.device)
+                row_B = torch.zeros_like(state_B)
                 log_prob_BV = log_prob_BV[row_B]
-            ids_B = self.draw(log_prob_BV + ban_V, [generator.random() for generator in generators])
+            ids_B = self.draw(log_prob_BV + rule.ban_V, [generator.random() for generator in generators])
+            # Few draws break a character. Only those are made again, from the tokens that would not.
+            if again := (rule.after(state_B, ids_B) == DEAD).nonzero()[:, 0].tolist():
+                score_BV = log_prob_BV[again] + rule.ban(state_B[again])
+                ids_B[again] = self.draw(score_BV, [generators[row].random() for row in again])
+            state_B = rule.after(state_B, ids_B)
             draft.choose(ids_B, row_B)
             yield ids_B, log_prob_BV.gather(1, ids_B[:, None])[:, 0]
 

@@ -7,22 +7,26 @@ are ranked by that, as if each length were equally likely.
 import itertools
 import math
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import regex
 import torch
-from torch import Tensor
+from numpy.random import Generator
 
 from firth.core import random
 from firth.core.errors import FirthError
-from firth.transformer.generation.decoding import Sampler, ban_all_but, beam_search
+from firth.transformer.generation.decoding import Sampler, beam_search
 from firth.transformer.generation.predictors import Predictor, Question
+from firth.transformer.generation.rules import Rule, Rules
 from firth.transformer.vocabulary import Vocabulary
 
-_GAP = re.compile(r"\[BLANK(?::([^\]]*))?\]")
-_MOST_LAYOUTS, _LONGEST_GAP, _ROWS_AT_ONCE = 1024, 4096, 64
+_GAP = re.compile(r"\[(BLANK|WORD)(?::([^\]]*))?\]")
+_WORD = regex.compile(r"\w+(?:['\u2019-]\w+)*")
+_MOST_LAYOUTS, _LONGEST_GAP, _ROWS_AT_ONCE, _MOST_DRAWS = 1024, 4096, 64, 1000
+_LONG_WORD = 20  # characters
 
 
 class Filling(NamedTuple):
@@ -33,14 +37,23 @@ class Filling(NamedTuple):
 
 
 class GappedText:
-    """`[BLANK:2]` is two tokens, `[BLANK:1-3]` is one to three, and `[BLANK]` is as `tokens` says."""
+    """`[BLANK:2]` is two tokens, `[BLANK:1-3]` is one to three, and `[BLANK]` is as `tokens` says.
 
-    def __init__(self, text: str, tokens: str, vocabulary: Vocabulary) -> None:
-        parts = _GAP.split(text)
-        if len(parts) == 1:
-            raise FirthError('The text has no gap. Mark one with [BLANK], as in "the [BLANK] of the union".')
-        self.vocabulary, self.pieces = vocabulary, parts[::2]
-        self.lengths = [_lengths(tokens if given is None else given) for given in parts[1::2]]
+    `[WORD]` is one whole word, of up to `longest_word` tokens, or of so many as in `[WORD:1-12]`.
+    """
+
+    def __init__(self, text: str, tokens: str, rules: Rules, longest_word: int = 1) -> None:
+        self.rules, self.vocabulary = rules, (vocabulary := rules.vocabulary)
+        self.pieces, kinds, given_lengths = split_at_gaps(text, vocabulary)
+        if not kinds:
+            raise FirthError(
+                'The text has no gap. Mark one with [WORD] or [BLANK], as in "the [WORD] of the union".'
+            )
+        self.is_word = [kind == "WORD" for kind in kinds]
+        self.lengths = [
+            _lengths((f"1-{longest_word}" if word else tokens) if given is None else given)
+            for word, given in zip(self.is_word, given_lengths, strict=True)
+        ]
         # Where a token carries the space before it, that space belongs to the gap.
         self.spaced = [vocabulary.carries_spaces and piece.endswith(" ") for piece in self.pieces[:-1]]
         first, *rest = (
@@ -55,23 +68,38 @@ class GappedText:
         """The best fillings for each choice of lengths."""
         for lengths in _combinations(self.lengths, "choices of lengths"):
             draft = predictor.draft([self._question([[0] * length for length in lengths])])
-            ids_BN, total_B = beam_search(draft, self._bans(lengths, predictor), width)
-            yield from map(self._filling, ids_BN.tolist(), itertools.repeat(lengths), total_B.tolist())
+            ids_BN, total_B = beam_search(draft, self._rules(lengths, words=True), width)
+            found = map(self._filling, ids_BN.tolist(), itertools.repeat(lengths), total_B.tolist())
+            yield from filter(self._is_valid, found)
 
     def sample(self, predictor: Predictor, sampler: Sampler, count: int, seed: int) -> list[Filling]:
-        """Each draws its lengths uniformly, and then its tokens."""
-        generators = [random.generator(seed, "fill", number) for number in range(count)]
-        drawn = [tuple(int(draws.choice(options)) for options in self.lengths) for draws in generators]
+        """Each draws its lengths uniformly, and then its tokens. It starts again if a `[WORD]` is not one."""
+        waiting = {number: random.generator(seed, "fill", number) for number in range(count)}
         fillings: dict[int, Filling] = {}
-        for lengths in Counter(drawn):
-            numbers = [number for number in range(count) if drawn[number] == lengths]
+        for _ in range(_MOST_DRAWS):
+            drawn = self._draw(predictor, sampler, waiting)
+            fillings |= {number: filling for number, filling in drawn if self._is_valid(filling)}
+            if not (waiting := {number: own for number, own in waiting.items() if number not in fillings}):
+                return [fillings[number] for number in range(count)]
+        raise FirthError(
+            f"{_MOST_DRAWS:,} draws in a row did not fit the gaps. "
+            "Use the method beam, or fewer lengths, as in [WORD:1-2]."
+        )
+
+    def _draw(
+        self, predictor: Predictor, sampler: Sampler, generators: dict[int, Generator]
+    ) -> Iterator[tuple[int, Filling]]:
+        by_lengths = defaultdict(list)
+        for number, draws in generators.items():
+            by_lengths[tuple(int(draws.choice(options)) for options in self.lengths)].append(number)
+        for lengths, numbers in by_lengths.items():
             for rows in (numbers[at : at + _ROWS_AT_ONCE] for at in range(0, len(numbers), _ROWS_AT_ONCE)):
                 draft = predictor.draft([self._question([[0] * length for length in lengths])])
-                steps = sampler(draft, self._bans(lengths, predictor), [generators[row] for row in rows])
+                # Banning what is no word would make long words as likely as short ones.
+                steps = sampler(draft, self._rules(lengths, words=False), [generators[row] for row in rows])
                 ids_BN, log_prob_BN = (torch.stack(part, 1) for part in zip(*steps, strict=True))
                 for row, ids, total in zip(rows, ids_BN.tolist(), log_prob_BN.sum(1).tolist(), strict=True):
-                    fillings[row] = self._filling(ids, lengths, total)
-        return [fillings[number] for number in range(count)]
+                    yield row, self._filling(ids, lengths, total)
 
     def rank(self, predictor: Predictor, candidates: Sequence[Sequence[str]]) -> Iterator[Filling]:
         """Every combination of a candidate for each gap. A gap takes the length of its candidate."""
@@ -92,10 +120,13 @@ class GappedText:
             for (fills, ids), log_probs in zip(batch, scores, strict=True):
                 yield Filling(self._splice(fills), list(fills), float(log_probs.sum()), list(ids))
 
-    def _encode(self, gap: int, text: str) -> list[int]:
+    def _ids_of(self, gap: int, text: str) -> list[int]:
         spelled = " " * self.spaced[gap] + text
         at_start = gap == 0 and not self.pieces[0]
-        ids = self.vocabulary.encode([spelled])[0] if at_start else self.vocabulary.encode_after(spelled)
+        return self.vocabulary.encode([spelled])[0] if at_start else self.vocabulary.encode_after(spelled)
+
+    def _encode(self, gap: int, text: str) -> list[int]:
+        ids = self._ids_of(gap, text)
         if not text.strip() or not ids or self.vocabulary.unknown in ids:
             raise FirthError(
                 f"The candidate {text!r} is empty, or outside the model's vocabulary. Leave it out."
@@ -110,13 +141,20 @@ class GappedText:
             ids += [*fill, *given]
         return Question(np.array(ids, np.int64), np.array(order))
 
-    def _bans(self, lengths: Sequence[int], predictor: Predictor) -> list[Tensor]:
-        """A gap holds ordinary tokens, and one that follows a space starts with a space."""
-        allowed_V, device = self.vocabulary.writable_V, predictor.model.device
-        plain_V = ban_all_but(allowed_V, device)
-        spaced_V = ban_all_but(allowed_V & self.vocabulary.starts_with_space_V, device)
-        gaps = zip(self.spaced, lengths, strict=True)
-        return [spaced_V if spaced and not at else plain_V for spaced, length in gaps for at in range(length)]
+    def _rules(self, lengths: Sequence[int], words: bool) -> list[Rule]:
+        gaps = zip(lengths, self.spaced, self.is_word, strict=True)
+        return [
+            rule for length, spaced, word in gaps for rule in self.rules.gap(length, spaced, words and word)
+        ]
+
+    def _is_valid(self, filling: Filling) -> bool:
+        """A word counts only in the tokens that it always has, so that it has one probability."""
+        return all(
+            fill.strip() and (not word or (_WORD.fullmatch(fill) and self._ids_of(gap, fill) == ids))
+            for gap, (fill, ids, word) in enumerate(
+                zip(filling.fills, filling.ids, self.is_word, strict=True)
+            )
+        )
 
     def _filling(self, flat: list[int], lengths: Sequence[int], log_prob: float) -> Filling:
         ids = [flat[end - n : end] for n, end in zip(lengths, itertools.accumulate(lengths), strict=True)]
@@ -129,6 +167,22 @@ class GappedText:
 
     def _splice(self, fills: Sequence[str]) -> str:
         return "".join(piece + fill for piece, fill in zip(self.pieces, [*fills, ""], strict=True))
+
+
+def split_at_gaps(text: str, vocabulary: Vocabulary) -> tuple[list[str], list[str], list[str | None]]:
+    """The pieces around the gaps, and each gap's kind and any length that it states."""
+    mask = getattr(vocabulary.tokenizer, "mask_token", None)
+    parts = _GAP.split(text.replace(mask, "[BLANK]") if mask else text)
+    return parts[::3], parts[1::3], parts[2::3]
+
+
+def longest_word(vocabulary: Vocabulary, counts_V: np.ndarray) -> int:
+    """How many tokens a long word takes, if they have the mean length of those in the training text."""
+    if not (vocabulary.continues_word_V & vocabulary.writable_V).any():
+        return 1
+    weight_V = (counts_V if counts_V.any() else 1) * vocabulary.writable_V
+    mean = np.average(list(map(len, vocabulary.spellings)), weights=weight_V)
+    return max(4, math.ceil(_LONG_WORD / mean))
 
 
 def _lengths(text: str) -> range:
@@ -144,6 +198,7 @@ def _lengths(text: str) -> range:
 def _combinations(options: Sequence[Sequence[object]], name: str) -> "itertools.product[tuple]":  # type: ignore[type-arg]
     if not 1 <= (count := math.prod(map(len, options))) <= _MOST_LAYOUTS:
         raise FirthError(
-            f"The gaps have {count:,} {name}, and Firth tries 1 to {_MOST_LAYOUTS:,}. Narrow them."
+            f"The gaps have {count:,} {name}, and Firth tries 1 to {_MOST_LAYOUTS:,}. "
+            "Narrow them, as in [WORD:1-2] or [BLANK:2]."
         )
     return itertools.product(*options)
