@@ -6,6 +6,7 @@ from pathlib import Path
 import datasets
 import pytest
 
+import firth
 from firth import FirthError
 from firth.evaluation.answers import match_and_f1
 from firth.evaluation.entities import are_entity_tags, entities
@@ -79,6 +80,51 @@ def test_questions_read_alike_in_every_form(content, indent):
 )
 def test_lists_of_labels_read_alike_in_every_form(name, content):
     assert read("multilabel", name, content) == [(("x",), ("a", "b")), (("y",), ())]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "settings"),
+    [
+        ("a.jsonl", '{"text": "x", "labels": [1, 0, 1]}\n{"text": "y", "labels": [0.0, 0.0, 0.0]}', {}),
+        ("a.csv", 'text,labels\nx,"[1, 0, 1]"\ny,"[0, 0, 0]"\n', {}),
+        ("a.csv", "text,0,1,2\nx,1,0,TRUE\ny,0,0.0,False\n", {"label_column": ["0", "1", "2"]}),
+    ],
+)
+def test_flags_name_their_labels(name, content, settings):
+    assert read("multilabel", name, content, **settings) == [(("x",), ("0", "2")), (("y",), ())]
+
+
+def test_column_for_each_label_trains_and_evaluates(vectors_run):
+    rows = [
+        f"{word}{n},{int(word == 'tool')},{int(word != 'fruit')}"
+        for n in range(10)
+        for word in ("tool", "river", "fruit")
+    ]
+    Path("a.csv").write_text("\n".join(["text,hard,inedible", *rows]))
+    settings = "model=classifier", "data.path=a.csv", "data.label_column=[hard,inedible]"
+    firth_command("train", *settings, f"init_from={vectors_run}", "trainer.max_steps=99", "run_dir=run").ok()
+    assert sorted(firth.load("run").predict("tool1")[0].labels) == ["hard", "inedible"]
+    assert firth_command("eval", "run", "a.csv", "--json").json()["text"]["f1"] == 1
+
+
+def test_whole_numbers_are_labels_in_their_own_order(vectors_run):
+    model = firth.train(
+        [(f"tool{n % 7}", n % 12) for n in range(48)],
+        "trainer.max_steps=1",
+        model="classifier",
+        init_from=vectors_run,
+    )
+    assert model.labels == list(map(str, range(12)))
+
+
+@pytest.mark.parametrize(
+    "text", ["Ann ran home.", "Ann ran home\nBob sat down\n", "Ann ran\n\nBob sat down\n"]
+)
+def test_sentences_are_not_taken_for_conll(text):
+    Path("a.txt").write_text(text)
+    (files := Labelled("a.txt")).use_task("tags")
+    with pytest.raises(FirthError, match="standard input"):
+        list(files.read("train", labelled=False))
 
 
 @pytest.mark.parametrize(

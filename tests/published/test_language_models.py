@@ -12,6 +12,7 @@ import torch
 import transformers
 
 import firth
+from firth.cli.train import plan
 from firth.training.learner import Learner
 from firth.transformer import Full, MPNet, XLNet
 from firth.transformer.generation.predictors import Question
@@ -288,3 +289,18 @@ def test_xlnet_export_suits_classifiers_pairs_and_the_mask_pipeline():
         "fill-mask", transformers.XLNetLMHeadModel.from_pretrained("out"), tokenizer=tokenizer
     )
     assert fill("ab<mask>c")[0]["token_str"] in "abc "
+
+
+def test_settings_of_an_experiment_count_as_chosen():
+    Path("mine/experiment").mkdir(parents=True)
+    header = "# @package _global_\n"
+    Path("mine/experiment/base.yaml").write_text(f"{header}model: {{dropout: 0.3, dim: 64}}")
+    Path("mine/experiment/own.yaml").write_text(
+        f"{header}defaults: [base, {{override /model: masked}}, _self_]\nloader: {{seq_len: 16}}"
+    )
+    (job,), *_ = plan(["experiment=own", f"init_from={saved('bert')}", "--config-dir=mine"])
+    assert (job.config["model"]["dropout"], job.config["loader"]["seq_len"]) == (0.3, 16)
+    assert (job.config["model"]["dim"], job.config["loader"]["batch_size"]) == (
+        firth.load(saved("bert")).module.dim,
+        8,
+    )

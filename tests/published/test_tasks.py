@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from scipy import stats
@@ -214,3 +215,20 @@ def test_two_ranks_give_the_scores_of_one(task):
         {k: v for k, v in result_of(Path(run)).items() if k.startswith("val/")} for run in ("one", "two")
     )
     assert two == pytest.approx(one, rel=1e-2, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("task", "row", "plain"),
+    [
+        ("classes", {"id": 7, "text": "tool river"}, "tool river"),
+        ("pairs", {"text_pair": "river", "text": "tool"}, ("tool", "river")),
+        ("tags", {"tokens": ["tool", "'s", "river"]}, "tool's river"),
+        ("answers", {"context": "of river tool", "question": "what"}, ("what", "of river tool")),
+    ],
+)
+def test_dictionaries_and_frames_are_read_by_their_keys(task, row, plain):
+    model = firth.train(None, *arguments_for(task, saved("bert"), 30), "trainer.max_steps=1")
+    for given in (row, [row], pandas.DataFrame([row])):
+        assert model.predict(given) == model.predict([plain])
+    with pytest.raises(firth.FirthError, match="one of its columns"):
+        firth.load(saved("bert")).embed(pandas.DataFrame([row]))

@@ -1,6 +1,7 @@
 """From a command line to the config of each job. With `overrides.py`, the only code that composes configs."""
 
 import os
+import posixpath
 import re
 import tempfile
 from collections.abc import Iterator
@@ -59,7 +60,9 @@ def compose(arguments: list[str]) -> tuple[list[Planned], bool, Path | None]:
         config.pop("size", None)  # it only feeds other keys
         if not sweep_dirs and state.run.dir != ".":
             config["run_dir"] = config["run_dir"] or state.run.dir
-        jobs.append(Planned(config | _launcher(state.launcher), overrides))
+        recipe = state.runtime.choices.get("experiment")
+        keys = tuple(_keys_in(f"experiment/{recipe}")) if recipe else ()
+        jobs.append(Planned(config | _launcher(state.launcher), overrides, keys))
 
     with tempfile.TemporaryDirectory() as scratch, _hydra_set_up(arguments, scratch):
         try:
@@ -67,6 +70,20 @@ def compose(arguments: list[str]) -> tuple[list[Planned], bool, Path | None]:
         except (HydraException, OmegaConfBaseException, _Refusal) as error:
             raise FirthError(explain(error, conf_folder())) from error
     return jobs, bool(sweep_dirs), next(map(Path, sweep_dirs - {scratch}), None)
+
+
+def _keys_in(name: str) -> Iterator[str]:
+    """The groups and the settings that a config sets, with those of the configs beside it that it builds on."""
+    sources = GlobalHydra.instance().config_loader().get_sources()
+    for source in [own for own in sources if own.available() and own.is_config(name)][:1]:
+        content: Any = OmegaConf.to_container(source.load_config(name).config)
+        for entry in content.pop("defaults", []):
+            if isinstance(entry, dict):
+                yield from (group.rpartition("/")[2] for group in entry)
+            elif entry != "_self_":
+                yield from _keys_in(posixpath.join(posixpath.dirname(name), entry).lstrip("/"))
+        for section, value in content.items():
+            yield from (f"{section}.{key}" for key in value) if isinstance(value, dict) else [section]
 
 
 @contextmanager

@@ -45,6 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             advice += ", or choose them with --column, --pair-column and --label-column" * (
                 arguments[0] == "eval"
             )
+            advice += ", or an example on each line of standard input" * (arguments[0] == "predict")
             mistake = re.sub(r"Set data\.\w*column\..*", f"{advice}.", mistake)
         print(f"firth: {mistake}", file=sys.stderr)
         sys.exit(2)

@@ -35,8 +35,9 @@ def add_commands(commands: Any) -> None:
         "eval", _evaluate, "score a model on a text, or word vectors on sets (by default the named ones)"
     )
     parser.add_argument(
-        "--text", metavar="FILE", help="held-out text, or for a fine-tuned model labelled data"
+        "file", metavar="FILE", nargs="?", help="held-out text, or for a fine-tuned model labelled data"
     )
+    parser.add_argument("--text", metavar="FILE", help="the same")
     parser.add_argument("--max-tokens", type=int, metavar="N", help="read only so many, from all over FILE")
     parser.add_argument("--encoding", default="utf-8", help="of FILE")
     for name in COLUMNS:
@@ -73,9 +74,11 @@ def _vectors(options: Namespace) -> WordVectors:
 
 
 def _evaluate(options: Namespace) -> None:
-    sets = options.similarity or options.analogies
+    if options.file and options.text:
+        raise FirthError("firth eval reads one file. Give it once, with or without --text.")
+    sets, options.text = options.similarity or options.analogies, options.file or options.text
     kinds = ["WordVectors", *(["LanguageModel", *FINE_TUNED.values()] if options.text and not sets else [])]
-    use = "a similarity or analogy set" if sets else "firth eval without --text"
+    use = "a similarity or analogy set" if sets else "firth eval with no FILE to score"
     model = load_for(use, options.model, options.trust_code, *kinds)
     columns = {name: column for name in COLUMNS if (column := getattr(options, name)) is not None}
     if columns and type(model).__name__ not in FINE_TUNED.values():

@@ -174,6 +174,15 @@ def _predict(options: Namespace) -> None:
         if not hasattr(model, "may_abstain"):
             raise FirthError("--may-abstain is for a model that answers questions. Leave it out.")
         model.may_abstain = True
+    if (
+        options.file
+        and " " in options.file
+        and not {*"*/"} & {*options.file}
+        and not Path(options.file).exists()
+    ):
+        raise FirthError(
+            f"There is no file {options.file[:60]!r}. Give texts on standard input, one on each line."
+        )
     if options.file:
         batches = iter([model.read(options.file, options.encoding)])
     else:

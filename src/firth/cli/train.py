@@ -6,6 +6,7 @@ import logging
 import re
 import shlex
 from collections.abc import Mapping
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,10 @@ log = logging.getLogger(__name__)
 
 _SWEEP_KEYS = ("rank_by", "jobs_at_once", "search", "grids", "probe")  # they are not settings of a run
 _NOT_IN_A_PROBE = (*PROBES_SHARE, *_SWEEP_KEYS, "init_from", "ckpt_path", "run_dir", "hydra")
+# A recipe's values for these give way to `init_from`, where on a command line they would be refused.
+_COMES_WITH_A_MODEL = re.compile(
+    r"tokenizer|backbone$|model\.(dim|layers|heads|inner_dim|m[ia][nx]_n|buckets)$"
+)
 
 
 def train(arguments: list[str]) -> None:
@@ -117,7 +122,7 @@ def _overrides(key: str, line: object) -> list[str]:
 def _completed(jobs: list[Planned]) -> list[Planned]:
     """With what only this process can know: piped input, and which settings are the user's own."""
     keep = functools.cache(keep_if_piped)
-    for config, overrides in jobs:
+    for config, overrides, recipe_keys in jobs:
         data = config["data"] if isinstance(config.get("data"), dict) else {}
         for key in ("path", "val_path", "test_path"):
             if isinstance(paths := data.get(key), str | list):
@@ -125,7 +130,8 @@ def _completed(jobs: list[Planned]) -> list[Planned]:
         if config.get("init_from") is not None:
             from firth.runs.config import with_inherited_settings
 
-            config.update(with_inherited_settings(config, set(map(key_of, overrides))))
+            chosen = {*map(key_of, overrides), *filterfalse(_COMES_WITH_A_MODEL.match, recipe_keys)}
+            config.update(with_inherited_settings(config, chosen))
         if config.get("ckpt_path") is not None:
             config["ckpt_path"] = str(Path(str(config["ckpt_path"])).expanduser().absolute())
         _move_to_hardware(config)

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,12 +16,14 @@ from firth.corpus.cache import short_hash
 from firth.corpus.locations import Paths
 from firth.corpus.ready import printed_list
 from firth.corpus.sources import Files
-from firth.corpus.tables import TEXT_NAMES, Column
-from firth.finetune.examples import Cell, Example, text_of
+from firth.corpus.tables import TEXT_NAMES, Column, Row
+from firth.finetune.examples import Cell, Example, Table, text_of
 from firth.finetune.holding_out import hold_out_by_label, hold_out_groups
 from firth.finetune.labels import (
     KnownLabels,
+    are_flags,
     evident_task,
+    flagged,
     labels_in,
     one_label_in,
     report_labels,
@@ -71,7 +74,7 @@ class Labelled(Files):
         encoding: str = "utf-8",
         *,
         pair_column: str | int | None = None,
-        label_column: str | int | None = None,
+        label_column: str | int | list[str | int] | None = None,
         val_fraction: float = 0.1,
         test_fraction: float = 0.0,
         merge_labels: bool = True,
@@ -98,6 +101,8 @@ class Labelled(Files):
     def evident_task(self) -> str:
         if type(self).read is not Labelled.read:  # it has no cells to go by
             return "classes"
+        if isinstance(self.label_column, list):
+            return "multilabel"
         tables = self.contents("train", self._columns(labelled=True))
         return evident_task([_list_in(cells[2], place) for table in tables for place, cells in table.rows()])
 
@@ -123,11 +128,14 @@ class Labelled(Files):
             return False
 
     def _columns(self, labelled: bool) -> list[Column]:
-        first_names, second_names, label_names = _NAMES.get(self.task, _NAMES["classes"])
-        first = Column("data.column", self.column, first_names)
-        second = Column("data.pair_column", self.pair_column, second_names, required=self.task == "answers")
-        label = Column("data.label_column", self.label_column, label_names, nested=self.task == "answers")
-        return [first, *[second] * (self.task != "tags"), *[label] * labelled]
+        label_names = _NAMES.get(self.task, _NAMES["classes"])[2]
+        given = self.label_column if isinstance(self.label_column, list) else [self.label_column]
+        if isinstance(self.label_column, list) and (self.task != "multilabel" or not given):
+            raise FirthError("data.label_column lists columns only for model.task=multilabel. Name one.")
+        labels = [
+            Column("data.label_column", own, label_names, nested=self.task == "answers") for own in given
+        ]
+        return [*text_columns(self.task, self.column, self.pair_column), *labels * labelled]
 
     @property
     def source(self) -> "Labelled":
@@ -175,6 +183,11 @@ class Labelled(Files):
             raise FirthError(f"Every row of {self.name} has a label of its own. Check data.label_column.")
         if self.task == "answers" and not any(example.label for example in train):
             raise FirthError(f"No question of {self.name} has an answer. Check data.label_column.")
+        if self.task == "tags" and all(len(example.texts) == 1 for example in train):
+            log.warning(
+                "Warning: every sentence of %s has one word. Give a sentence in each row, or use CoNLL's form.",
+                self.name,
+            )
         if not any(text.strip() for example in train for text in example.texts):
             raise FirthError(f"Every text of {self.name} is empty. Check data.column.")
 
@@ -198,7 +211,8 @@ class Labelled(Files):
             if self.task in ("tags", "answers"):
                 yield from (read_tagged if self.task == "tags" else read_questions)(table, columns, labelled)
                 continue
-            for place, (first, second, *rest) in table.rows():
+            rows = self._with_lists(table) if labelled and self.task == "multilabel" else table.rows()
+            for place, (first, second, *rest) in rows:
                 texts = [first] if second is None else [first, second]
                 if self.rules > 1 and table.format in ("csv", "tsv"):
                     texts = [printed_list(text, place) or text for text in texts]
@@ -213,12 +227,27 @@ class Labelled(Files):
                 " and ".join(held_out),
             )
 
+    def _with_lists(self, table: Table) -> list[Row]:
+        """Each row with a list of its labels. They may come as flags: in a column each, or in one list."""
+        if isinstance(names := self.label_column, list):
+            return [(place, [*cells[:2], flagged(names, cells[2:], place)]) for place, cells in table.rows()]
+        rows = [(place, [*cells[:2], labels_in(_list_in(cells[2], place))]) for place, cells in table.rows()]
+        if are_flags([cells[2] for _, cells in rows]):
+            return [(place, [*cells[:2], flagged(count(), cells[2], place)]) for place, cells in rows]
+        return rows
+
     def _label(self, cell: Cell, place: str, known: KnownLabels) -> Any:
         if self.task == "regression":
             return score_in(cell, place)
         if self.task == "multilabel":
-            return tuple(sorted({known.find(label, place) for label in labels_in(_list_in(cell, place))}))
+            return tuple(sorted({known.find(label, place) for label in labels_in(cell)}))
         return known.find(one_label_in(cell, place), place)
+
+
+def text_columns(task: str, first: str | int | None, second: str | int | None) -> list[Column]:
+    first_names, second_names, _ = _NAMES.get(task, _NAMES["classes"])
+    pair = Column("data.pair_column", second, second_names, required=task == "answers")
+    return [Column("data.column", first, first_names), *[pair] * (task != "tags")]
 
 
 def _list_in(cell: Cell, place: str) -> Cell:

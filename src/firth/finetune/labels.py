@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_FLAGS = {"0": False, "1": True, "false": False, "true": True}
 _MOST_LISTED, _MANY_FRACTIONS, _MANY_NUMBERS = 20, 5, 50
 
 
@@ -68,6 +69,29 @@ def labels_in(cell: Cell) -> list[str]:
     """A list, or a text with a comma, a semicolon or a bar between the labels. It may have none."""
     parts = cell if isinstance(cell, list) else re.split("[,;|]", cell or "")
     return list(filter(None, (normalise(part).strip() for part in parts)))
+
+
+def are_flags(rows: Sequence[list[str]]) -> bool:
+    """Whether the rows' lists have a 0 or a 1 for each label, as `transformers` wants them."""
+    lengths = set(map(len, rows))
+    return (
+        len(lengths) == 1
+        and min(lengths) > 1
+        and all(label_key(own) in _FLAGS for row in rows for own in row)
+    )
+
+
+def flagged(names: Iterable[object], flags: Sequence[Cell], place: str) -> list[str]:
+    """The names whose flags are set."""
+    keys = [label_key("".join(flag or "").strip()) for flag in flags]
+    if (odd := next((key for key in keys if key not in _FLAGS), None)) is not None:
+        raise FirthError(f"{place}, has {odd[:60]!r} in a label's column, where 0 or 1 belongs. Mend it.")
+    return [str(name) for name, key in zip(names, keys, strict=False) if _FLAGS[key]]
+
+
+def in_order(labels: Collection[str]) -> list[str]:
+    """Whole numbers go by their values, so that the label 10 is the tenth output after 0."""
+    return sorted(labels, key=int if all(re.fullmatch("-?[0-9]{1,18}", own) for own in labels) else str)
 
 
 def score_in(cell: Cell, place: str) -> float:

@@ -13,6 +13,7 @@ from firth.corpus import HuggingFaceDataset
 from firth.finetune.data import Labelled
 from firth.finetune.datasets import LabelledDataset
 from firth.finetune.examples import Example
+from firth.finetune.labels import in_order
 from firth.training.data import LABELS_NEED_A_CLASSIFIER, CorpusData
 
 
@@ -50,7 +51,8 @@ class LabelledData(CorpusData):
 
     @property
     def label_counts(self) -> dict[str, int]:
-        return dict(sorted(self.corpus.label_counts(self.corpus.store.train).items()))
+        counts = self.corpus.label_counts(self.corpus.store.train)
+        return {label: counts[label] for label in (in_order if self.corpus.rules > 1 else sorted)(counts)}
 
     @property
     def steps_per_epoch(self) -> int:

@@ -56,6 +56,11 @@ def _conll(content: Content, columns: list[Column], labelled: bool) -> Iterator[
     width = len(cells_of(first))
     if first and labelled and width < 2:
         raise FirthError(f"{name} has words and no tags. Put each word's tag after it, on its line.")
+    if not labelled and separator is None and width > 1 and _is_prose(name, [line for _, line in lines]):
+        raise FirthError(
+            f"{name} looks like sentences, and a CoNLL file has a word on each line. For a sentence on each line, "
+            "use standard input. If it is CoNLL, end its name in .conll."
+        )
     defaults: tuple[str | int, ...] = ("form", "upos") if is_conllu else (1, width)
     places = [
         _place(column, default, _CONLLU * is_conllu, width)
@@ -81,6 +86,14 @@ def _conll(content: Content, columns: list[Column], labelled: bool) -> Iterator[
         if rows:
             words, *tags = zip(*rows, strict=True)
             yield Example(words, tags[0] if labelled else ())
+
+
+def _is_prose(name: str, lines: list[str]) -> bool:
+    """Read as CoNLL, a sentence would lose all but its first word."""
+    words = [line for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
+    sentences = sum(not blank for blank, _ in groupby(lines, lambda line: not line.strip()))
+    is_regular = len({len(line.split()) for line in words}) == 1 and 1 < sentences < len(words)
+    return not (is_regular or suffix_of(name).startswith((".conll", ".iob", ".bio")))
 
 
 def _place(column: Column, default: str | int, names: tuple[str, ...], width: int) -> int:

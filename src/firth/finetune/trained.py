@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Self, TypeVar
@@ -13,8 +13,9 @@ import torch
 
 from firth.core import checks
 from firth.core.errors import FirthError
+from firth.corpus.tables import records
 from firth.evaluation.entities import are_entity_tags, entities
-from firth.finetune.data import Labelled
+from firth.finetune.data import Labelled, text_columns
 from firth.finetune.examples import Example
 from firth.inference.language_model import move
 from firth.inference.published_tasks import export_task_model
@@ -131,6 +132,22 @@ class Trained(ABC, Generic[T]):
             {name: float(total / count) for name, (total, count) in sums.items() if count}
         )
 
+    def _examples(self, texts: Any) -> list[Any]:
+        """Dictionaries and the rows of a DataFrame are read by their keys, as a file is by its columns."""
+        if hasattr(texts, "columns") and hasattr(texts, "to_dict"):
+            texts = texts.rename(columns=str).to_dict("records")
+        rows = (
+            list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | Mapping) else [texts]
+        )
+        if not any(isinstance(row, Mapping) for row in rows):
+            return rows
+        given = map(self.module.design["columns"].get, ("column", "pair_column"))
+        columns = text_columns(self.module.task, *(own if isinstance(own, str) else None for own in given))
+        found = records(((f"row {number}", row) for number, row in enumerate(rows, 1)), "The table", columns)
+        if self.module.task == "tags":
+            return [cells[0] for _, cells in found]
+        return [cells[: 1 if cells[1] is None else 2] for _, cells in found]
+
     def _table(self, path: str | Path, encoding: str, **columns: str | int) -> Labelled:
         table = Labelled(path, encoding, **self.module.design["columns"] | columns)
         table.use_task(self.module.task, numbered=self.module.design.get("published", False))
@@ -140,7 +157,7 @@ class Trained(ABC, Generic[T]):
 class TextClassifier(Trained[Any]):
     def predict(self, texts: str | Iterable[str] | Iterable[Sequence[str]]) -> list[Any]:
         """One for each text, or for each pair if it was trained on pairs: a `Prediction`, `Labels` or a `Value`."""
-        rows = [[text.strip() for text in as_texts(row)] for row in _several(texts)]
+        rows = [[text.strip() for text in as_texts(row)] for row in self._examples(texts)]
         self._check(rows)
         return self._in_batches(rows)
 
@@ -173,8 +190,8 @@ class TokenTagger(Trained[Tagged]):
         """One for each text. A string is cut into words and punctuation, and a list of words is taken as it is."""
         return self._in_batches(
             [
-                _WORD.findall(*as_texts(row)) if isinstance(row, str) else as_texts(row)
-                for row in _several(texts)
+                _words(*as_texts(row)) if isinstance(row, str) else as_texts(row)
+                for row in self._examples(texts)
             ]
         )
 
@@ -214,7 +231,7 @@ class QuestionAnswerer(Trained[Span]):
 
     def predict(self, texts: Iterable[Sequence[str]]) -> list[Span]:
         """One for each question with its context."""
-        rows = [check_texts(row) for row in _several(texts)]
+        rows = [check_texts(row) for row in self._examples(texts)]
         if (odd := next((row for row in rows if len(row) != 2), None)) is not None:
             raise FirthError(
                 "This model takes pairs of a question and its context (on a line, with a tab between them), "
@@ -236,5 +253,6 @@ class QuestionAnswerer(Trained[Span]):
             self.may_abstain = before
 
 
-def _several(texts: Any) -> Iterable[Any]:
-    return [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts
+def _words(text: str) -> list[str]:
+    """As in treebanks, 's is a word of its own."""
+    return [part for word in _WORD.findall(text) for part in regex.split(r"(?<=.)(?=['\u2019]s$)", word)]

@@ -1,6 +1,6 @@
 """The texts that a user hands to a trained model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from firth.core.errors import FirthError
 from firth.corpus.passages import normalise
@@ -15,6 +15,10 @@ def as_texts(texts: str | Iterable[str]) -> list[str]:
 
 
 def check_texts(texts: str | Iterable[str]) -> list[str]:
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):  # it would give the names of its columns
+        raise FirthError(
+            f'The texts are a {type(texts).__name__}. Give one of its columns, as in table["text"].'
+        )
     listed = [texts] if isinstance(texts, str | bytes) or not isinstance(texts, Iterable) else list(texts)
     for text in listed:
         if not isinstance(text, str):
