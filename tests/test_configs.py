@@ -59,7 +59,7 @@ def test_option_composes_into_runs_that_pass_their_checks(option):
 
 
 def test_base_recipe_has_the_settings_of_the_paper():
-    ((config, _),) = jobs_of("experiment=xlnet_base", "data.path=text")
+    ((config, *_),) = jobs_of("experiment=xlnet_base", "data.path=text")
     model, loader = config["model"], config["loader"]
     assert [model[key] for key in ("layers", "dim", "heads", "mem_len", "init")] == [
         12,

@@ -162,6 +162,20 @@ def test_fault_is_named_with_its_place(task, name, content, cause):
         read(task, name, content)
 
 
+@pytest.mark.parametrize(
+    ("task", "content", "cause"),
+    [
+        ("regression", "text,score\nx,1\ny,2\nTotal,3\n", "looks like a total"),
+        ("tags", "text,label\nx,A\ny,B\nz,A\n", "has one word"),
+    ],
+)
+def test_likely_misreading_gets_a_warning(task, content, cause, caplog):
+    Path("a.csv").write_text(content)
+    (files := Labelled("a.csv", val_fraction=0)).use_task(task)
+    assert len(files.store.train) == 3
+    assert cause in caplog.text
+
+
 def test_questions_on_one_context_are_held_out_together():
     rows = [{"question": f"q{n}", "context": f"c{n % 20} a", "answer": "a"} for n in range(60)]
     Path("a.json").write_text(json.dumps(rows))

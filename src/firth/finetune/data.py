@@ -53,6 +53,7 @@ _NAMES = {
     "tags": (WORD_NAMES, (), TAG_NAMES),
     "answers": (QUESTION_NAMES, CONTEXT_NAMES, ANSWER_NAMES),
 }
+_TOTALS = ("total", "grand total", "sum", "mean", "average", "合计")
 _FILE_NAMES = {"path": ("train",), "val_path": ("dev", "val", "valid", "validation"), "test_path": ("test",)}
 
 
@@ -183,6 +184,10 @@ class Labelled(Files):
             raise FirthError(f"Every row of {self.name} has a label of its own. Check data.label_column.")
         if self.task == "answers" and not any(example.label for example in train):
             raise FirthError(f"No question of {self.name} has an answer. Check data.label_column.")
+        if self.task == "regression" and train[-1].texts[0].casefold().strip(": ") in _TOTALS:
+            log.warning(
+                "Warning: the last row of %s looks like a total, and is trained on as an example.", self.name
+            )
         if self.task == "tags" and all(len(example.texts) == 1 for example in train):
             log.warning(
                 "Warning: every sentence of %s has one word. Give a sentence in each row, or use CoNLL's form.",
