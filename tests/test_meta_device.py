@@ -48,7 +48,7 @@ class OneDevice(TorchDispatchMode):
 
 
 def assert_trains_on_meta(*arguments):
-    ((config, _),), *_ = plan([*arguments, "hardware=cpu"])
+    ((config, *_),), *_ = plan([*arguments, "hardware=cpu"])
     experiment = Experiment(config, True)
     experiment.read_init_from()
     experiment.prepare()

@@ -41,7 +41,7 @@ def torchrun(ranks):
 
 def observe(arguments, gradient=True):
     """Reading the gradient changes how word2vec finds it, and the fused engine has none."""
-    ((config, _),), *_ = plan(arguments)
+    ((config, *_),), *_ = plan(arguments)
     experiment, probe = Experiment(config, True), Probe()
     experiment.read_init_from()
     experiment.prepare()
