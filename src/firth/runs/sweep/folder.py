@@ -72,7 +72,7 @@ class Sweep:
         probes: Sequence[Planned] = (),
     ) -> "Sweep":
         """A `run_dir` that the jobs share is the sweep's own folder. Each of `probes` follows each job."""
-        first, overrides = jobs[0]
+        first, overrides = jobs[0].config, jobs[0].overrides
         if jobs_at_once is None:  # a search learns nothing from the jobs that run beside a trial
             jobs_at_once = 1 if search else first.get("launcher", {}).get("array_parallelism", 1)
         checks.integer("jobs_at_once", jobs_at_once, high=10_000)
@@ -82,7 +82,7 @@ class Sweep:
             search = {"settings": search, "config": first, "fixed": list(map(key_of, overrides))}
             Search(**search)  # checks them
 
-        named = [None if c["run_dir"] is None else Path(str(c["run_dir"])).expanduser() for c, _ in jobs]
+        named = [None if c["run_dir"] is None else Path(str(c["run_dir"])).expanduser() for c, *_ in jobs]
         shared = len(set(named)) == 1
         if not shared and len(set(filter(None, named))) < len(jobs):
             raise FirthError("run_dir must be the same for all the jobs of a sweep, or different for each.")
