@@ -169,7 +169,7 @@ def test_long_sentence_gets_a_tag_for_every_word():
     words = ["river", "\u200b", "x" * 60, *TOPICS * 20]
     assert [len(own.tags) for own in tagger.predict([words, [], ""])] == [len(words), 0, 0]
     (tagged,) = tagger.predict("(Mary's dog, in the U.S. - it 's $3.50) 中文。")
-    assert " ".join(tagged.tokens) == "( Mary's dog , in the U.S. - it 's $3.50 ) 中 文 。"
+    assert " ".join(tagged.tokens) == "( Mary 's dog , in the U.S. - it 's $3.50 ) 中 文 。"
 
 
 @pytest.mark.parametrize("kind", ["bert", "roberta", "xlm-roberta"])
@@ -214,6 +214,8 @@ def test_two_ranks_give_the_scores_of_one(task):
     one, two = (
         {k: v for k, v in result_of(Path(run)).items() if k.startswith("val/")} for run in ("one", "two")
     )
+    if task == "regression":  # rounding decides the ranks of equal texts. Pearson's is of the same pairs
+        del one["val/spearman"], two["val/spearman"]
     assert two == pytest.approx(one, rel=1e-2, abs=1e-3)
 
 

@@ -78,7 +78,7 @@ def _evaluate(options: Namespace) -> None:
         raise FirthError("firth eval reads one file. Give it once, with or without --text.")
     sets, options.text = options.similarity or options.analogies, options.file or options.text
     kinds = ["WordVectors", *(["LanguageModel", *FINE_TUNED.values()] if options.text and not sets else [])]
-    use = "a similarity or analogy set" if sets else "firth eval with no FILE to score"
+    use = "a similarity or analogy set" if sets else "firth eval without a FILE or --text"
     model = load_for(use, options.model, options.trust_code, *kinds)
     columns = {name: column for name in COLUMNS if (column := getattr(options, name)) is not None}
     if columns and type(model).__name__ not in FINE_TUNED.values():
