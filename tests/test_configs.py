@@ -35,13 +35,21 @@ NEEDS = {  # of an option, or of a whole group
     "tokenizer=pretrained": "model=xlnet tokenizer.name=tokenizer.json",
 }
 JOBS = {"approximations": 18, "trees": 6, "objectives": 4, "ablations": 7}  # for each seed
+MANY_JOBS = [f"experiment={name}" for name in (*JOBS, "approximations_quick", "ablations_quick")]
 
 
 def jobs_of(*overrides):
     return plan(list(overrides))[0]
 
 
-@pytest.mark.parametrize("option", [option for option in OPTIONS if not option.startswith("family=")])
+@pytest.mark.parametrize(
+    "option",
+    [
+        pytest.param(option, marks=[pytest.mark.matrix] * (option in MANY_JOBS))
+        for option in OPTIONS
+        if not option.startswith("family=")
+    ],
+)
 def test_option_composes_into_runs_that_pass_their_checks(option):
     write_labelled(Path("labels.csv"))
     (tokenizer := CharTokenizer()).fit(["abc"])

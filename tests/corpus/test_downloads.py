@@ -25,8 +25,8 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def do_GET(self):
+        self.server.downloads += 1  # before the answer, after which the test may go on
         self.do_HEAD()
-        self.server.downloads += 1
         content = (self.server.content or b"")[: self.server.cut]
         with suppress(OSError):  # the client may have given up
             for piece in (content[:1], content[1:2], content[2:3], content[3:]):

@@ -74,7 +74,7 @@ def test_edited_config_is_refused_and_a_moved_corpus_is_not(clusters, monkeypatc
 
 @pytest.mark.parametrize(
     ("sweep", "writes"),
-    [(False, 0), (False, 1), (True, 3), pytest.param(True, 4, marks=pytest.mark.matrix)],
+    [(False, 0), (False, 1), *(pytest.param(True, n, marks=pytest.mark.matrix) for n in (3, 4))],
 )
 def test_folder_is_free_again_after_a_full_disk_at_the_start(clusters, monkeypatch, sweep, writes):
     arguments = [*command(clusters, "fused"), *(["-m", "seed=0,1"] if sweep else [])]

@@ -40,7 +40,8 @@ def stop_and_resume(monkeypatch, *arguments):
     return firth_command("resume", "run").ok()
 
 
-@pytest.mark.parametrize("last", [True, pytest.param(False, marks=pytest.mark.matrix)])
+@pytest.mark.matrix
+@pytest.mark.parametrize("last", [True, False])
 def test_sweep_on_two_ranks_gives_a_group_of_runs_that_fills_the_dashboard(last):
     passages = StateOfTheUnion().passages()
     Path("text").write_text("\n".join(next(passages).text for _ in range(2000)))
