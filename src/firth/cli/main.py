@@ -13,6 +13,11 @@ from firth.cli import dashboard, queries, report, resume, texts
 from firth.core.errors import Failed, Stopped, mistake_in
 from firth.core.process import abandon_group, set_up_process
 
+_OTHERWISE = {  # for a table that lacks a column
+    "eval": "choose them with --column, --pair-column and --label-column",
+    "predict": "an example on each line of standard input",
+}
+
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
@@ -41,11 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             _give_up_output()
         if arguments[:1] in (["eval"], ["predict"]):  # the reader speaks of the settings of a run
             mistake = mistake.replace("set data.encoding to", "set --encoding to")
-            advice = "Give a table with the columns of the training data"
-            advice += ", or choose them with --column, --pair-column and --label-column" * (
-                arguments[0] == "eval"
-            )
-            advice += ", or an example on each line of standard input" * (arguments[0] == "predict")
+            advice = f"Give a table with the columns of the training data, or {_OTHERWISE[arguments[0]]}"
             mistake = re.sub(r"Set data\.\w*column\..*", f"{advice}.", mistake)
         print(f"firth: {mistake}", file=sys.stderr)
         sys.exit(2)

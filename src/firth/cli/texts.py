@@ -168,18 +168,18 @@ def _embed(options: Namespace) -> None:
         )
 
 
+def _is_sentence(argument: str) -> bool:
+    """And not a file, a glob or a URL."""
+    return " " in argument and "*" not in argument and "/" not in argument and not Path(argument).exists()
+
+
 def _predict(options: Namespace) -> None:
     model = _model(options, "predict", *FINE_TUNED.values())
     if options.may_abstain:
         if not hasattr(model, "may_abstain"):
             raise FirthError("--may-abstain is for a model that answers questions. Leave it out.")
         model.may_abstain = True
-    if (
-        options.file
-        and " " in options.file
-        and not {*"*/"} & {*options.file}
-        and not Path(options.file).exists()
-    ):
+    if options.file and _is_sentence(options.file):
         raise FirthError(
             f"There is no file {options.file[:60]!r}. Give texts on standard input, one on each line."
         )

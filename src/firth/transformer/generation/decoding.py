@@ -61,10 +61,12 @@ class Sampler:
                 log_prob_BV = log_prob_BV[row_B]
             ids_B = self.draw(log_prob_BV + rule.ban_V, [generator.random() for generator in generators])
             # Few draws break a character. Only those are made again, from the tokens that would not.
-            if again := (rule.after(state_B, ids_B) == DEAD).nonzero()[:, 0].tolist():
+            next_B = rule.after(state_B, ids_B)
+            if again := (next_B == DEAD).nonzero()[:, 0].tolist():
                 score_BV = log_prob_BV[again] + rule.ban(state_B[again])
                 ids_B[again] = self.draw(score_BV, [generators[row].random() for row in again])
-            state_B = rule.after(state_B, ids_B)
+                next_B = rule.after(state_B, ids_B)
+            state_B = next_B
             draft.choose(ids_B, row_B)
             yield ids_B, log_prob_BV.gather(1, ids_B[:, None])[:, 0]
 

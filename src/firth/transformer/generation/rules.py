@@ -43,15 +43,18 @@ class Rules:
     def __init__(self, vocabulary: Vocabulary, device: torch.device) -> None:
         self.vocabulary, self.device = vocabulary, device
         self._tables: dict[tuple[bool, int], Tensor] = {}
+        self._gap_bans: dict[tuple[bool, bool], tuple[Tensor, Tensor]] = {}
 
     def gap(self, length: int, spaced: bool, word: bool = False) -> list[Rule]:
         """One that is `spaced` starts with a space. A `word` has only tokens that can be part of one."""
-        vocabulary = self.vocabulary
-        first_V = vocabulary.writable_V & (vocabulary.starts_with_space_V | (not spaced))
-        later_V = vocabulary.writable_V
-        if word:
-            first_V, later_V = first_V & vocabulary.opens_word_V, later_V & vocabulary.continues_word_V
-        return self._steps(self._ban(first_V), self._ban(later_V), length, blank=True)
+        if (spaced, word) not in self._gap_bans:
+            vocabulary = self.vocabulary
+            first_V = vocabulary.writable_V & (vocabulary.starts_with_space_V | (not spaced))
+            later_V = vocabulary.writable_V
+            if word:
+                first_V, later_V = first_V & vocabulary.opens_word_V, later_V & vocabulary.continues_word_V
+            self._gap_bans[spaced, word] = self._ban(first_V), self._ban(later_V)
+        return self._steps(*self._gap_bans[spaced, word], length, blank=True)
 
     def continuation(self, length: int) -> list[Rule]:
         ban_V = self._ban(self.vocabulary.writable_V)
