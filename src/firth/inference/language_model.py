@@ -152,7 +152,8 @@ class LanguageModel:
             checks.number("length_penalty", length_penalty, below=10),
         )
         (text,) = as_texts([text])
-        gapped = GappedText(text, str(tokens), self._rules(), self._longest_word)
+        longest = self._longest_word if "[WORD]" in text else 1  # it takes a pass over the vocabulary
+        gapped = GappedText(text, str(tokens), self._rules(), longest)
         missing, given = sum(map(min, gapped.lengths)), sum(map(len, gapped.given))
         self._note_unknown(gapped.given)
         self._warn(self.module.untrained_for("gaps", (missing - 1) / (missing + given)))
