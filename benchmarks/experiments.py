@@ -49,10 +49,13 @@ MODELS = ["skipgram", "cbow", "causal"]
 # What the overrides of a job are called in its row.
 WORDS = {
     r"tokenizer\.max_words=\d+|loader\.batch_size=\d+|model\.(sequential|spans)=True|model\.lr=\S+": "",
+    r"optimizer=adamw": "",
     r"approximation=negative_sampling approximation\.exclude=none": "sampling",
     r"approximation=negative_sampling approximation\.exclude=\w+": "sampling,_excluding",
     r"approximation=hierarchical_softmax approximation\.tree=huffman": "tree",
     r"permutation\.k=": "K=",
+    r"permutation\.left_to_right=0": "uniform_order",
+    r"permutation=uniform": "uniform_targets",
     r"model\.mem_len=": "memory_of_",
     r"loader\.bidirectional=True": "bidirectional_data",
     r"model\.context=ordered": "ordered_context",

@@ -40,9 +40,10 @@ def test_approximations_notebook_shows_the_bias_of_exclusion():
     assert sum(names["leaves"]) == pytest.approx(1)
 
 
-def test_xlnet_notebook_hides_a_target_from_itself_but_not_from_the_next():
-    own, following = run("xlnet", steps=30)["change"]
-    assert own == 0 < following
+def test_xlnet_notebook_shows_a_distribution_over_the_words_of_a_gap():
+    names = run("xlnet", steps=30)
+    assert 0.8 < names["total"] < 1
+    assert len(names["jointly"]) == 5000
 
 
 @pytest.mark.matrix

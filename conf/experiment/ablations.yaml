@@ -6,7 +6,8 @@ defaults:
   - _self_
 
 grids: # each changes one thing from the first job, which has the defaults
-  k: permutation.k=6,3,2
+  k: permutation.k=2,6
+  order: permutation.left_to_right=0
   targets: permutation=uniform
   memory: model.mem_len=64
   data: loader.bidirectional=true
@@ -16,7 +17,7 @@ loader:
   batch_size: 16
 
 trainer:
-  max_steps: 1200
-  val_check_interval: 400
+  max_steps: 600
+  val_check_interval: 600
 
 jobs_at_once: 2

@@ -10,4 +10,4 @@ hydra:
       seed: 0
 
 trainer:
-  max_steps: 200
+  max_steps: 100

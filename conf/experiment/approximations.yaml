@@ -22,9 +22,11 @@ grids: # the softmax has no fused kernel, so autograd is where the four compare
   fused_tree: >-
     model=skipgram,cbow tokenizer.max_words=5000 approximation=hierarchical_softmax
     approximation.tree=huffman model.engine=fused
-  causal: model=causal loader.batch_size=16 approximation=softmax
-  causal_tree: model=causal loader.batch_size=16 approximation=hierarchical_softmax approximation.tree=huffman
-  causal_sampling: model=causal loader.batch_size=16 approximation=negative_sampling approximation.exclude=target,none
+  causal: model=causal optimizer=adamw loader.batch_size=16 approximation=softmax
+  causal_tree: >-
+    model=causal optimizer=adamw loader.batch_size=16 approximation=hierarchical_softmax approximation.tree=huffman
+  causal_sampling: >-
+    model=causal optimizer=adamw loader.batch_size=16 approximation=negative_sampling approximation.exclude=target,none
 
 trainer:
   max_epochs: 2 # word2vec meets this limit first

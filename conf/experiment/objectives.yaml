@@ -8,7 +8,8 @@ defaults:
 grids:
   causal: model=causal
   masked: model=masked model.sequential=true
-  xlnet: model=xlnet permutation=uniform,span # uniform has the masked model's targets
+  uniform: model=xlnet permutation=uniform permutation.k=3 # the masked model's targets
+  xlnet: model=xlnet
 
 probe: data=eras model.frozen=true trainer.max_epochs=2
 
@@ -16,7 +17,7 @@ loader:
   batch_size: 16
 
 trainer:
-  max_steps: 1200
-  val_check_interval: 1200
+  max_steps: 600
+  val_check_interval: 600
 
 jobs_at_once: 2

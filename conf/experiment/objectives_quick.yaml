@@ -12,4 +12,4 @@ hydra:
 probe: data=eras model.frozen=true trainer.max_epochs=1
 
 trainer:
-  max_steps: 200
+  max_steps: 100

@@ -10,12 +10,17 @@ tokenizer:
   min_count: 1 # the text has its own 10,000 words, with <unk> among them
 
 model:
+  layers: 3
+  inner_dim: 384
   dropout: 0.1
   mem_len: 64
-  weight_decay: 0.1
+  weight_decay: 0.15
+
+optimizer:
+  adamw_lr_ratio: 0.67
 
 loader:
   val_tokens: 100000 # all of each held-out split
 
 trainer:
-  max_epochs: 8
+  max_epochs: 6

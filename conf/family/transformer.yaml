@@ -3,7 +3,7 @@
 defaults:
   - _self_
   - /backbone: transformer_xl
-  - /optimizer: adamw
+  - /optimizer: adamw # tiny and small choose muon
   - /scheduler: linear
   - /approximation: softmax
   - /tokenizer: unigram
@@ -17,11 +17,11 @@ model:
   dropout: ???
   mem_len: ??? # tokens of earlier text that each layer also attends to
   init: local # each head starts on a neighbouring token; or paper, with every weight from normal(0, 0.02)
-  lr: ??? # the peak rate, at the end of the warm-up
+  lr: ??? # the peak rate, at the end of the warm-up; null for one that suits the optimiser and the width
   warmup: 0.05 # as a share of the run
   weight_decay: 0.01 # not on biases and norms
   clip: 1.0 # the largest norm of the gradient; 0 for no limit
-  default_steps: ??? # the length of a run with no limit in `trainer`, unless that is over 40 epochs
+  default_steps: ??? # the length of a run with no limit in `trainer`, unless that is over 40 epochs, or 5 with Muon
   micro_batch_size: null # rows in one pass; their gradients accumulate over the batch
   activation_checkpointing: false # compute each layer again in the backward pass, to save memory
   compile: false # torch.compile each layer

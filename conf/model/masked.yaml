@@ -6,6 +6,6 @@ defaults:
 
 model:
   _target_: firth.transformer.Masked
-  k: 6 # one token in k is a target
+  k: ${oc.select:size.masked_k,6} # one token in k is a target
   spans: false # mask spans of whole words instead of single tokens
   sequential: false # also validate by unmasking the gaps in turn, which takes a pass for each token

@@ -1,3 +1,3 @@
 # The last tokens of a uniform order.
 _target_: firth.transformer.Uniform
-k: 6 # one token in k is a target
+k: ${oc.select:size.k,6} # one token in k is a target

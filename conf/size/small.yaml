@@ -1,7 +1,14 @@
 # @package _global_
 # Hours on two cores.
+defaults:
+  - override /optimizer: muon
+  - _self_
+
 size:
   vocab_size: 8000 # the default of tokenizer=unigram and bpe
+  k: 2 # the default of permutation.k
+  masked_k: 3 # the default of model.k
+  left_to_right: 0.75 # the default of permutation.left_to_right
 
 model:
   layers: 4
@@ -9,8 +16,8 @@ model:
   heads: 4
   dropout: 0.1
   mem_len: 128
-  lr: 1.0e-3
-  default_steps: 10000
+  lr: null
+  default_steps: 5000
 
 loader:
   batch_size: 32

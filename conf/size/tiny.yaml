@@ -1,7 +1,14 @@
 # @package _global_
 # Minutes on two cores.
+defaults:
+  - override /optimizer: muon
+  - _self_
+
 size:
   vocab_size: 4000 # the default of tokenizer=unigram and bpe
+  k: 2 # the default of permutation.k
+  masked_k: 3 # the default of model.k
+  left_to_right: 0.75 # the default of permutation.left_to_right
 
 model:
   layers: 2
@@ -9,8 +16,8 @@ model:
   heads: 4
   dropout: 0.0
   mem_len: 0
-  lr: 2.0e-3
-  default_steps: 2000
+  lr: null
+  default_steps: 1050
 
 loader:
   batch_size: 32

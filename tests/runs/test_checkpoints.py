@@ -116,8 +116,9 @@ def test_ckpt_path_under_the_same_settings_ends_as_an_uninterrupted_run(command,
 
 
 def test_ckpt_path_takes_the_new_settings_without_a_new_warm_up(command):
-    firth_command(*command(f"{XLNET} trainer.max_steps=10 callbacks=early_stopping", "first")).ok()
-    new = f"{XLNET} ckpt_path=first model.lr=0.009 model.warmup=0.1 model.weight_decay=0 loader.batch_size=6"
+    paper = f"{XLNET} experiment=paper"
+    firth_command(*command(f"{paper} trainer.max_steps=10 callbacks=early_stopping", "first")).ok()
+    new = f"{paper} ckpt_path=first model.lr=0.009 model.warmup=0.1 model.weight_decay=0 loader.batch_size=6"
     firth_command(*command(new, "second")).ok()
     rates = [row["train/lr"] for row in history_of(Path("second"))]
     assert rates == pytest.approx([0.009 * (20 - step) / 18 for step in range(10, 20)])

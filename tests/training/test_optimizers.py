@@ -162,7 +162,7 @@ def test_muon_steps_as_torchs_muon_and_adamw_do(shape):
     optimizers = [
         Muon(ours.items(), lr=0.02, weight_decay=0.1, adamw_lr_ratio=0.5),
         torch.optim.Muon([theirs["layer.weight"]], lr=0.02, weight_decay=0.1),
-        torch.optim.AdamW([theirs["embedding.weight"]], 0.01, (0.9, 0.95), weight_decay=0.1),
+        torch.optim.AdamW([theirs["embedding.weight"]], 0.01, (0.5, 0.999), 1e-5, weight_decay=0.1),
     ]
     for _ in range(3):
         for name in ours:

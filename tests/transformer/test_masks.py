@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax
-from firth.transformer import Causal, Full, MPNet, Uniform, XLNet
+from firth.transformer import Causal, Full, MPNet, Span, Uniform, XLNet
 from firth.transformer.objectives.permutations import factorisation_order
 from firth.transformer.text import Task
 from tests.published.tiny import converted
@@ -58,7 +58,7 @@ def model_called(name):
 @pytest.mark.parametrize("name", ["xlnet", "mpnet", "xlnet on bert", "mpnet on bert"])
 @given(
     kinds=st.lists(st.sampled_from(["text", "text", "text", "special", "padding"]), min_size=1, max_size=9),
-    permutation=st.sampled_from([Full(), Uniform(2)]),
+    permutation=st.sampled_from([Full(), Uniform(2), Span(1.5, 0.75)]),
     ordered=st.booleans(),
     remembers=st.booleans(),
     backwards=st.booleans(),

@@ -133,7 +133,9 @@ def _completed(jobs: list[Planned]) -> list[Planned]:
             chosen = {*map(key_of, overrides), *filterfalse(_COMES_WITH_A_MODEL.match, recipe_keys)}
             config.update(with_inherited_settings(config, chosen))
         if config.get("ckpt_path") is not None:
-            config["ckpt_path"] = str(Path(str(config["ckpt_path"])).expanduser().absolute())
+            from firth.runs.start import with_defaults_of_checkpoint
+
+            config.update(with_defaults_of_checkpoint(config, {*map(key_of, overrides), *recipe_keys}))
         _move_to_hardware(config)
     return jobs
 

@@ -32,8 +32,8 @@ log = logging.getLogger(__name__)
 _KEYS = ("run_dir", "seed", "trainer", "checkpoint", "hardware", "logger", "data", "loader", "model")
 _OPTIONAL_KEYS = ("deterministic", "init_from", "ckpt_path", "launcher", "tokenizer", "callbacks")
 _FACTORIES = ("optimizer", "scheduler")
-# A family's config brings these, and a model that takes no such argument has them built in.
-_IMPLIED = {"backbone": "transformer_xl", "optimizer": "adamw", "scheduler": "linear"}
+# A family's config brings these, and a model that takes no such argument has its own built in.
+_IMPLIED = {"backbone": ["transformer_xl"], "optimizer": ["adamw", "muon"], "scheduler": ["linear"]}
 
 
 class Experiment:
@@ -143,9 +143,8 @@ class Experiment:
         for key, node in self.config.items():
             if key in (*_KEYS, *_OPTIONAL_KEYS, *self.parts):
                 continue
-            if key in _IMPLIED and node == yaml.safe_load(
-                (conf_folder() / key / f"{_IMPLIED[key]}.yaml").read_bytes()
-            ):
+            files = [conf_folder() / key / f"{option}.yaml" for option in _IMPLIED.get(key, [])]
+            if any(node == yaml.safe_load(file.read_bytes()) for file in files):
                 continue
             if key in self.config["model"]:
                 raise FirthError(f"Set {key} or model.{key}, and not both.")

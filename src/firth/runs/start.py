@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from firth.core.errors import FirthError
+from firth.core.settings import find_class, section
 from firth.runs.config import Experiment
 from firth.runs.edits import refuse_edits
 from firth.runs.folder import RunFolder
@@ -43,8 +44,7 @@ def read_ckpt_path(experiment: Experiment) -> Given | None:
     """`ckpt_path` is a checkpoint, or a run folder for its last one. The new run reads text by its rules."""
     if (name := experiment.config.get("ckpt_path")) is None:
         return None
-    path = Path(str(name)).expanduser()
-    path = RunFolder(path).last_checkpoint if path.is_dir() else path
+    path = _checkpoint_in(name)
     if not path.exists():
         raise FirthError(
             f"ckpt_path: there is no {path}. To start from a model's weights alone, use init_from."
@@ -55,6 +55,22 @@ def read_ckpt_path(experiment: Experiment) -> Given | None:
     experiment.keep_rules(checkpoint["firth"])
     experiment.model.defaults = checkpoint["firth"].get("defaults", 1)  # so its optimiser goes on
     return path, checkpoint
+
+
+def with_defaults_of_checkpoint(config: dict[str, Any], chosen: set[str]) -> dict[str, Any]:
+    """A new run's config, with the defaults that the run in `ckpt_path` had. The user set the `chosen` keys."""
+    config = config | {"ckpt_path": str(Path(str(config["ckpt_path"])).expanduser().absolute())}
+    if not (path := _checkpoint_in(config["ckpt_path"])).exists():  # it may, by the time that the job starts
+        return config
+    kind: Any = find_class("model", section(config, "model"), trust_code=True)
+    return kind.inheritance.earlier_defaults(
+        config, read_checkpoint(path)["firth"].get("defaults", 1), chosen
+    )
+
+
+def _checkpoint_in(name: object) -> Path:
+    path = Path(str(name)).expanduser()
+    return RunFolder(path).last_checkpoint if path.is_dir() else path
 
 
 def start_from(experiment: Experiment, given: Given | None) -> Start | None:

@@ -1,4 +1,4 @@
-"""What a model takes from the one that `init_from` names. Each family of models has a subclass."""
+"""What a model takes from the one that `init_from` or `ckpt_path` names. Each family of models has a subclass."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -17,6 +17,12 @@ class Inheritance:
         self, config: dict[str, Any], load: Callable[[], Any], chosen: Collection[str]
     ) -> dict[str, Any]:
         """A new run's config, with the source's settings as its defaults. The user set the `chosen` keys."""
+        return config
+
+    def earlier_defaults(
+        self, config: dict[str, Any], version: int, chosen: Collection[str]
+    ) -> dict[str, Any]:
+        """For a run that goes on from a checkpoint: its config, under that `version` of the defaults."""
         return config
 
     def tokenizer(self, source: Any, configured: Tokenizer) -> Tokenizer:

@@ -4,6 +4,9 @@
 
 Embeddings, output layers, biases and norms take AdamW's step instead. Unlike `torch.optim.Muon`, this class
 steps both kinds, so that a model has one optimiser, and on a CPU it iterates in float32.
+
+AdamW's defaults suit an embedding. A rare token's row has a large gradient now and then, and a tiny one from the
+softmax in between. With a short memory of the squares, such as 0.95, those tiny gradients would take whole steps.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -43,8 +46,8 @@ class Muon(torch.optim.Optimizer):
         weight_decay: float = 0.0,
         momentum: float = 0.95,
         adamw_lr_ratio: float = 1.0,
-        betas: Sequence[float] = (0.9, 0.95),
-        eps: float = 1e-8,
+        betas: Sequence[float] = (0.5, 0.999),
+        eps: float = 1e-5,
         exclude: Sequence[str] = ("embed", "approximation", "head", "bias", "wte", "wpe"),
     ) -> None:
         self.adamw_lr_ratio = checks.number("optimizer.adamw_lr_ratio", adamw_lr_ratio, positive=True)

@@ -9,6 +9,7 @@ from firth.core.errors import FirthError
 from firth.core.settings import section
 from firth.corpus.tokenizer import Tokenizer
 from firth.training.inheritance import Inheritance, with_shape
+from firth.transformer import recipe
 
 log = logging.getLogger(__name__)
 
@@ -21,10 +22,13 @@ class FromTransformer(Inheritance):
     def config(
         self, config: dict[str, Any], load: Callable[[], Any], chosen: Collection[str]
     ) -> dict[str, Any]:
-        source, model = load().module, section(config, "model")
+        source = load().module
         if keys := sorted(key for key in chosen if key.startswith("tokenizer")):
             raise FirthError(f"The model in init_from brings its own tokenizer. Leave {keys[0]} out.")
-        config = config | {"tokenizer": source.tokenizer.describe(), "model": model}
+        # Muon and a higher share of targets are for learning from scratch.
+        config = recipe.with_papers_method(config, chosen, source)
+        model = section(config, "model")
+        config |= {"tokenizer": source.tokenizer.describe(), "model": model}
 
         def is_open(*keys: str) -> bool:
             return not any(key in chosen for key in keys)
@@ -40,7 +44,7 @@ class FromTransformer(Inheritance):
             key: value for key, value in loader.items() if is_open(f"loader.{key}", "size")
         }
         if is_open("model.lr", "size"):  # that of size=tiny would wreck a wide model
-            model["lr"] = min(model["lr"], 2e-3 * (128 / source.dim) ** 2)
+            model["lr"] = min(model["lr"] or 2e-3, 2e-3 * (128 / source.dim) ** 2)
         published = config.get("backbone", {}).get("_target_") == "firth.transformer.HuggingFace"
         if published != source.backbone.published and not is_open("backbone"):
             raise FirthError("The model in init_from brings its own backbone. Leave backbone out.")
@@ -59,6 +63,11 @@ class FromTransformer(Inheritance):
         ):  # the default
             config["approximation"] = trained | {key: layer[key] for key in layer.keys() - {"_target_"}}
         return with_shape(config, {key: getattr(source, key) for key in SHAPE}, chosen)
+
+    def earlier_defaults(
+        self, config: dict[str, Any], version: int, chosen: Collection[str]
+    ) -> dict[str, Any]:
+        return recipe.with_papers_method(config, chosen) if version < 3 else config
 
     def tokenizer(self, source: Any, configured: Tokenizer) -> Tokenizer:
         tokenizer = copy.copy(source.tokenizer)

@@ -25,8 +25,10 @@ from firth.corpus.tokenizer import Tokenizer
 from firth.training.accumulation import accumulate
 from firth.training.data import batches_done
 from firth.training.learner import Learner, Sums
-from firth.training.optimizers import Factory
+from firth.training.muon import Muon
+from firth.training.optimizers import Factory, configure_for_trial
 from firth.training.records import Setup, Showcase, Step
+from firth.transformer import recipe
 from firth.transformer.backbones.base import PADDING, Backbone, Memory, Queries, Shape, Tokens, remember
 from firth.transformer.backbones.transformer_xl import TransformerXL
 from firth.transformer.data import LONGEST_ROW, HeldOut, TransformerData, held_out_text
@@ -42,7 +44,10 @@ _ALIASES = {"make_task": "pose", "make_gap_task": "pose_gaps", "make_held_out_ta
 
 
 class Transformer(Learner):
-    """The settings are explained in `conf/family/transformer.yaml`, and the defaults are those of `size=tiny`."""
+    """The settings are explained in `conf/family/transformer.yaml`.
+
+    The defaults are the shape of `size=tiny` and the method of `experiment=paper`.
+    """
 
     kind = "language-model"
     inheritance = FromTransformer()
@@ -74,7 +79,7 @@ class Transformer(Learner):
         dropout: float = 0.0,
         mem_len: int = 0,
         init: str = "local",
-        lr: float = 2e-3,
+        lr: float | None = 2e-3,
         warmup: float = 0.05,
         weight_decay: float = 0.01,
         clip: float = 1.0,
@@ -110,7 +115,8 @@ class Transformer(Learner):
         self.mem_len = checks.integer("model.mem_len", mem_len, low=0, high=LONGEST_ROW)
         self.backbone.check_suits(self.true_likelihood and not self.reads_queries, self.mem_len)
         self.init = checks.choice("model.init", init, ("local", "paper"))
-        self.lr = checks.number("model.lr", lr, positive=True)
+        self._lr_is_open = lr is None
+        self.lr = recipe.adamw_lr(dim) if lr is None else checks.number("model.lr", lr, positive=True)
         self.warmup = checks.number("model.warmup", warmup, below=1)
         self.weight_decay = checks.number("model.weight_decay", weight_decay)
         self.clip = checks.number("model.clip", clip)
@@ -190,6 +196,12 @@ class Transformer(Learner):
         if self.backbone.published:
             data.check_plain_rows(self.reach)
         self.backbone.freeze_unused(queries=self.reads_queries, segments=data.pairs)
+        if self._lr_is_open and self._uses_muon():
+            self.lr = recipe.muon_lr(self.dim)
+        self._lr_is_open = False
+
+    def _uses_muon(self) -> bool:
+        return isinstance(configure_for_trial(self), Muon)  # a subclass may make its own optimiser
 
     def provenance(self) -> dict[str, Any]:
         return {"seq_len": self.seq_len} | ({} if self.predicts else {"predicts": False})
@@ -201,7 +213,8 @@ class Transformer(Learner):
         return self.vocabulary.size == len(self.counts_V)
 
     def trainer_defaults(self, steps_per_epoch: int, steps: int | None, device: str) -> dict[str, Any]:
-        epochs = 3 if self.backbone.published else 40  # the paper's number of passes
+        # 40 is the paper's number of passes. In as many, Muon learns a small corpus by heart.
+        epochs = 3 if self.backbone.published else 5 if self._uses_muon() else 40
         length = steps or min(self.default_steps, epochs * steps_per_epoch)
         return {
             "max_steps": length,

@@ -3,7 +3,7 @@
     loss = sum over the targets t of -log p(x_t | corrupted text)
 
 In training, 80% of the targets become the mask token, 10% a random token, and 10% stay. Validation masks all.
-Departure from the paper: one token in 6 is a target by default, as for XLNet, and not 15%.
+Departure from the paper: one token in `k` is a target, as for XLNet, and not 15%.
 """
 
 from dataclasses import replace

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from firth.core import checks
+from firth.core.errors import FirthError
 from firth.core.settings import Configurable
 from firth.transformer.text import Text
 
@@ -46,11 +47,29 @@ class Uniform(Permutation):
         return place_BT < count_B1.astype(int)
 
     def untrained_for(self, order: str, share: float) -> str | None:
-        return f"one token in {self.k:g}, and is asked for far more" if share > 2 / self.k else None
+        most = min(2 / self.k, (1 + 1 / self.k) / 2)  # twice the targets, or half the context
+        return f"one token in {self.k:g}, and is asked for far more" if share > most else None
 
 
 class Span(Uniform):
-    """Spans of n whole words, with P(n) ~ 1 / n up to 5, each at a random place in a cell of k n words."""
+    """Spans of n whole words, with P(n) ~ 1 / n up to 5, each at a random place in a cell of k n words.
+
+    In the share `left_to_right` of the rows they come in the order of the text, as when gaps are filled.
+    """
+
+    def __init__(self, k: float = 6, left_to_right: float = 0.0) -> None:
+        super().__init__(k)
+        self.left_to_right = checks.number("permutation.left_to_right", left_to_right)
+        if self.left_to_right > 1:
+            raise FirthError(
+                f"permutation.left_to_right is a share of the rows, from 0 to 1, and not {left_to_right}."
+            )
+
+    def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:
+        key_BT = super().order(shape, random)
+        if not self.left_to_right:
+            return key_BT
+        return np.where(random.random((shape[0], 1)) < self.left_to_right, np.arange(shape[1]), key_BT)
 
     def targets(self, text: Text, random: Generator) -> np.ndarray:
         rows, length = text.ids_BT.shape

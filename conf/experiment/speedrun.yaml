@@ -1,0 +1,16 @@
+# @package _global_
+# The quickest known way to a val/gap_nll of 3.69 on sotu. docs/experiments.md says what each setting is worth.
+defaults:
+  - override /model: xlnet
+  - override /tokenizer: unigram
+  - _self_
+
+permutation:
+  k: 1.5
+  left_to_right: 1.0
+
+model:
+  inner_dim: 256
+  lr: 0.022
+  warmup: 0.02
+  default_steps: 390

@@ -1,0 +1,35 @@
+"""The automatic learning rates, and the way back from the defaults of `size=tiny` and `small` to the paper's."""
+
+from collections.abc import Collection
+from typing import Any
+
+_TINY_WIDTH = 128  # at which the rates were tuned
+# Under size=tiny and small, and in the paper.
+_TARGETS = {"permutation": {"k": (2, 6), "left_to_right": (0.75, 0.0)}, "model": {"k": (3, 6)}}
+
+
+def adamw_lr(dim: int) -> float:
+    """It also serves any other optimiser but Muon."""
+    return 2e-3 * min(1, _TINY_WIDTH / dim)
+
+
+def muon_lr(dim: int) -> float:
+    return round(0.015 * min(1, _TINY_WIDTH / dim) ** 0.5, 4)
+
+
+def with_papers_method(
+    config: dict[str, Any], chosen: Collection[str], source: object = None
+) -> dict[str, Any]:
+    """As under `experiment=paper`, but with the targets of any `source` model. The user's `chosen` keys stay."""
+    chooser, config = getattr(source, "permutation", source), dict(config)
+    for name, node in config.items():
+        target = str(node.get("_target_")) if isinstance(node, dict) else ""
+        if target == "firth.training.Muon" and name not in chosen and f"{name}._target_" not in chosen:
+            config[name] = node | {"_target_": "torch.optim.AdamW"}
+        elif target.startswith("firth.transformer."):
+            config[name] = node | {
+                key: getattr(chooser, key, papers)
+                for key, (quick, papers) in _TARGETS.get(name, {}).items()
+                if node.get(key) == quick and f"{name}.{key}" not in chosen
+            }
+    return config
