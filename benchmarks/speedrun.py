@@ -17,7 +17,7 @@ from firth.core.formats import read_json
 RECIPES = {
     "`experiment=speedrun`": "experiment=speedrun",
     "`model=xlnet`": "model=xlnet",
-    "`experiment=paper`, 2,000 steps": "experiment=paper trainer.max_steps=2000",
+    "`experiment=paper`": "experiment=paper",
 }
 CHANGES = {
     "The paper's method": "experiment=paper",

@@ -10,3 +10,6 @@ size:
   k: 6
   masked_k: 6
   left_to_right: 0.0
+
+model:
+  default_steps: ${oc.select:size.paper_steps,2000}

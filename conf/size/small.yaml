@@ -9,6 +9,7 @@ size:
   k: 2 # the default of permutation.k
   masked_k: 3 # the default of model.k
   left_to_right: 0.75 # the default of permutation.left_to_right
+  paper_steps: 10000 # model.default_steps under experiment=paper
 
 model:
   layers: 4

@@ -85,6 +85,11 @@ def test_default_length_on_a_small_corpus_is_a_number_of_epochs(clusters, recipe
     assert experiment.steps == epochs * experiment.data.steps_per_epoch
 
 
+@pytest.mark.parametrize(("size", "steps"), [("tiny", 2000), ("small", 10_000), ("large", 500_000)])
+def test_papers_method_keeps_its_own_length(size, steps):
+    assert planned(f"experiment=paper size={size}")["model"]["default_steps"] == steps
+
+
 @pytest.mark.parametrize("share", [0, 0.75, 1])
 def test_share_of_the_rows_goes_from_left_to_right(share):
     key = Span(2, share).order((2000, 12), np.random.default_rng(0))
