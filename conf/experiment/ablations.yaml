@@ -17,7 +17,7 @@ loader:
   batch_size: 16
 
 trainer:
-  max_steps: 600
-  val_check_interval: 600
+  max_steps: 400
+  val_check_interval: 400
 
 jobs_at_once: 2
