@@ -1,6 +1,6 @@
 # @package _global_
 # The method of Yang et al. (2019) at any size: AdamW, and one target in six, in a uniform order.
-# `model` may be any Transformer.
+# `model` may be any Transformer. For the paper's initial values too, add model.init=paper.
 defaults:
   - override /model: xlnet
   - override /optimizer: adamw

@@ -4,6 +4,7 @@ defaults:
   - override /data: text
   - override /model: causal
   - override /tokenizer: whitespace
+  - override /optimizer: muon
   - _self_
 
 tokenizer:
@@ -17,7 +18,7 @@ model:
   weight_decay: 0.15
 
 optimizer:
-  adamw_lr_ratio: 0.67
+  adamw_lr_ratio: 0.67 # with another optimiser, drop it: '~optimizer.adamw_lr_ratio'
 
 loader:
   val_tokens: 100000 # all of each held-out split

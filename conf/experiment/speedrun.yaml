@@ -3,6 +3,7 @@
 defaults:
   - override /model: xlnet
   - override /tokenizer: unigram
+  - override /optimizer: muon
   - _self_
 
 permutation:
@@ -11,6 +12,6 @@ permutation:
 
 model:
   inner_dim: 256
-  lr: 0.022
+  lr: 0.022 # for Muon
   warmup: 0.02
   default_steps: 390

@@ -7,7 +7,7 @@ defaults:
 size:
   vocab_size: 4000 # the default of tokenizer=unigram and bpe
   k: 2 # the default of permutation.k
-  masked_k: 3 # the default of model.k
+  masked_k: 3 # the default of model.k, for model=masked
   left_to_right: 0.75 # the default of permutation.left_to_right
   paper_steps: 2000 # model.default_steps under experiment=paper
 

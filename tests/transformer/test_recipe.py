@@ -96,6 +96,13 @@ def test_share_of_the_rows_goes_from_left_to_right(share):
     assert (np.diff(key) > 0).all(1).mean() == pytest.approx(share, abs=0.03)
 
 
+def test_log_names_the_optimiser_and_its_rate(clusters):
+    command = (
+        f"train model=causal tokenizer=word data=text data.path={clusters} debug=fast loader.batch_size=2"
+    )
+    assert "Muon at a rate of 0.015" in firth_command(*command.split()).ok().err
+
+
 def test_share_over_one_is_refused():
     assert "from 0 to 1" in firth_command("train", "model=xlnet", "permutation.left_to_right=75").refusal()
 
@@ -107,6 +114,8 @@ def test_going_on_from_a_model_takes_adamw_and_its_share_of_targets(train):
     assert method_of(planned("model=xlnet init_from=run")) == ("AdamW", 4)
     assert method_of(planned("model=xlnet init_from=bert optimizer=muon permutation.k=2")) == QUICK
     assert planned("model=xlnet init_from=run")["model"]["lr"] == 2e-3
+    assert planned("model=xlnet init_from=run optimizer=muon")["model"]["lr"] == 0.015
+    assert method_of(planned("experiment=speedrun init_from=run")) == ("Muon", 1.5)
     assert planned("model=mpnet init_from=bert")["permutation"]["left_to_right"] == 0
 
 

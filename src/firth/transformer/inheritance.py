@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -43,8 +44,9 @@ class FromTransformer(Inheritance):
         config["loader"] = section(config, "loader") | {
             key: value for key, value in loader.items() if is_open(f"loader.{key}", "size")
         }
-        if is_open("model.lr", "size"):  # that of size=tiny would wreck a wide model
-            model["lr"] = min(model["lr"] or 2e-3, 2e-3 * (128 / source.dim) ** 2)
+        if is_open("model.lr", "size"):
+            muon = (config.get("optimizer") or {}).get("_target_") == recipe.MUON
+            model["lr"] = min(model["lr"] or math.inf, recipe.lr_to_go_on(source.dim, muon))
         published = config.get("backbone", {}).get("_target_") == "firth.transformer.HuggingFace"
         if published != source.backbone.published and not is_open("backbone"):
             raise FirthError("The model in init_from brings its own backbone. Leave backbone out.")

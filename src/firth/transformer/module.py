@@ -222,6 +222,12 @@ class Transformer(Learner):
             "val_check_interval": min(-(-length // 5), 2000),
         }
 
+    def outline(self) -> str:
+        optimizer = configure_for_trial(self)
+        return super().outline() + (
+            f", {type(optimizer).__name__} at a rate of {self.lr:.3g}" if optimizer else ""
+        )
+
     def showcase(self, data: TransformerData) -> Showcase:
         return showcase(self, data)
 

@@ -3,9 +3,13 @@
 from collections.abc import Collection
 from typing import Any
 
+MUON = "firth.training.Muon"
 _TINY_WIDTH = 128  # at which the rates were tuned
 # Under size=tiny and small, and in the paper.
-_TARGETS = {"permutation": {"k": (2, 6), "left_to_right": (0.75, 0.0)}, "model": {"k": (3, 6)}}
+_TARGETS: dict[str, dict[str, tuple[float, float]]] = {
+    "permutation": {"k": (2, 6), "left_to_right": (0.75, 0.0)},
+    "model": {"k": (3, 6)},
+}
 
 
 def adamw_lr(dim: int) -> float:
@@ -17,6 +21,11 @@ def muon_lr(dim: int) -> float:
     return round(0.015 * min(1, _TINY_WIDTH / dim) ** 0.5, 4)
 
 
+def lr_to_go_on(dim: int, muon: bool) -> float:
+    """The highest rate for a trained model. That of size=tiny would wreck a wide one."""
+    return (muon_lr if muon else adamw_lr)(_TINY_WIDTH) * min(1, _TINY_WIDTH / dim) ** 2
+
+
 def with_papers_method(
     config: dict[str, Any], chosen: Collection[str], source: object = None
 ) -> dict[str, Any]:
@@ -24,7 +33,7 @@ def with_papers_method(
     chooser, config = getattr(source, "permutation", source), dict(config)
     for name, node in config.items():
         target = str(node.get("_target_")) if isinstance(node, dict) else ""
-        if target == "firth.training.Muon" and name not in chosen and f"{name}._target_" not in chosen:
+        if target == MUON and name not in chosen and f"{name}._target_" not in chosen:
             config[name] = node | {"_target_": "torch.optim.AdamW"}
         elif target.startswith("firth.transformer."):
             config[name] = node | {
