@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from firth.core import checks
+from firth.core.errors import FirthError
 
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # the authors' coefficients, which trade exactness for speed
 
@@ -53,6 +54,11 @@ class Muon(torch.optim.Optimizer):
         self.adamw_lr_ratio = checks.number("optimizer.adamw_lr_ratio", adamw_lr_ratio, positive=True)
         self.exclude = [exclude] if isinstance(exclude, str) else list(exclude)
         checks.number("optimizer.momentum", momentum, below=1)
+        checks.number("optimizer.eps", eps)
+        if not isinstance(betas, Sequence) or len(betas) != 2:
+            raise FirthError(f"optimizer.betas must be two numbers, as in [0.9,0.999], and not {betas}.")
+        for beta in betas:
+            checks.number("Each of optimizer.betas", beta, below=1)
         settings = {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "eps": eps}
         super().__init__(params, settings | {"betas": tuple(betas)})
 
