@@ -9,7 +9,8 @@ size:
   k: 2 # the default of permutation.k
   masked_k: 3 # the default of model.k, for model=masked
   left_to_right: 0.75 # the default of permutation.left_to_right
-  paper_steps: 2000 # model.default_steps under experiment=paper
+  steps: 1050 # the default of model.default_steps
+  paper_steps: 2000 # the same, under experiment=paper
 
 model:
   layers: 2
@@ -18,7 +19,7 @@ model:
   dropout: 0.0
   mem_len: 0
   lr: null
-  default_steps: 1050
+  default_steps: ${size.steps}
 
 loader:
   batch_size: 32

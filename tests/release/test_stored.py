@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import firth
+from firth.cli.train import plan
 from firth.runs import read_runs
 from tests.release.recipes import MISREAD_RUNS, RUNS, STOPPED_AT, TEXTS, answers
 from tests.support import firth_command, history_of, result_of
@@ -127,6 +128,11 @@ def test_stopped_run_keeps_the_tokens_and_labels_that_are_now_read_otherwise(nam
         assert old.tokens("co\xadoperation") == resumed.tokens("co\xadoperation") == ["co", "operation"]
         assert new.tokens("co\xadoperation") == ["cooperation"]
         assert {"shall", "New York"} <= set(new.words) - set(resumed.words)
+
+
+def test_ckpt_path_keeps_the_default_length_of_its_checkpoint():
+    (job,), *_ = plan(["model=xlnet", "ckpt_path=stopped/xlnet"])
+    assert job.config["model"]["default_steps"] == 2000
 
 
 def test_ckpt_path_keeps_the_tokens_of_its_checkpoint():

@@ -119,6 +119,22 @@ def test_going_on_from_a_model_takes_adamw_and_its_share_of_targets(train):
     assert planned("model=mpnet init_from=bert")["permutation"]["left_to_right"] == 0
 
 
+@pytest.mark.parametrize(
+    ("overrides", "steps"), [("", 2000), ("size=small", 10_000), ("model.default_steps=1050", 1050)]
+)
+def test_going_on_from_a_model_lasts_as_long_as_the_papers_method(overrides, steps):
+    assert planned(f"model=xlnet init_from={saved('bert')} {overrides}")["model"]["default_steps"] == steps
+
+
+def test_value_in_the_users_own_config_stays_though_it_equals_a_default():
+    Path("mine/permutation").mkdir(parents=True)
+    Path("mine/permutation/own.yaml").write_text(
+        "_target_: firth.transformer.Span\nk: 2\nleft_to_right: 0.75"
+    )
+    config = planned(f"model=xlnet init_from={saved('bert')} permutation=own --config-dir=mine")
+    assert (config["permutation"]["k"], config["permutation"]["left_to_right"]) == (2, 0.75)
+
+
 def test_speedrun_fills_as_it_scores_and_exports(train):
     config = train("experiment=speedrun")
     assert config["tokenizer"]["_target_"].endswith("UnigramTokenizer")

@@ -32,6 +32,7 @@ _FLAGS_WITH_A_VALUE = (
     *("-cd", "--config-dir", "-cp", "--config-path", "-cn", "--config-name"),
 )
 _SHOWING_FLAGS = ("-c", "--cfg", "-i", "--info", "-h", "--help")
+_FROM_SIZE = ("permutation.k", "permutation.left_to_right", "model.k", "model.default_steps")
 _EXECUTORS = {"SlurmLauncher": "slurm", "LocalLauncher": "local"}
 
 
@@ -61,7 +62,7 @@ def compose(arguments: list[str]) -> tuple[list[Planned], bool, Path | None]:
         if not sweep_dirs and state.run.dir != ".":
             config["run_dir"] = config["run_dir"] or state.run.dir
         recipe = state.runtime.choices.get("experiment")
-        keys = tuple(_keys_in(f"experiment/{recipe}")) if recipe else ()
+        keys = (*(_keys_in(f"experiment/{recipe}") if recipe else ()), *_written_out(composed))
         jobs.append(Planned(config | _launcher(state.launcher), overrides, keys))
 
     with tempfile.TemporaryDirectory() as scratch, _hydra_set_up(arguments, scratch):
@@ -84,6 +85,15 @@ def _keys_in(name: str) -> Iterator[str]:
                 yield from _keys_in(posixpath.join(posixpath.dirname(name), entry).lstrip("/"))
         for section, value in content.items():
             yield from (f"{section}.{key}" for key in value) if isinstance(value, dict) else [section]
+
+
+def _written_out(composed: DictConfig) -> Iterator[str]:
+    """The settings that Firth's configs take from `size`, and to which the user's give a value instead."""
+    for key in _FROM_SIZE:
+        section, name = key.split(".")
+        node = composed.get(section)
+        if isinstance(node, DictConfig) and name in node and not OmegaConf.is_interpolation(node, name):
+            yield key
 
 
 @contextmanager

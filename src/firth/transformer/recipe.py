@@ -10,6 +10,7 @@ _TARGETS: dict[str, dict[str, tuple[float, float]]] = {
     "permutation": {"k": (2, 6), "left_to_right": (0.75, 0.0)},
     "model": {"k": (3, 6)},
 }
+_PAPERS_STEPS = {1050: 2000, 5000: 10_000}
 
 
 def adamw_lr(dim: int) -> float:
@@ -41,4 +42,8 @@ def with_papers_method(
                 for key, (quick, papers) in _TARGETS.get(name, {}).items()
                 if node.get(key) == quick and f"{name}.{key}" not in chosen
             }
+    if (
+        steps := config["model"].get("default_steps")
+    ) in _PAPERS_STEPS and "model.default_steps" not in chosen:
+        config["model"] = config["model"] | {"default_steps": _PAPERS_STEPS[steps]}
     return config

@@ -28,7 +28,7 @@ PROBES_SHARE = ("seed", "deterministic", "hardware", "launcher", "logger", "chec
 class Planned(NamedTuple):
     config: dict[str, Any]
     overrides: list[str]
-    recipe_keys: tuple[str, ...] = ()  # those that its `experiment` sets
+    recipe_keys: tuple[str, ...] = ()  # those that its `experiment` or the user's own configs set
 
 
 def key_of(override: str) -> str:
