@@ -103,6 +103,23 @@ def test_log_names_the_optimiser_and_its_rate(clusters):
     assert "Muon at a rate of 0.015" in firth_command(*command.split()).ok().err
 
 
+@pytest.mark.parametrize(
+    ("overrides", "warns"),
+    [
+        ("", False),
+        ("model.lr=0.005", False),
+        ("model.lr=1e-3", True),
+        ("optimizer.lr=1e-3", True),
+        ("model.lr=1e-3 optimizer=adamw", False),
+    ],
+)
+def test_rate_that_suits_adamw_is_warned_of_under_muon(clusters, overrides, warns):
+    command = (
+        f"train model=causal tokenizer=word data=text data.path={clusters} debug=fast loader.batch_size=2"
+    )
+    assert firth_command(*f"{command} {overrides}".split()).ok().err.count("low for Muon") == warns
+
+
 def test_share_over_one_is_refused():
     assert "from 0 to 1" in firth_command("train", "model=xlnet", "permutation.left_to_right=75").refusal()
 

@@ -283,6 +283,8 @@ class Transformer(Learner):
     # Training.
 
     def on_train_start(self) -> None:
+        if any(isinstance(optimizer, Muon) for optimizer in self.trainer.optimizers):
+            recipe.warn_if_too_low_for_muon(self.lr, self.dim)
         self.backbone.prepare_to_train(self.activation_checkpointing, self.compile_layers)
         if self.device.type == "cpu" and self.trainer.precision == "32-true" and not self.compile_layers:
             # Numba compiles or loads the kernels here, and not on the clock of the first step.

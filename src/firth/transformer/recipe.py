@@ -1,7 +1,10 @@
 """The automatic learning rates, and the way back from the defaults of `size=tiny` and `small` to the paper's."""
 
+import logging
 from collections.abc import Collection
 from typing import Any
+
+log = logging.getLogger(__name__)
 
 MUON = "firth.training.Muon"
 _TINY_WIDTH = 128  # at which the rates were tuned
@@ -25,6 +28,16 @@ def muon_lr(dim: int) -> float:
 def lr_to_go_on(dim: int, muon: bool) -> float:
     """The highest rate for a trained model. That of size=tiny would wreck a wide one."""
     return (muon_lr if muon else adamw_lr)(_TINY_WIDTH) * min(1, _TINY_WIDTH / dim) ** 2
+
+
+def warn_if_too_low_for_muon(lr: float, dim: int) -> None:
+    if lr < min(muon_lr(dim) / 4, lr_to_go_on(dim, muon=True)):
+        log.warning(
+            "Warning: a rate of %g is low for Muon, which learns best near %g at this width. "
+            "If you meant it for AdamW, add optimizer=adamw.",
+            lr,
+            muon_lr(dim),
+        )
 
 
 def with_papers_method(
