@@ -14,4 +14,4 @@ model:
   inner_dim: 256
   lr: 0.022 # for Muon
   warmup: 0.02
-  default_steps: 390
+  default_steps: 400
