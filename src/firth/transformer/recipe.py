@@ -33,7 +33,7 @@ def lr_to_go_on(dim: int, muon: bool) -> float:
 def warn_if_too_low_for_muon(lr: float, dim: int) -> None:
     if lr < min(muon_lr(dim) / 4, lr_to_go_on(dim, muon=True)):
         log.warning(
-            "Warning: a rate of %g is low for Muon, which learns best near %g at this width. "
+            "Warning: a rate of %g is low for Muon, whose default at this width is %g. "
             "If you meant it for AdamW, add optimizer=adamw.",
             lr,
             muon_lr(dim),
@@ -55,8 +55,7 @@ def with_papers_method(
                 for key, (quick, papers) in _TARGETS.get(name, {}).items()
                 if node.get(key) == quick and f"{name}.{key}" not in chosen
             }
-    if (
-        steps := config["model"].get("default_steps")
-    ) in _PAPERS_STEPS and "model.default_steps" not in chosen:
+    steps = config["model"].get("default_steps")
+    if steps in _PAPERS_STEPS and "model.default_steps" not in chosen:
         config["model"] = config["model"] | {"default_steps": _PAPERS_STEPS[steps]}
     return config
