@@ -19,13 +19,14 @@ RECIPES = {
     "`model=xlnet`": "model=xlnet",
     "`experiment=paper`": "experiment=paper",
 }
+SPANS = "model=xlnet permutation.every_token=0"
 CHANGES = {
     "The paper's method": "experiment=paper",
     "Muon": "experiment=paper optimizer=muon optimizer.betas=[0.9,0.95] optimizer.eps=1e-8",
     "AdamW's betas for the embedding": "experiment=paper optimizer=muon",
-    "K = 2": "model=xlnet permutation.left_to_right=0",
-    "Three rows in four from left to right": "model=xlnet",
-    "K = 1.5, and every row from left to right": "model=xlnet permutation.k=1.5 permutation.left_to_right=1",
+    "K = 2": f"{SPANS} permutation.left_to_right=0",
+    "Three rows in four from left to right": SPANS,
+    "K = 1.5, and every row from left to right": f"{SPANS} permutation.k=1.5 permutation.left_to_right=1",
     "Feed-forward blocks half as wide": "experiment=speedrun model.lr=0.015 model.warmup=0.05",
     "A higher rate, after a shorter warm-up": "experiment=speedrun",
 }

@@ -49,9 +49,10 @@ hydra: # Firth makes the run folder itself
     chdir: false
   help:
     template: |
-      usage: firth train [GROUP=OPTION ...] [KEY=VALUE ...]
+      usage: firth train [GROUP=OPTION ...] [KEY=VALUE ...] [--trust-code]
 
       Train a model. For example: firth train model=cbow data=text data.path=corpus.txt model.dim=300
+      With --trust-code, the model in init_from may name classes that neither Firth nor your config has.
 
       Groups and their options:
 

@@ -4,3 +4,4 @@ url: https://mattmahoney.net/dc/text8.zip
 md5: f26f94c5209bc6159618bad4a559ff81
 val_fraction: 0.01 # the share of the text that is held out for validation
 test_fraction: 0.0 # and for one final test
+train_all_words: true # a word that meets tokenizer.min_count is trained on, even if it fell in a held-out share

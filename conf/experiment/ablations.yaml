@@ -5,13 +5,16 @@ defaults:
   - override /model: xlnet
   - _self_
 
-grids: # each changes one thing from the first job, which has the defaults
+grids: # each changes one thing from the first job
   k: permutation.k=2,6
   order: permutation.left_to_right=0
   targets: permutation=uniform
   memory: model.mem_len=64
   data: loader.bidirectional=true
   context: model.context=ordered
+
+size:
+  every_token: 0.0 # so that K is the share of the targets in every row
 
 loader:
   batch_size: 16

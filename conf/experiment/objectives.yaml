@@ -13,6 +13,9 @@ grids:
 
 probe: data=eras model.frozen=true trainer.max_epochs=2
 
+size:
+  every_token: 0.0 # XLNet predicts spans alone
+
 loader:
   batch_size: 16
 

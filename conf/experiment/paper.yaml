@@ -10,6 +10,7 @@ size:
   k: 6
   masked_k: 6
   left_to_right: 0.0
+  every_token: 0.0
 
 model:
   default_steps: ${oc.select:size.paper_steps,2000}

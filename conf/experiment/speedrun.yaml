@@ -6,6 +6,9 @@ defaults:
   - override /optimizer: muon
   - _self_
 
+size:
+  every_token: 0.0 # it trains for gaps alone
+
 permutation:
   k: 1.5
   left_to_right: 1.0

@@ -7,6 +7,6 @@ defaults:
 
 model:
   _target_: firth.finetune.Classifier
-  task: auto # classes, multilabel or regression; auto goes by the labels, and says what it chose
-  pooling: null # mean, of the content stream; or cls, one special token, which is the default for a published model
-  max_len: 512 # tokens; a longer text is cut, with a warning
+  task: auto # classes, multilabel or regression; auto goes by the labels, and refuses those that allow two tasks
+  pooling: null # mean; cls, the default for a published model; or sentence, the default for a frozen sentence-transformers model
+  max_len: null # tokens; by default 512, or with pooling=sentence the model's own; a longer text is cut, with a warning

@@ -4,3 +4,4 @@ min_count: 5 # rarer words are left out of the vocabulary
 max_words: null # keep only this many of the most frequent words
 lowercase: true
 phrases: null # join pairs of words, as in new_york, that score above this; try 100
+segment: null # cut Chinese, Japanese, Thai, Lao, Khmer and Burmese into words; by default unless the text is segmented already

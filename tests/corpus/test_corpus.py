@@ -69,7 +69,7 @@ def test_one_long_line_of_chinese_splits_too(tmp_path):
 
 def test_held_out_text_is_neither_trained_on_nor_counted(tmp_path):
     (tmp_path / "text").write_text("".join(f"the line{n}\n" for n in range(500)))
-    corpus = corpus_of(tmp_path / "text", 0.2, min_count=1)
+    corpus = Corpus(TextFiles(tmp_path / "text"), WordTokenizer(min_count=1), 0.2, train_all_words=False)
     assert {tuple(document) for document in documents(corpus, "val")} == {("the", None)}
     assert corpus.store.counts[0] == len(documents(corpus)) == 500 - len(documents(corpus, "val"))
 

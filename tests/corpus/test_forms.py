@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 from firth import FirthError
 from firth.corpus import HuggingFaceDataset, TextFiles
 from firth.corpus.passages import read_passages
-from tests.support import firth_command, result_of, zipped
+from tests.support import zipped
 
 LINES = ['"Well," said the café; it isn\'t open.', "The naïve <unk> cat, the dog!", "中文没有空格"]
 TEXT = "\n".join(LINES) + "\n"
@@ -214,14 +214,7 @@ def test_folders_globs_and_lists(caplog):
         TextFiles("*.txt")
 
 
-def test_standard_input_and_pipes_are_kept_for_a_resume(clusters):
-    firth_command(
-        "train", "data=text", "data.path=-", "debug=fast", "run_dir=run", stdin=clusters.read_text()
-    ).ok()
-    result = result_of(Path("run"))
-    Path("run/result.json").unlink()
-    firth_command("resume", "run").ok()
-    assert result_of(Path("run"))["val/nll"] == result["val/nll"]
+def test_pipe_can_be_read_more_than_once():
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").write_text, args=[TEXT]).start()
     source = TextFiles("pipe")

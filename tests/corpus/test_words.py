@@ -76,12 +76,16 @@ def test_users_own_split_may_cross_spaces():
     assert tokenizer.words == ["a b", "c"]
 
 
-def test_chinese_is_cut_into_words_or_gets_a_warning():
+@pytest.mark.parametrize("tokenizer", ["word", "chinese"])
+def test_chinese_is_cut_into_words(tokenizer):
     Path("text").write_text(CHINESE)
     command = ["train", "data=text", "data.path=text", "debug=fast"]
     for _ in range(2):  # from the cache too
-        assert "Use tokenizer=chinese" in firth_command(*command).err
-    assert "Warning" not in firth_command(*command, "tokenizer=chinese", "run_dir=run").ok().err
+        assert (
+            "tokenizer.segment=true"
+            in firth_command(*command, "tokenizer=whitespace", "tokenizer.min_count=1").err
+        )
+    assert "Warning" not in firth_command(*command, f"tokenizer={tokenizer}", "run_dir=run").ok().err
     assert firth.load("run").tokens("北京是中国的首都, GPT") == ["北京", "是", "中国", "的", "首都", "gpt"]
     assert ChineseTokenizer().split("isn't 中国") == ["isn't", "中国"]
 
@@ -167,23 +171,39 @@ def test_zero_width_space_still_divides_the_words_of_thai():
     assert WordTokenizer().split("แมว\u200bนอน") == ["แมว", "นอน"]
 
 
+JAPANESE, THAI = "わたしは毎朝コーヒーを飲みます。", "เด็กชอบกินข้าวผัดที่ร้านใกล้บ้าน และดื่มน้ำเย็นทุกวัน"
+
+
 @pytest.mark.parametrize(
-    ("kind", "text", "advice"),
+    ("tokenizer", "text", "advice"),
     [
-        (WordTokenizer, "わたしは毎朝コーヒーを飲みます。", "segmenter"),
-        (ChineseTokenizer, "わたしは毎朝コーヒーを飲みます。", "segmenter"),
-        (WhitespaceTokenizer, "เด็กชอบกินข้าวผัดที่ร้านใกล้บ้าน และดื่มน้ำเย็นทุกวัน", "segmenter"),
-        (WordTokenizer, "ຂ້ອຍມັກກິນເຂົ້າໜຽວທຸກມື້", "segmenter"),
-        (WordTokenizer, "ខ្ញុំចូលចិត្តអានសៀវភៅរាល់ថ្ងៃ", "segmenter"),
-        (WordTokenizer, "ကျွန်တော်စာအုပ်ဖတ်ရတာကြိုက်တယ်", "segmenter"),
-        (WordTokenizer, "SKU-100 SKU-101 SKU-102", "tokenizer=whitespace"),
-        (WordTokenizer, "user_17 item_4 user_2", "tokenizer=whitespace"),
-        (WhitespaceTokenizer, "SKU-100 SKU-101 SKU-102", None),
-        (WordTokenizer, "わたし は 毎朝 コーヒー を 飲み ます 。", None),
-        (WordTokenizer, "เด็ก ชอบ กิน ข้าวผัด ที่ ร้าน", None),
-        (WordTokenizer, "A well-known and long-lived tree stands in the U.S. capital.", None),
+        (WordTokenizer(), JAPANESE, None),
+        (ChineseTokenizer(), JAPANESE, None),
+        (WordTokenizer(), "ຂ້ອຍມັກກິນເຂົ້າໜຽວທຸກມື້", None),
+        (WordTokenizer(), "ខ្ញុំចូលចិត្តអានសៀវភៅរាល់ថ្ងៃ", None),
+        (WordTokenizer(), "ကျွန်တော်စာအုပ်ဖတ်ရတာကြိုက်တယ်", None),
+        (WordTokenizer(), "わたし は 毎朝 コーヒー を 飲み ます 。", None),
+        (WordTokenizer(), "เด็ก ชอบ กิน ข้าวผัด ที่ ร้าน", None),
+        (WordTokenizer(), "A well-known and long-lived tree stands in the U.S. capital.", None),
+        (WhitespaceTokenizer(), "SKU-100 SKU-101 SKU-102", None),
+        (WhitespaceTokenizer(), THAI, "tokenizer.segment=true"),
+        (WordTokenizer(segment=False), JAPANESE, "tokenizer.segment=true"),
+        (WordTokenizer(segment=True), "SKU-100 SKU-101 SKU-102", "tokenizer=whitespace"),
     ],
 )
-def test_text_whose_words_the_tokenizer_cannot_find_gets_the_remedy(caplog, kind, text, advice):
-    kind().check_suits([text] * 5)
-    assert advice in caplog.text if advice else not caplog.text
+def test_chosen_tokenizer_that_cannot_find_the_words_gets_the_remedy(caplog, tokenizer, text, advice):
+    tokenizer.check_suits([text] * 5)
+    assert advice in caplog.text if advice else "Warning" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("SKU-100 SKU-101 SKU-102", "whitespace"),
+        ("user_17 item_4 user_2", "whitespace"),
+        ("ꀀꀁꀂꀃꀄꀅꀆꀇꀈꀉ", "unigram"),
+    ],
+)
+def test_default_tokenizer_refuses_a_text_whose_words_it_cannot_find(text, remedy):
+    with pytest.raises(firth.FirthError, match=f"tokenizer={remedy}"):
+        WordTokenizer().check_suits([text] * 5)

@@ -73,10 +73,11 @@ def test_test_file_without_labels_is_left_out(caplog):
     assert "has no labels" in caplog.text
 
 
-def test_held_out_file_among_the_training_data_is_remarked_on(caplog):
+def test_held_out_file_among_the_training_data_is_refused():
     Path("a.zip").write_bytes(zipped({"train.csv": table("a", "b"), "test.csv": table("b")}))
-    assert len(Labelled("a.zip", val_fraction=0).store.train) == 3
-    assert "test.csv is among the training data" in caplog.text
+    with pytest.raises(FirthError, match=r"test\.csv would be trained on"):
+        _ = Labelled("a.zip").store
+    assert len(Labelled("a.zip", val_fraction=0, detect_layout=False).store.train) == 3
 
 
 def test_list_in_a_cell_is_its_tokens():

@@ -169,11 +169,13 @@ def test_fault_is_named_with_its_place(task, name, content, cause):
         ("tags", "text,label\nx,A\ny,B\nz,A\n", "has one word"),
     ],
 )
-def test_likely_misreading_gets_a_warning(task, content, cause, caplog):
+def test_likely_misreading_is_refused_unless_the_layout_is_taken_as_it_is(task, content, cause):
     Path("a.csv").write_text(content)
     (files := Labelled("a.csv", val_fraction=0)).use_task(task)
+    with pytest.raises(FirthError, match=rf"{cause}.*data\.detect_layout=false"):
+        _ = files.store
+    (files := Labelled("a.csv", val_fraction=0, detect_layout=False)).use_task(task)
     assert len(files.store.train) == 3
-    assert cause in caplog.text
 
 
 def test_questions_on_one_context_are_held_out_together():

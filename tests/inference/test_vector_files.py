@@ -128,9 +128,13 @@ def test_model_folder_runs_foreign_code_only_when_trusted(vectors_run, tmp_path,
     assert len(firth.load(folder, trust_code=True)) == 50
 
 
-@pytest.mark.parametrize(
-    ("content", "warning"), [("中文 1 2\n".encode("gbk"), "not UTF-8"), (b"a 1 -1.5", "cut short")]
-)
+def test_vector_file_whose_words_would_be_lost_is_refused(tmp_path):
+    (tmp_path / "vectors").write_bytes("中文 1 2\n".encode("gbk"))
+    with pytest.raises(firth.FirthError, match="not UTF-8"):
+        firth.load(tmp_path / "vectors")
+
+
+@pytest.mark.parametrize(("content", "warning"), [(b"a 1 -1.5", "cut short")])
 def test_doubtful_vector_file_gets_a_warning(tmp_path, caplog, content, warning):
     (tmp_path / "vectors").write_bytes(content)
     assert len(firth.load(tmp_path / "vectors")) == 1

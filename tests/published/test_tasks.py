@@ -135,8 +135,10 @@ def test_word_vectors_serve_where_they_can(task):
     assert "Start from a Transformer" in train("answers", "vectors", run="other").refusal()
 
 
-def test_regression_scores_are_scipys(xlnet_run):
-    train("regression", xlnet_run, "trainer.max_steps=5").ok()
+def test_regression_scores_are_scipys():
+    source = firth.train([" ".join(TOPICS)] * 20, "debug=fast", model="xlnet", tokenizer="char", dim=8)
+    firth.save(source, "source")
+    train("regression", "source", "trainer.max_steps=5").ok()
     model, rows = firth.load("run"), [json.loads(line) for line in Path("t.jsonl").read_text().splitlines()]
     texts = [f"{row['text'].replace(' ', '1 ')}{n % 9}" for n, row in enumerate(rows)]
     Path("v.csv").write_text(

@@ -32,7 +32,13 @@ _FLAGS_WITH_A_VALUE = (
     *("-cd", "--config-dir", "-cp", "--config-path", "-cn", "--config-name"),
 )
 _SHOWING_FLAGS = ("-c", "--cfg", "-i", "--info", "-h", "--help")
-_FROM_SIZE = ("permutation.k", "permutation.left_to_right", "model.k", "model.default_steps")
+_FROM_SIZE = (
+    "permutation.k",
+    "permutation.left_to_right",
+    "permutation.every_token",
+    "model.k",
+    "model.default_steps",
+)
 _EXECUTORS = {"SlurmLauncher": "slurm", "LocalLauncher": "local"}
 
 

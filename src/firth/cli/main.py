@@ -46,6 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             _give_up_output()
         if arguments[:1] in (["eval"], ["predict"]):  # the reader speaks of the settings of a run
             mistake = mistake.replace("set data.encoding to", "set --encoding to")
+            mistake = re.sub(r"with data\.unlabelled=\[(.*?)\]\..*", r"with --unlabelled=\1.", mistake)
+            mistake = re.sub(r"quoting=(True|False)", lambda found: f"--quoting {found[1].lower()}", mistake)
+            mistake = re.sub(r"Set data\.format=text to.*", "Name it .csv to read one column.", mistake)
             advice = f"Give a table with the columns of the training data, or {_OTHERWISE[arguments[0]]}"
             mistake = re.sub(r"Set data\.\w*column\..*", f"{advice}.", mistake)
         print(f"firth: {mistake}", file=sys.stderr)

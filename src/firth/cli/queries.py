@@ -10,7 +10,7 @@ from firth.cli.printing import print_json, print_table
 from firth.core.errors import FirthError
 from firth.evaluation.words import TOP_WORDS
 from firth.inference.loading import FINE_TUNED, load, load_for, load_vectors
-from firth.inference.vector_files import FORMATS, PACKERS
+from firth.inference.vector_files import FORMATS
 from firth.inference.word_vectors import Neighbour, WordVectors
 
 COLUMNS = ("column", "pair_column", "label_column")
@@ -43,6 +43,12 @@ def add_commands(commands: Any) -> None:
     for name in COLUMNS:
         option = f"--{name.replace('_', '-')}"
         parser.add_argument(option, type=_column, metavar="NAME|N", help=f"of labelled data, as data.{name}")
+    parser.add_argument(
+        "--unlabelled",
+        metavar="LABEL",
+        action="append",
+        help="leave out the rows with this label; may be repeated",
+    )
     many: dict[str, Any] = {"metavar": "SET", "action": "append"}
     parser.add_argument("--similarity", **many, help="wordsim353, simlex999 or a file; may be repeated")
     parser.add_argument("--analogies", **many, help="google or a file; may be repeated")
@@ -80,7 +86,9 @@ def _evaluate(options: Namespace) -> None:
     kinds = ["WordVectors", *(["LanguageModel", *FINE_TUNED.values()] if options.text and not sets else [])]
     use = "a similarity or analogy set" if sets else "firth eval without a FILE or --text"
     model = load_for(use, options.model, options.trust_code, *kinds)
-    columns = {name: column for name in COLUMNS if (column := getattr(options, name)) is not None}
+    columns = {
+        name: column for name in (*COLUMNS, "unlabelled") if (column := getattr(options, name)) is not None
+    }
     if columns and type(model).__name__ not in FINE_TUNED.values():
         raise FirthError("Columns can be chosen only for a fine-tuned model. Leave them out.")
     scores = {}
@@ -128,19 +136,13 @@ def _print_neighbours(neighbours: list[Neighbour], as_json: bool) -> None:
         print_table(neighbours)
 
 
-def _format_for(vectors: WordVectors, binary: bool) -> str:
-    """Only fastText's format can hold subwords."""
-    return "word2vec-text" if not binary else "fasttext" if vectors.subwords else "word2vec-binary"
-
-
 def _export(options: Namespace) -> None:
-    binary = any(options.out.endswith(f".bin{packed}") for packed in ("", *PACKERS))
     model = load(options.model, trust_code=options.trust_code)
     if not isinstance(model, WordVectors):
         if options.overwrite or options.table != "input":
             raise FirthError("--overwrite and --table apply to word vectors. Leave them out.")
-        model.export(options.out, options.format or "huggingface")
+        model.export(options.out, options.format)
         print(f"Wrote {options.out}, for the Auto classes of transformers", file=sys.stderr)
         return
-    model.export(options.out, options.format or _format_for(model, binary), options.table, options.overwrite)
+    model.export(options.out, options.format, options.table, options.overwrite)
     print(f"Wrote {len(model):,} vectors to {options.out}", file=sys.stderr)

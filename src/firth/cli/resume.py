@@ -2,7 +2,7 @@
 
 import os
 import sys
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,11 @@ import yaml
 from firth.cli.printing import print_table
 from firth.cli.summary import print_summary
 from firth.core.errors import Failed, FirthError
+from firth.core.instantiation import Trust
 from firth.core.signals import stop_with_parent
 from firth.runs.claiming import locked
 from firth.runs.folder import RunFolder
+from firth.runs.inputs import drop_inputs
 from firth.runs.launch.launcher import resume_elsewhere
 from firth.runs.launch.placement import Placement, leads
 from firth.runs.report import write_report
@@ -28,33 +30,37 @@ def add_command(commands: Any) -> None:
     parser.add_argument("folder", metavar="RUN", type=Path, help="the folder of the run or the sweep")
     parser.add_argument("changes", metavar="hardware.KEY=VALUE", nargs="*", help="go on with other hardware")
     parser.add_argument("--trust-code", action="store_true", help="import classes from outside Firth")
+    # By this, a sweep passes on to its jobs the classes that the user's config names.
+    parser.add_argument("--trust-class", action="append", help=SUPPRESS)
     parser.set_defaults(run=_resume)
 
 
 def _resume(options: Namespace) -> None:
     stop_with_parent()
     path, changes = options.folder.expanduser(), dict(map(_change, options.changes))
+    trust_code = options.trust_code or options.trust_class or False
     if (path / MARKER).exists():
         refuse_sweep_in_a_rank()
-        run_sweep(Sweep(path), options.trust_code, changes)
+        run_sweep(Sweep(path), trust_code, changes)
         return
     folder = RunFolder(path)
     folder.read_marker()
     if folder.result.exists():
         print(f"The run in {path} has already finished.", file=sys.stderr)
         _complete_report(folder)
-    elif not resume_elsewhere(folder, options.trust_code, changes):
+    elif not resume_elsewhere(folder, trust_code, changes):
         from firth.runs import run  # imports torch
 
-        run.resume(folder, options.trust_code, changes)
+        run.resume(folder, trust_code, changes)
     if leads():
         print_summary(folder)
 
 
 def _complete_report(folder: RunFolder) -> None:
-    """A run can be killed between its result and its report."""
+    """A run can be killed after its result, before it has deleted its inputs and written its report."""
     if not (leads() and folder.result.exists() and os.access(folder.path, os.W_OK)):
         return
+    drop_inputs(folder.path)
     if not folder.report.exists() or folder.report.stat().st_mtime < folder.result.stat().st_mtime:
         write_report([folder.path])
 
@@ -76,11 +82,13 @@ def refuse_sweep_in_a_rank() -> None:
         raise FirthError("A sweep starts the ranks of its jobs itself. Run it without torchrun or srun.")
 
 
-def run_sweep(sweep: Sweep, trust_code: bool, changes: Mapping[str, Any]) -> None:
+def run_sweep(sweep: Sweep, trust_code: Trust, changes: Mapping[str, Any]) -> None:
     with locked(sweep.path):
         run_jobs(sweep, trust_code, changes)
     for job in sweep.jobs:
         _complete_report(job.folder)
+    if all(job.result() for job in sweep.jobs):
+        drop_inputs(sweep.path)
     print(file=sys.stderr)
     _print_ranking(sweep, probes=False)
     if sweep.ranking(probes=True):

@@ -3,7 +3,7 @@
 import glob
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ import numpy as np
 
 from firth.core.errors import FirthError
 from firth.corpus.ready import printed_list
+from firth.corpus.tables import Column, keys_to_read
+from firth.inference.texts import is_missing
 
 _SAMPLE = 1000  # documents
 _FORMS = "Give a string or a list of tokens for each document, as in [['a', 'sentence'], ['another', 'one']]."
@@ -35,7 +37,7 @@ class Texts:
     def __init__(self, texts: Any) -> None:
         self._rest = _documents(texts)
         self._first = list(islice(self._rest, _SAMPLE))
-        if not (present := [item for item in self._first if not _is_missing(item)]):
+        if not (present := [item for item in self._first if not is_missing(item)]):
             raise FirthError("There are no texts. A generator is empty once it has been read.")
         cell = (
             present[0].get("text", present[0].get("tokens"))
@@ -49,19 +51,27 @@ class Texts:
                 "Turn each into a list with ast.literal_eval, or give the path of the file."
             )
 
-    def write(self, path: Path, data: Mapping[str, Any]) -> None:
-        """`data` is that section of the config."""
-        labelled, ready = "label_column" in data, None
+    def write(self, path: Path, columns: Sequence[Column]) -> None:
+        """Write the documents. Of a table, only the `columns` that the run reads are written."""
+        labelled, ready, keys = len(columns) > 1, None, None
         with path.open("w", encoding="ascii") as file:
             for number, item in enumerate(chain(self._first, self._rest)):
-                if labelled and not isinstance(item, Mapping):
+                if isinstance(item, Mapping):
+                    keys = keys or keys_to_read(_as_json(item), "The table", columns)
+                    item = {key: value for key, value in item.items() if str(key) in keys}
+                elif labelled:
                     item = _labelled(item, number)
-                elif not isinstance(item, Mapping):
-                    if _is_missing(item):
-                        continue
+                elif is_missing(item):
+                    continue
+                else:
                     ready = _is_sequence(item) if ready is None else ready
                     item = {"text": _document(item, number, ready)}
-                file.write(json.dumps(dict(item), default=_plain) + "\n")
+                file.write(json.dumps(item, default=_plain) + "\n")
+
+
+def _as_json(row: Mapping[Any, Any]) -> dict[str, Any]:
+    """Return the row as it would be read back from the file."""
+    return json.loads(json.dumps(dict(row), default=_plain))
 
 
 def _documents(texts: Any) -> Iterator[Any]:
@@ -109,17 +119,12 @@ def _is_token(token: Any) -> bool:
     return token is None or isinstance(token, str | int | float | np.number)
 
 
-def _is_missing(item: Any) -> bool:
-    """None, or either of pandas's marks."""
-    return item is None or type(item).__name__ == "NAType" or (isinstance(item, float) and item != item)
-
-
 def _plain(value: Any) -> Any:
-    """For the cells that JSON has no form for. Most are in columns that are never read."""
+    """For the cells that JSON has no form for."""
     return (
         value.tolist()
         if hasattr(value, "tolist")
         else None
-        if _is_missing(value)
+        if is_missing(value)
         else {"a": type(value).__name__}
     )

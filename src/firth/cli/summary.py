@@ -22,6 +22,8 @@ _BASELINES = [("val/nll", "val/unigram_nll"), ("val/novel_nll", "val/novel_unigr
 _PLAIN = ("perplexity", "bits_per_character", "f1", "exact_match", "pearson", "spearman", "mse")
 _NOTES = {
     "accuracy": "of the first guesses were right",
+    "seen_in_training": "of these rows also occur in the training data",
+    "unknown_tags": "of the words have a tag that training lacks, and are not in the nll",
     "gap_nll": "nats; compare Transformers by this",
     "gap_bits_per_character": "compare tokenizers by this",
 }

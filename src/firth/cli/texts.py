@@ -66,8 +66,14 @@ def add_commands(commands: Any) -> None:
 
     embed = add_model_command(commands, "embed", _embed, "give a vector for each line of standard input")
     embed.add_argument(
-        "--pooling", choices=POOLINGS, default="mean", help="none gives one for each token (mean)"
+        "--pooling",
+        choices=POOLINGS,
+        help="none gives one for each token; by default the model's own, or mean",
     )
+    embed.add_argument(
+        "--prompt-name", metavar="NAME", help="of a sentence-transformers model, such as query"
+    )
+    embed.add_argument("--prompt", metavar="TEXT", help="to put before each text, for such a model")
     embed.add_argument("--out", type=Path, metavar="FILE", help="FILE.npy, or JSON lines; by default printed")
     embed.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
 
@@ -76,6 +82,9 @@ def add_commands(commands: Any) -> None:
     )
     predict.add_argument("file", metavar="FILE", nargs="?", help="laid out as the training data was")
     predict.add_argument("--encoding", default="utf-8", help="of FILE")
+    predict.add_argument(
+        "--quoting", choices=("true", "false"), help="whether quotes enclose the cells of a TSV"
+    )
     predict.add_argument("--may-abstain", action="store_true", help="let a question get no answer")
     for parser in (score, fill, generate, embed, predict):
         parser.add_argument("--device", default="cpu", help="such as cuda (cpu)")
@@ -98,12 +107,18 @@ def _lines() -> Iterator[list[str]]:
         sys.stdout.flush()
 
 
+def _trimmed(lines: list[str], model: Any) -> list[str]:
+    """Strip the lines. Their indentation stays if the model was trained on indented text."""
+    indented = model.tokenizer.published or model.tokenizer.layout & {"indentation", "line_breaks"}
+    return [line.rstrip() if indented else line.strip() for line in lines]
+
+
 def _score(options: Namespace) -> None:
     model = _model(options, "score")
     settings = {"order": options.order, "samples": options.samples, "seed": options.seed, "end": options.end}
     model.score([], **settings)  # refuses before any input is read
     for lines in _lines():
-        for line, score in zip(lines, model.score([line.strip() for line in lines], **settings), strict=True):
+        for line, score in zip(lines, model.score(_trimmed(lines, model), **settings), strict=True):
             print(json_line(score._asdict()) if options.json else f"{score.log_prob:.3f}\t{visible(line)}")
 
 
@@ -145,10 +160,15 @@ def _embed(options: Namespace) -> None:
             "Texts have different numbers of tokens, so they do not fit one array. Use FILE.jsonl."
         )
     model = _model(options, "embed", "LanguageModel", "WordVectors")
-    arrays, empty = [model.embed([], options.pooling)], 0
+    settings = {
+        name: value for name in ("pooling", "prompt_name", "prompt") if (value := getattr(options, name))
+    }
+    if settings.keys() - {"pooling"} and not hasattr(model, "module"):
+        raise FirthError("Word vectors take no prompt. Leave it out.")
+    arrays, empty = [model.embed([], **settings)], 0
     with atomic_file(out) if out else nullcontext() as file:
         for lines in _lines():
-            vectors = model.embed(texts := [line.strip() for line in lines], options.pooling)
+            vectors = model.embed(texts := _trimmed(lines, model), **settings)
             empty += sum(not vector.any() for vector in vectors)
             arrays += [vectors] * bool(as_array)
             for text, own in () if as_array else zip(texts, vectors, strict=True):
@@ -184,7 +204,9 @@ def _predict(options: Namespace) -> None:
             f"There is no file {options.file[:60]!r}. Give texts on standard input, one on each line."
         )
     if options.file:
-        batches = iter([model.read(options.file, options.encoding)])
+        batches = iter(
+            [model.read(options.file, options.encoding, options.quoting and options.quoting == "true")]
+        )
     else:
         batches = (
             [line.split("\t") if model.pairs is not False else line for line in lines] for lines in _lines()

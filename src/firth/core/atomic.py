@@ -4,6 +4,7 @@ Everything is staged beside its target, because a rename is atomic only within o
 """
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     with _staged(path) as stage:
         stage.mkdir()
         yield stage
-        for child in stage.iterdir():
+        for child in filter(Path.is_file, stage.rglob("*")):
             with child.open("rb+") as file:
                 os.fsync(file.fileno())
 
@@ -54,6 +55,11 @@ def _staged(path: Path) -> Iterator[Path]:
         stage.replace(path)
     except OSError as error:
         raise FirthError(f"Cannot write {path}: {error.strerror or error}.") from error
+    except Exception as error:
+        # safetensors and tokenizers are written in Rust, and report a failed write in errors of their own.
+        if isinstance(error, FirthError) or not (code := re.search(r"\(os error (\d+)\)", str(error))):
+            raise
+        raise FirthError(f"Cannot write {path}: {os.strerror(int(code[1]))}.") from error
     finally:
         _remove(stage)
 

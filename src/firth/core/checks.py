@@ -31,6 +31,13 @@ def number(name: str, value: object, *, positive: bool = False, below: float = m
     raise FirthError(f"{name} must be a number {bounds}, not {value!r}.")
 
 
+def share(name: str, value: object) -> float:
+    """A number from 0 to 1, both included."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise FirthError(f"{name} is a share, from 0 to 1, and not {value!r}.")
+    return float(value)
+
+
 def at_least(name: str, value: object, low: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) < math.inf:
         raise FirthError(f"{name} must be a number of at least {low}, not {value!r}.")
@@ -47,6 +54,11 @@ def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise FirthError(f"{name} must be true or false, not {value!r}.")
     return value
+
+
+def optional_flag(name: str, value: object) -> bool | None:
+    """True, false, or None for a value that Firth chooses."""
+    return None if value is None else flag(name, value)
 
 
 def instance(name: str, value: T, kind: type | tuple[type, ...], example: str) -> T:

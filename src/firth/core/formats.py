@@ -8,7 +8,7 @@ from typing import Any
 from firth.core.atomic import write_text
 from firth.core.errors import FirthError
 
-VERSIONS = {"firth-model": 2, "firth-run": 2, "firth-sweep": 1, "firth-checkpoint": 2, "firth-token-store": 1}
+VERSIONS = {"firth-model": 3, "firth-run": 3, "firth-sweep": 2, "firth-checkpoint": 3, "firth-token-store": 1}
 
 
 def stamp(name: str) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """Objects of any class from a config, through `hydra.utils.instantiate`: callbacks, loggers, optimisers, ...
 
-A `_target_` is code. In the user's own config it may name anything. In a stored one it may name only what an
-option in `conf/` names, unless the caller trusts it.
+A `_target_` is code. One rule holds wherever settings are read: they may name Firth's classes, those that an
+option in `conf/` names, and those that the caller trusts. A new run trusts the classes in the user's own config.
 """
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,9 @@ from typing import Any
 import yaml
 
 from firth.core.errors import FirthError, close_spellings, in_one_line
+
+Trust = bool | Collection[str]
+"""The classes from outside Firth that settings may name: all, none, or those with these names."""
 
 _HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_convert_", "_recursive_")
 
@@ -24,7 +27,7 @@ def conf_folder() -> Path:
     return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
 
 
-def instantiate(name: str, node: object, trust_code: bool, partial: bool | None = None) -> Any:
+def instantiate(name: str, node: object, trust_code: Trust, partial: bool | None = None) -> Any:
     """The object that a node describes, or a `functools.partial` of it. `name` is what errors call it."""
     from hydra.errors import InstantiationException
     from hydra.utils import instantiate as make
@@ -42,14 +45,14 @@ def instantiate(name: str, node: object, trust_code: bool, partial: bool | None 
         raise FirthError(f"Cannot make {name}, a {node['_target_']}: {in_one_line(cause)}") from error
 
 
-def find_target(name: str, node: object, trust_code: bool) -> Callable[..., Any]:
+def find_target(name: str, node: object, trust_code: Trust) -> Callable[..., Any]:
     """The class or function that a node names, once every name within the node has proved safe to run."""
     from hydra._internal.utils import _locate  # hydra.utils.get_object would also log a traceback
 
     if not isinstance(node, Mapping) or not isinstance(node.get("_target_"), str):
         raise FirthError(f"{name} names no class. Choose one of its options, or set {name}._target_=CLASS.")
     for target in _targets(node):
-        if not (trust_code or is_option(target)):
+        if not is_trusted(target, trust_code):
             raise untrusted(name, target)
     try:
         found = _locate(node["_target_"])
@@ -63,13 +66,32 @@ def find_target(name: str, node: object, trust_code: bool) -> Callable[..., Any]
     return found
 
 
+def is_trusted(target: object, trust_code: Trust) -> bool:
+    """Return whether settings may name this class or function, whatever it is."""
+    named = trust_code if isinstance(trust_code, bool) else isinstance(target, str) and target in trust_code
+    return named or is_option(target)
+
+
+def classes_in(config: object) -> set[str]:
+    """Return the name of every class or function in a config, or in a list of configs."""
+    return {target for target in _targets(config) if isinstance(target, str)}
+
+
+def classes_in_folder(folder: Path) -> set[str]:
+    """Return the names in every option of a folder of configs."""
+    return classes_in([yaml.safe_load(path.read_bytes()) for path in folder.glob("*/*.yaml")])
+
+
 def is_option(target: object) -> bool:
     """Whether an option in `conf/` names it. That folder is part of the program, in a fork too."""
     return isinstance(target, str) and target in _targets_in_conf()
 
 
 def untrusted(name: str, target: object) -> FirthError:
-    return FirthError(f"{name} is a {target}, which is not part of Firth. To run it, add --trust-code.")
+    return FirthError(
+        f"{name} is a {target}, which is not part of Firth. "
+        "To run it, add --trust-code, or in Python trust_code=True."
+    )
 
 
 def accepted_by(target: Callable[..., Any]) -> list[str]:
@@ -112,9 +134,8 @@ def _targets(node: object) -> Iterator[object]:
 
 
 @cache
-def _targets_in_conf() -> set[object]:
-    options = (yaml.safe_load(path.read_bytes()) for path in conf_folder().glob("*/*.yaml"))
-    return set(_targets(list(options)))
+def _targets_in_conf() -> set[str]:
+    return classes_in_folder(conf_folder())
 
 
 def _literal(node: Any) -> Any:

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from firth.core.errors import FirthError, close_spellings
-from firth.core.instantiation import find_target, instantiate, is_option, untrusted
+from firth.core.instantiation import Trust, find_target, instantiate, is_option, is_trusted, untrusted
 
 _IN_FIRTH = re.compile(r"firth(\.[a-z]\w*)+\.[A-Z]\w*")
 
@@ -61,7 +61,7 @@ def section(config: Mapping[str, Any], name: str, known: list[str] | None = None
 
 
 def construct(
-    name: str, description: object, trust_code: bool = False, kind: type | None = None, **extra: Any
+    name: str, description: object, trust_code: Trust = False, kind: type | None = None, **extra: Any
 ) -> Any:
     """Make the object described, or one of the given `kind`.
 
@@ -90,7 +90,7 @@ def construct(
     return made
 
 
-def make_argument(name: str, node: Mapping[str, Any], trust_code: bool) -> Any:
+def make_argument(name: str, node: Mapping[str, Any], trust_code: Trust) -> Any:
     """One of Firth's kinds of object, or any other through Hydra."""
     target = node.get("_target_")
     if not node.get("_partial_") and isinstance(target, str):
@@ -102,12 +102,12 @@ def make_argument(name: str, node: Mapping[str, Any], trust_code: bool) -> Any:
     return instantiate(name, node, trust_code)
 
 
-def find_class(name: str, description: object, trust_code: bool = False) -> type:
+def find_class(name: str, description: object, trust_code: Trust = False) -> type:
     target = description.get("_target_") if isinstance(description, Mapping) else None
     if not isinstance(target, str):
         raise FirthError(f"{name} names no class. It needs a _target_.")
     in_firth = _IN_FIRTH.fullmatch(target)
-    if not (trust_code or in_firth or is_option(target)):
+    if not (in_firth or is_trusted(target, trust_code)):
         raise untrusted(name, target)
     module, _, attribute = target.rpartition(".")
     try:
@@ -115,7 +115,9 @@ def find_class(name: str, description: object, trust_code: bool = False) -> type
     except (ImportError, AttributeError, ValueError) as error:
         raise FirthError(f"Cannot import {target}, the class of {name}: {error}.") from error
     if not (isinstance(kind, type) and issubclass(kind, Configurable)):
-        if in_firth and not trust_code:  # something that one of Firth's files has imported
+        if in_firth and not is_trusted(
+            target, trust_code
+        ):  # something that one of Firth's files has imported
             raise untrusted(name, target)
         raise FirthError(f"{target} cannot serve as {name}: it derives from none of Firth's classes.")
     return kind

@@ -24,6 +24,7 @@ from numba import njit
 from firth.core.errors import FirthError
 from firth.corpus.passages import Passage
 from firth.corpus.phrases import find_phrases, join_phrases
+from firth.corpus.rare_words import train_on_rare_words
 from firth.corpus.ready import ReadyTokens, shown
 from firth.corpus.splits import SPLITS
 from firth.corpus.store import batches, blocks_of, count_ids, mapped, open_stream, stream_writers
@@ -38,6 +39,7 @@ class Words(Protocol):
     """What counting needs of a tokenizer whose tokens are words."""
 
     min_count: int
+    max_words: int | None
     phrases: float | None
     pairs: set[tuple[str, str]]
 
@@ -62,8 +64,13 @@ def _uncollected() -> Iterator[None]:
 
 
 @_uncollected()
-def write_words(folder: Path, passages: Iterable[tuple[str, Passage]], tokenizer: Words) -> None:
-    """Fit the tokenizer, and write each split's ids and offsets."""
+def write_words(
+    folder: Path, passages: Iterable[tuple[str, Passage]], tokenizer: Words, counted: Sequence[str] = ()
+) -> None:
+    """Fit the tokenizer, and write each split's ids and offsets.
+
+    The words of the held-out splits that are `counted` count towards `min_count`.
+    """
     numbers = _Numbers()
     with stream_writers(folder) as writers:
         for split, batch, ids, lengths_P in _numbered(passages, tokenizer, numbers):
@@ -79,6 +86,9 @@ def write_words(folder: Path, passages: Iterable[tuple[str, Passage]], tokenizer
             join_phrases(folder / f"{split}.ids", folder / f"{split}.offsets", joined)
         words, counts = list(numbers), count_ids(folder, len(numbers))
 
+    if counted:
+        train_on_rare_words(folder, counted, counts, tokenizer.min_count, tokenizer.max_words)
+        counts = count_ids(folder, len(numbers))
     tokenizer.choose_words(words, counts)
     final = np.array(tokenizer.ids_of(words), np.int32)
     for split in SPLITS:

@@ -3,7 +3,7 @@
 import glob
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -20,8 +20,11 @@ SILENCE = 60  # seconds, after which a web server is given up
 _VERSION_MARKS = ("size", "ETag", "etag", "Last-Modified", "LastModified", "mtime", "updated", "Content-MD5")
 
 
-def download(url: str, md5: str | None = None) -> list[Path]:
-    """A file, or those of a folder or a glob. Each is fetched again only if the server has another version."""
+def download(url: str, md5: str | None = None, skip: Callable[[str], object] = str) -> list[Path]:
+    """Return copies of a file, or of those in a folder or a glob. `skip` is called with each hidden one.
+
+    A file is fetched again only if the server has another version of it.
+    """
     import aiohttp
     import fsspec
 
@@ -36,7 +39,7 @@ def download(url: str, md5: str | None = None) -> list[Path]:
     try:
         with _fetching(url):
             system, path = fsspec.url_to_fs(url, skip_instance_cache=True, **options)
-            found = {path: system.info(path)} if web else _list(system, path)
+            found = {path: system.info(path)} if web else _list(system, path, skip)
     except FirthError:
         if not kept:
             raise
@@ -46,13 +49,15 @@ def download(url: str, md5: str | None = None) -> list[Path]:
     return [_copy(system, f, url if f == path else root + f.lstrip("/"), found[f], md5) for f in found]
 
 
-def _list(system: Any, path: str) -> dict[str, Any]:
+def _list(system: Any, path: str, skip: Callable[[str], object]) -> dict[str, Any]:
     """In the order of a local folder, and likewise without hidden files."""
     roots = [path] if system.exists(path) else system.glob(path)
     found = {file: info for root in roots for file, info in system.find(root, detail=True).items()}
     steps = {file: set(file.split("/")) - set(path.split("/")) for file in found if not file.endswith("/")}
     if not (files := [file for file in steps if not any(map(is_hidden, steps[file]))]):
         raise FileNotFoundError("there is no such file")
+    for file in sorted(steps.keys() - files):
+        skip(file)
     return {file: found[file] for file in sorted(files, key=lambda file: file.split("/"))}
 
 

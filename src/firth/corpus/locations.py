@@ -4,23 +4,23 @@ import glob
 import logging
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import IO
 
-from firth.core.atomic import atomic_file
 from firth.core.errors import FirthError
+from firth.core.formats import read_json
 from firth.core.unpacking import Part, is_hidden, parts
-from firth.corpus.cache import cache_folder, file_digest
+from firth.corpus.cache import file_digest
 from firth.corpus.downloads import download
+from firth.corpus.private import copy_pipe
 
 log = logging.getLogger(__name__)
 
 Paths = str | Path | Sequence[str | Path]
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+SPLITS_FILE = "dataset_dict.json"  # beside the folders of a saved data set's splits
 _ADVICE = "Give a file, a folder, a glob or a URL."
 
 
@@ -38,7 +38,10 @@ class Location:
 
     @cached_property
     def files(self) -> list[Path]:
-        return [file for path in self.paths for file in self._found.get(path) or download(path, self.md5)]
+        each = (
+            self._found.get(path) or download(path, self.md5, self._skipped.setdefault) for path in self.paths
+        )
+        return [file for files in each for file in files]
 
     def parts(self) -> Iterator[Part]:
         for file in self.files:
@@ -70,32 +73,39 @@ class Location:
             raise FirthError(f"{self.setting}: {path} is a broken link, a pipe or a device. Leave it out.")
         elif (real := path.resolve()) in above:  # a link back up
             self._skipped.setdefault(str(path))
+        elif (tables := _saved_data_set(path)) is not None:
+            yield from tables
         else:
             for child in sorted(path.iterdir()):
                 if is_hidden(child.name):
                     self._skipped.setdefault(str(child))
-                else:
+                elif child.name != SPLITS_FILE:
                     yield from self._walk(child, (*above, real))
 
 
 def keep_if_piped(name: object) -> str:
-    """Standard input ("-") or a pipe can be read only once, so it is copied into the cache. Returns the path."""
+    """Return the path, or that of a temporary copy for standard input ("-") or a pipe, which can be read once."""
     name = str(name)
     if name == "-":
         if sys.stdin.isatty():
             raise FirthError('The path "-" is standard input, and nothing is piped into it.')
-        return keep_in_cache(sys.stdin.buffer)
+        return copy_pipe(sys.stdin.buffer)
     if not _URL.match(name) and os.path.exists(name) and Path(name).is_fifo():  # noqa: PTH110 (never raises)
         with Path(name).open("rb") as pipe:
-            return keep_in_cache(pipe)
+            return copy_pipe(pipe)
     return name
 
 
-def keep_in_cache(source: IO[bytes]) -> str:
-    draft = cache_folder() / "piped" / f"{os.getpid()}-{os.urandom(4).hex()}"
-    with atomic_file(draft) as file:
-        shutil.copyfileobj(source, file)
-    return str(draft.replace(draft.with_name(file_digest(draft).hex()[:32])))
+def _saved_data_set(folder: Path) -> list[Path] | None:
+    """Return the Arrow files of a folder that `datasets` wrote with `save_to_disk`, or None for any other."""
+    if not ((folder / "state.json").is_file() and any(folder.glob("*.arrow"))):
+        return None
+    try:
+        return [
+            folder / Path(file["filename"]).name for file in read_json(folder / "state.json")["_data_files"]
+        ]
+    except (KeyError, TypeError) as error:
+        raise FirthError(f"{folder / 'state.json'} lists no data files. Save the data set again.") from error
 
 
 def _absolute(name: str) -> str:

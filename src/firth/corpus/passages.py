@@ -17,6 +17,7 @@ from firth.core.errors import FirthError
 DOCUMENTS = ("line", "paragraph", "file")
 PASSAGE_CHARACTERS = 1024
 LONGEST_WORD = 1_000_000  # characters
+END = "\0"  # ends a document whose white space is kept. The readers refuse a text that holds it.
 
 HAN = "\u3400-\u9fff"
 _UNSPACED = f"{HAN}\u3001-\u3096\u30a1-\u30ff\uff01-\uff5e"  # with kana, and their punctuation
@@ -26,6 +27,7 @@ _UP_TO_LAST_STARTER = re.compile(
 )  # nothing combines with what is before these
 _SPACES = "\xa0\u2007\u202f\u3000"
 _LINE_BREAK = re.compile(r"(?<!\s)[^\S\n]*\n\s*")
+_ENDINGS = {"line": re.compile(r"(?<!\s)\s*\n"), "paragraph": re.compile(r"(?<!\s)[^\S\n]*\n\s*\n")}
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]{{2}}")
 
 
@@ -50,7 +52,7 @@ def read_passages(
     blocks: Iterable[str], size: int = PASSAGE_CHARACTERS, name: str = "The text", document: str = "line"
 ) -> Iterator[Passage]:
     """The passages of each document that is not blank. Joined, they give it stripped and normalised."""
-    blocks, line = _normalised(blocks), _Line(size, name)
+    blocks, line = normalised(blocks), _Line(size, name)
     for block in blocks if document == "line" else unwrap(blocks, document):
         texts, done = block.split("\n"), 0
         # Short whole lines are the usual case, and pass with no loop in Python.
@@ -59,6 +61,32 @@ def read_passages(
             line.number, done = line.number + at - done, at + 1
             yield from line.add(texts[at], ends=done < len(texts))
     yield from line.add("", ends=True)
+
+
+def verbatim_passages(
+    blocks: Iterable[str], size: int = PASSAGE_CHARACTERS, name: str = "The text"
+) -> Iterator[Passage]:
+    """Yield the passages of documents that end with `END`. Joined, they give each document unchanged."""
+    document = _Line(size, name, verbatim=True)
+    for block in blocks:
+        *ended, rest = block.split(END)
+        for text in ended:
+            yield from document.add(text, ends=True)
+        yield from document.add(rest, ends=False)
+    yield from document.add("", ends=True)
+
+
+def mark_ends(blocks: Iterable[str], document: str) -> Iterator[str]:
+    """Replace the white space after each line or paragraph with `END`. The indentation of the next one stays."""
+    if document == "file":
+        yield from blocks
+        return
+    space = "\n\n"  # white space that the next block may continue
+    for block in blocks:
+        text = space + block
+        body = text.rstrip()
+        yield _ENDINGS[document].sub(END, body)
+        space = text[len(body) :][-LONGEST_WORD:]
 
 
 def unwrap(blocks: Iterable[str], document: str) -> Iterator[str]:
@@ -79,7 +107,8 @@ def unwrap(blocks: Iterable[str], document: str) -> Iterator[str]:
         space = "\n" * min(space.count("\n"), 2) or space[:LONGEST_WORD]
 
 
-def _normalised(blocks: Iterable[str]) -> Iterator[str]:
+def normalised(blocks: Iterable[str]) -> Iterator[str]:
+    """Apply `normalise` to a text that comes in blocks."""
     pending = ""
     for block in blocks:
         pending += block
@@ -93,8 +122,8 @@ def _normalised(blocks: Iterable[str]) -> Iterator[str]:
 class _Line:
     """The line that is being read. It is looked at `size` characters at a time, and cut after a word."""
 
-    def __init__(self, size: int, name: str) -> None:
-        self.size, self.name, self.number = size, name, 1
+    def __init__(self, size: int, name: str, verbatim: bool = False) -> None:
+        self.size, self.name, self.verbatim, self.number = size, name, verbatim, 1
         self.word = self.unseen = ""  # the first is unfinished
         self.begun = False
 
@@ -115,15 +144,19 @@ class _Line:
             self.unseen, self.begun, self.number = "", False, self.number + 1
 
     def _emit(self, text: str) -> Iterator[Passage]:
-        text, self.word = (self.word + text).rstrip(), ""
+        text, self.word = self.word + text, ""
+        if not self.verbatim:
+            text = text.rstrip() if self.begun else text.strip()
         if text:
-            yield Passage(text if self.begun else text.lstrip(), not self.begun)
+            yield Passage(text, not self.begun)
             self.begun = True
 
     def _check_word(self) -> None:
-        self.word = re.sub(r"\s+", " ", self.word)  # it may be mostly white space
+        if not self.verbatim:
+            self.word = re.sub(r"\s+", " ", self.word)  # it may be mostly white space
         if len(self.word) > LONGEST_WORD:
+            place = f"{'document' if self.verbatim else 'line'} {self.number}"
             raise FirthError(
-                f"{self.name}, line {self.number}, runs on for over {LONGEST_WORD:,} characters with no space. "
+                f"{self.name}, {place}, runs on for over {LONGEST_WORD:,} characters with no space. "
                 "If that is text, break it up."
             )

@@ -44,6 +44,10 @@ class TokenStore:
     test: Stream
     counts: NDArray[np.int64]  # of each id, in the training split
     fingerprint: str
+    layout: frozenset[str]  # as `Tokenizer.layout`
+    repeated: dict[
+        str, tuple[int, int]
+    ]  # of each held-out split: documents that are in training too, and all
 
 
 class StreamWriter:
@@ -110,18 +114,18 @@ def write_tokens(folder: Path, passages: Iterable[tuple[str, Passage]], tokenize
             writers[split].encode(batch, tokenizer)
 
 
-def complete_store(folder: Path, tokenizer: Tokenizer) -> None:
-    """Add the counts, the tokenizer, and the list of files by which damage shows."""
+def complete_store(folder: Path, tokenizer: Tokenizer, facts: dict[str, Any]) -> None:
+    """Add the counts, the tokenizer, the `facts` about the text, and the list of files by which damage shows."""
     (folder / "counts").write_bytes(count_ids(folder, tokenizer.size).tobytes())
     tokenizer.save(folder)
     sizes = {file.name: file.stat().st_size for file in sorted(folder.iterdir())}
-    write_json(folder / "store.json", stamp("firth-token-store") | {"bytes": sizes})
+    write_json(folder / "store.json", stamp("firth-token-store") | {"bytes": sizes} | facts)
 
 
-def count_ids(folder: Path, size: int) -> np.ndarray:
-    """In the training split."""
+def count_ids(folder: Path, size: int, split: str = "train") -> np.ndarray:
+    """Return how often each id occurs in a split."""
     counts = np.zeros(size, np.int64)
-    for block in blocks_of(open_stream(folder, "train").ids):
+    for block in blocks_of(open_stream(folder, split).ids):
         np.add.at(counts, block, 1)
     return counts
 
@@ -143,7 +147,13 @@ def open_store(folder: Path) -> TokenStore:
             raise FirthError(f"{folder / name} is missing or cut short.")
     streams = {split: open_stream(folder, split) for split in SPLITS}
     counts = np.fromfile(folder / "counts", np.int64)
-    return TokenStore(**streams, counts=counts, fingerprint=folder.name.partition("-")[0])
+    return TokenStore(
+        **streams,
+        counts=counts,
+        fingerprint=folder.name.partition("-")[0],
+        layout=frozenset(manifest["layout"]),
+        repeated={split: (both, total) for split, (both, total) in manifest["repeated"].items()},
+    )
 
 
 def open_stream(folder: Path, split: str) -> Stream:

@@ -163,6 +163,8 @@ class PretrainedTokenizer(SubwordTokenizer):
         return self.backend.to_str()
 
     def fit(self, texts: Iterable[str]) -> None:
+        if hasattr(self, "backend"):  # it has been read, perhaps from a checkpoint
+            return
         path = Path(self.name)
         if path.exists():
             self._read(path / TOKENIZER_FILE if path.is_dir() else path)

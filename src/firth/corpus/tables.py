@@ -4,24 +4,32 @@ import functools
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from firth.core.errors import FirthError
-from firth.core.extras import require
 from firth.core.reading import Text
-from firth.core.unpacking import Part, seekable, suffix_of
-from firth.corpus.delimited import HEAD_LINES, evident_separator, find_header, looks_like_table, read_rows
+from firth.core.unpacking import Part, suffix_of
+from firth.corpus import arrow
+from firth.corpus.delimited import (
+    HEAD_LINES,
+    Dialect,
+    evident_separator,
+    find_header,
+    is_padded,
+    looks_like_table,
+    read_rows,
+)
 
 log = logging.getLogger(__name__)
 _say = functools.lru_cache(maxsize=1)(log.log)  # a corpus has many files, and is read more than once
 
-FORMATS = ("auto", "text", "jsonl", "csv", "tsv", "parquet")
+FORMATS = ("auto", "guess", "text", "jsonl", "csv", "tsv", "parquet")
 _ENGLISH = ("text", "sentence", "content", "body", "document", "article", "paragraph", "review", "comment")
 TEXT_NAMES = (*_ENGLISH, "正文", "文本", "内容")
-_SUFFIXES = {".ndjson": "jsonl", ".json": "jsonl"} | {f".{format}": format for format in FORMATS[2:]}
+_SUFFIXES = {".ndjson": "jsonl", ".json": "jsonl"} | {f".{format}": format for format in FORMATS[3:]}
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _NEVER_TEXT = re.compile(r"(.*_)?(id|url|label|date)s?", re.IGNORECASE)
 _NUMERIC_TYPE = re.compile("u?int|float|double|bool|time|date")
@@ -29,6 +37,7 @@ _RECORDS = "Choose another column, or if pandas wrote it, save it with orient='r
 _UNFIT = re.compile("[\0\ud800-\udfff]")
 
 Row = tuple[str, list[Any]]  # where it is, and for each column a text, a list of them, or None
+Empty = Literal["skip", "rows", "lines"]  # leave out empty rows, keep them, or keep blank lines as well
 
 
 class Column(NamedTuple):
@@ -37,6 +46,15 @@ class Column(NamedTuple):
     evident: Sequence[str]  # the names to look for otherwise, the likeliest first
     required: bool = True
     nested: bool = False  # whether its cells may be objects, which then come as they are
+    class_names: bool | Collection[str] = (
+        False  # whether to name a ClassLabel, or the names that are expected
+    )
+
+    def takes(self, names: list[str]) -> bool:
+        """Return whether the numbers of a `ClassLabel` are to be replaced with these names."""
+        if isinstance(self.class_names, bool):
+            return self.class_names
+        return not set(map(str.casefold, names)).isdisjoint(map(str.casefold, self.class_names))
 
     def find(self, names: Sequence[str]) -> int | None:
         if isinstance(self.given, int):
@@ -57,21 +75,30 @@ def format_by_name(name: str) -> str | None:
 
 
 class Content:
-    """A part of a file, in its format. Its `text` or its `rows` can be read, once."""
+    """A part of a file, in its format. Its `text` or its `rows` can be read, once.
+
+    Once a row has been read, `found` has the name under which each column was found, or None.
+    """
 
     def __init__(self, part: Part, encoding: str, format: str, columns: Sequence[Column], rules: int) -> None:
         self.part, self.name, self.columns, self.rules = part, part.name, columns, rules
-        self.format = "parquet" if part.head.startswith(b"PAR1\x15") else format
+        self.format = "parquet" if arrow.is_arrow(part) else format
         self.text = Text(part, encoding)
-        if self.format == "auto":
+        self.found: list[str | None] = []
+        if self.format in ("auto", "guess"):
             self.format = format_by_name(part.name) or self._evident_format(self.text.start)
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self, empty: Empty = "skip", quoting: bool | None = True) -> Iterator[Row]:
+        """Yield the chosen cells of each row.
+
+        `quoting` says whether a quote may enclose a cell of a TSV. With None, a file that can be divided into rows
+        in two ways is refused.
+        """
         lines = self.text.read(by_line=True)
         if self.format in ("jsonl", "fasttext"):
-            objects = self._objects(lines) if self.format == "jsonl" else _fasttext(lines)
-            return records(objects, self.name, self.columns)
-        return self._parquet() if self.format == "parquet" else self._delimited(lines)
+            objects = self._objects(lines) if self.format == "jsonl" else _fasttext(lines, empty != "skip")
+            return records(objects, self.name, self.columns, self.found)
+        return self._parquet() if self.format == "parquet" else self._delimited(lines, empty, quoting)
 
     def _evident_format(self, start: str) -> str:
         first_line = re.split("[\r\n]", start.lstrip(), maxsplit=1)[0]
@@ -82,17 +109,23 @@ class Content:
             return "csv"
         if len(self.columns) > 1 and _FASTTEXT_LABEL.search(first_line):
             return "fasttext"
-        table, prose = looks_like_table(start, self._is_header)
-        if table and prose and self.rules > 1 and len(self.columns) == 1:
-            _say(logging.WARNING, f"Warning: {self.name} is read as prose. For a table, set data.format=csv.")
-            return "text"
-        return "csv" if table else "text"
+        rows, prose = looks_like_table(start, self._is_header)
+        if rows and self.rules > 1 and len(self.columns) == 1:  # a corpus, which may be plain text
+            if prose:
+                _say(logging.INFO, f"{self.name} is read whole, as prose. For a table, set data.format=csv.")
+                return "text"
+            if self.format == "auto" and not any(map(_holds_no_text, zip(*rows, strict=True))):
+                raise FirthError(
+                    f"{self.name} could be plain text, or a table with the columns {str(rows[0][:5])[1:-1]}. "
+                    "Set data.format=text to read all of it, or data.format=csv to read one column."
+                )
+        return "csv" if rows else "text"
 
     def _is_header(self, cells: list[str]) -> bool:
         found = zip(self.columns, _places(cells, self.columns), strict=True)
         return all(place is not None for column, place in found if column.needed)
 
-    def _delimited(self, lines: Iterator[str]) -> Iterator[Row]:
+    def _delimited(self, lines: Iterator[str], empty: Empty, quoting: bool | None) -> Iterator[Row]:
         head = list(islice(lines, HEAD_LINES))
         if not "".join(head).strip():
             return
@@ -101,6 +134,7 @@ class Content:
             skip, separator, names = header[0] + 1, *header[1:]
             separator = "\t" if len(names) == 1 and self.format == "tsv" else separator
             places, width = _locate(names, self.name, self.columns), len(names)
+            self.found += [None if place is None else names[place] for place in places]
         else:
             skip, separator, width = 0, "\t" if self.format == "tsv" else evident_separator(head), None
             names = [name[:30] for name in next(filter(str.strip, head)).strip().split(separator)]
@@ -109,9 +143,22 @@ class Content:
                 _locate(names, self.name, self.columns, " With no header, give its number, from 1.")
             places = [number - 1 if isinstance(number, int) else None for number in numbers]
         repeated = _plain(names) if header and len(names) > 1 and self.rules > 1 else [None]
-        for line, cells in read_rows(chain(head[skip:], lines), self.name, skip + 1, separator, width):
-            if repeated[:1] == _plain(cells[:1]) and repeated == _plain(cells):  # where files were joined
+        dialect = Dialect(
+            separator, is_padded(head[skip:] or head, separator, header and names), quoting is not False
+        )
+        for line, cells in read_rows(chain(head[skip:], lines), self.name, skip + 1, dialect, width):
+            if not any(cell.strip() for cell in cells):
+                # In a table of one column, a blank line is how a row with an empty cell is written.
+                if empty == "lines" or (empty == "rows" and (len(names) == 1 or len(cells) > 1)):
+                    yield f"{self.name}, line {line}", [None if place is None else "" for place in places]
                 continue
+            if empty != "rows" and repeated[:1] == _plain(cells[:1]) and repeated == _plain(cells):
+                continue  # the header again, where files were joined
+            if quoting is None and separator == "\t" and len(cells) == 1 and "\n" in cells[0]:
+                raise FirthError(
+                    f"{self.name}, line {line}, opens a quote that a later line closes. If those lines are one "
+                    "text, set quoting=True, and if each is a row, quoting=False."
+                )
             if any(place is not None and place >= len(cells) for place in places):
                 raise FirthError(f"{self.name} has only {len(cells)} column(s). Choose among those.")
             yield f"{self.name}, line {line}", [None if place is None else cells[place] for place in places]
@@ -141,32 +188,40 @@ class Content:
                 yield f"line {number}", value
 
     def _parquet(self) -> Iterator[Row]:
-        parquet = require("pyarrow.parquet", "parquet", f"Reading {self.name}")
-        import pyarrow
-
-        try:
-            with seekable(self.part) as file:
-                table = parquet.ParquetFile(file)
-                schema = table.schema_arrow
-                others = [field.name for field in schema if not _NUMERIC_TYPE.match(str(field.type))]
-                chosen = _choose(schema.names, others, self.name, self.columns)
-                batches = table.iter_batches(1024, columns=list(dict.fromkeys(filter(None, chosen))))
-                for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
-                    yield _row(row, chosen, f"{self.name}, row {number}", self.columns)
-        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-            raise FirthError(f"Cannot read {self.name} as Parquet: {error} Fetch it again.") from error
+        with arrow.open_table(self.part) as (schema, read):
+            others = [field.name for field in schema if not _NUMERIC_TYPE.match(str(field.type))]
+            self.found += (chosen := _choose(schema.names, others, self.name, self.columns))
+            classes = {
+                name: names
+                for name, names in arrow.class_names(schema).items()
+                if name in chosen and self.columns[chosen.index(name)].takes(names)
+            }
+            batches = read(list(dict.fromkeys(filter(None, chosen))))
+            for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
+                row |= {name: arrow.named(row[name], names) for name, names in classes.items()}
+                yield _row(row, chosen, f"{self.name}, row {number}", self.columns)
 
 
-def records(objects: Iterable[tuple[str, Any]], name: str, columns: Sequence[Column]) -> Iterator[Row]:
-    """From mappings, each with its place. The first one decides the columns."""
-    chosen = None
+def records(
+    objects: Iterable[tuple[str, Any]],
+    name: str,
+    columns: Sequence[Column],
+    found: list[str | None] | None = None,
+) -> Iterator[Row]:
+    """Yield the chosen cells of mappings, each given with its place. The first decides which keys are `found`."""
+    chosen = [] if found is None else found
     for place, value in objects:
         value = {"text": value} if isinstance(value, str | list) else value
         if not isinstance(value, Mapping):
             raise FirthError(f'{name}, {place}, is not an object such as {{"text": "..."}}. Mend it.')
-        others = [] if chosen else [key for key, own in value.items() if not isinstance(own, int | float)]
-        chosen = chosen or _choose(list(value), others, name, columns)
+        chosen += [] if chosen else keys_to_read(value, name, columns)
         yield _row(value, chosen, f"{name}, {place}", columns)
+
+
+def keys_to_read(record: Mapping[str, Any], name: str, columns: Sequence[Column]) -> list[str | None]:
+    """Return the key of the record that serves each column, or None for an optional column that it lacks."""
+    others = [key for key, value in record.items() if not isinstance(value, int | float)]
+    return _choose(list(record), others, name, columns)
 
 
 def _choose(names: list[str], others: list[str], source: str, columns: Sequence[Column]) -> list[str | None]:
@@ -197,6 +252,12 @@ def _locate(names: list[str], source: str, columns: Sequence[Column], hint: str 
     return places
 
 
+def _holds_no_text(column: Sequence[str]) -> bool:
+    """Return whether a column, given with its name first, has ids, labels or numbers, as no prose would."""
+    name, *cells = (cell.strip() for cell in column)
+    return bool(_NEVER_TEXT.fullmatch(name)) or all(re.fullmatch(r"-?\d[\d.,:/-]*", cell) for cell in cells)
+
+
 def _plain(cells: list[str]) -> list[Any]:
     return [cell.strip('\ufeff" ').casefold() for cell in cells]
 
@@ -207,9 +268,9 @@ def _json_list(line: str) -> bool:
     return False
 
 
-def _fasttext(lines: Iterator[str]) -> Iterator[tuple[str, Any]]:
+def _fasttext(lines: Iterator[str], with_empty: bool) -> Iterator[tuple[str, Any]]:
     for number, line in enumerate(lines, 1):
-        if line.strip():
+        if with_empty or line.strip():
             labels, text = _FASTTEXT_LABEL.findall(line), _FASTTEXT_LABEL.sub("", line)
             yield f"line {number}", {"text": text, "label": labels[0] if len(labels) == 1 else labels}
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import regex
 
@@ -22,6 +23,11 @@ class Tokenizer(Configurable, ABC):
     frame: tuple[int, ...] = ()
     """The ids that such a model wants before and after every row, if it wants any."""
     rules = RULES
+    layout: frozenset[str] = frozenset()
+    """Which of "line_breaks", "indentation" and "unnormalised" text occurred in the documents of its training.
+
+    A query is tidied only in the ways that those documents were.
+    """
 
     @property
     @abstractmethod
@@ -63,11 +69,19 @@ class Tokenizer(Configurable, ABC):
         return None
 
     def check_suits(self, sample: Sequence[str]) -> None:
-        """Warn if it is a poor choice for such text."""
+        """Choose the automatic settings from the start of a corpus, and refuse a text that it cannot cut."""
 
     def fingerprint(self) -> object:
-        """Plain values that, with the text, decide the tokens."""
-        return self.describe()
+        """Return plain values that, with the text and the `reading` settings, decide the tokens."""
+        return self.identity()
+
+    def identity(self) -> dict[str, Any]:
+        """Return its description without the `reading` settings."""
+        return {key: value for key, value in self.describe().items() if key not in self.reading()}
+
+    def reading(self) -> dict[str, Any]:
+        """Return the settings that a run keeps to when it goes on from a checkpoint."""
+        return {}
 
     @abstractmethod
     def save(self, folder: Path) -> None:

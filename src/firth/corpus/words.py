@@ -6,18 +6,19 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import regex
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.core.extras import require
 from firth.core.formats import read_json, write_json
 from firth.corpus.cache import short_hash
 from firth.corpus.passages import Passage
 from firth.corpus.ready import ReadyTokens, shown
-from firth.corpus.suitability import UNSPACED, advice_on
+from firth.corpus.segmentation import needs_segmenting, segment, segment_chinese
+from firth.corpus.suitability import UNSPACED, advice_on, is_segmented
 from firth.corpus.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ class WordLevelTokenizer(Tokenizer):
         self.phrases = None if phrases is None else checks.number("tokenizer.phrases", phrases, positive=True)
         self.pairs: set[tuple[str, str]] = set()  # that are phrases
         self._kept: list[str] = []
-        self._inherited = ""
+        self.inherited = ""  # a digest of the earlier vocabulary that it adds to
         self.set_words([])
 
     @abstractmethod
@@ -60,11 +61,11 @@ class WordLevelTokenizer(Tokenizer):
     def keep(self, words: Sequence[str], pairs: Iterable[tuple[str, str]] = ()) -> None:
         """Have `fit` add to an earlier vocabulary, whose words stay however rare they now are."""
         self._kept, self.pairs = list(words), set(pairs)
-        self._inherited = short_hash(self._kept, sorted(self.pairs))
+        self.inherited = short_hash(self._kept, sorted(self.pairs))
 
     def fingerprint(self) -> object:
-        settings = {key: value for key, value in self.describe().items() if key != "phrases" or value}
-        return [settings, self._inherited] if self._inherited else settings
+        settings = {key: value for key, value in self.identity().items() if key != "phrases" or value}
+        return [settings, self.inherited] if self.inherited else settings
 
     def fit(self, texts: Iterable[str]) -> None:
         from firth.corpus.counting import write_words  # imports Numba
@@ -98,8 +99,7 @@ class WordLevelTokenizer(Tokenizer):
         self.set_words([word for _, word in chosen])
 
     def check_suits(self, sample: Sequence[str]) -> None:
-        if advice := advice_on([text for text in sample if not isinstance(text, ReadyTokens)], self.split):
-            log.warning("Warning: %s", advice)
+        self._check_text([text for text in sample if not isinstance(text, ReadyTokens)])
         if self.lowercase and (kept := set(self._kept)):
             ready = (word for text in sample if isinstance(text, ReadyTokens) for word in self.tokens(text))
             if word := next((word for word in ready if word not in kept and word.lower() in kept), None):
@@ -108,6 +108,10 @@ class WordLevelTokenizer(Tokenizer):
                     word.lower(),
                     word,
                 )
+
+    def _check_text(self, sample: Sequence[str]) -> None:
+        if advice := advice_on(sample, self.split):
+            log.warning("Warning: %s", advice)
 
     def ready_word(self, token: str) -> str:
         """The word for a token that came in a list."""
@@ -164,7 +168,11 @@ class WordLevelTokenizer(Tokenizer):
 
 
 class WordTokenizer(WordLevelTokenizer):
-    """Runs of letters, marks and digits in any script, with their inner apostrophes. Drops punctuation."""
+    """Runs of letters, marks and digits in any script, with their inner apostrophes. Drops punctuation.
+
+    With `segment`, scripts that have no spaces are cut into words. By default they are, unless the start of the
+    corpus has been segmented already, and a corpus whose words cannot be found is refused.
+    """
 
     # The two joiners are part of the spelling of words in Persian and the scripts of India.
     _RUN = r"[\p{L}\p{N}][\p{L}\p{N}\p{M}\u200c\u200d]*"
@@ -180,10 +188,33 @@ class WordTokenizer(WordLevelTokenizer):
         max_words: int | None = None,
         lowercase: bool = True,
         phrases: float | None = None,
+        segment: bool | None = None,
     ) -> None:
         super().__init__(min_count, max_words, lowercase, phrases)
+        self.segment = checks.optional_flag("tokenizer.segment", segment)
+
+    def reading(self) -> dict[str, Any]:
+        return {"segment": self.segment}
 
     def split(self, text: str) -> list[str]:
+        if self.segment is not False and needs_segmenting(text):
+            return segment(self._visible(text), self._runs)
+        return self._runs(text)
+
+    def _check_text(self, sample: Sequence[str]) -> None:
+        if self.segment is not None:
+            super()._check_text(sample)
+        elif is_segmented(sample):
+            log.info("Using tokenizer.segment=false, since the text already has spaces between its words")
+            self.segment = False
+        elif advice := advice_on(sample, self.split):
+            raise FirthError(
+                f"{advice[0].upper()}{advice[1:]} To use this tokenizer all the same, set tokenizer.segment=true."
+            )
+        else:
+            self.segment = True
+
+    def _runs(self, text: str) -> list[str]:
         text = text.lower() if self.lowercase else text
         if text.isascii() and (text.isalnum() or text.replace(" ", "").isalnum()):
             return text.split()  # clean text needs no slow pattern
@@ -213,13 +244,7 @@ class WhitespaceTokenizer(WordLevelTokenizer):
 
 
 class ChineseTokenizer(WordTokenizer):
-    """As `WordTokenizer`, with each run of Chinese characters cut into words by jieba."""
-
-    _HAN_RUN = regex.compile(r"(\p{Han}[\p{Han}\p{M}]*)")
+    """As `WordTokenizer`, but jieba cuts every run of Chinese characters, even in segmented text or beside kana."""
 
     def split(self, text: str) -> list[str]:
-        cut = require("rjieba", "chinese", "tokenizer=chinese").cut
-        words: list[str] = []
-        for at, run in enumerate(self._HAN_RUN.split(self._visible(text))):
-            words += cut(run) if at % 2 else super().split(run)
-        return words
+        return segment_chinese(self._visible(text), super().split)

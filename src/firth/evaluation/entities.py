@@ -1,9 +1,12 @@
-"""The entities that BIO tags mark, by the rules of the CoNLL shared tasks. IOB1, BIOES and BILOU tags work too."""
+"""The entities that BIO tags mark, by the rules of the CoNLL shared tasks.
+
+IOB1, BIOES, BILOU and BMES tags work too.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-_TAG = re.compile(r"([BIESLU])(?:[-_](.+))?")
+_TAG = re.compile(r"([BIMESLUW])(?:[-_](.+))?")
 
 
 def are_entity_tags(tags: Collection[str]) -> bool:
@@ -17,11 +20,11 @@ def entities(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
     for place, tag in enumerate([*tags, "O"]):
         found = _TAG.fullmatch(tag)
         mark, own = (found[1], found[2] or "") if found else ("O", None)
-        if kind is not None and (own != kind or mark in "BSU"):
+        if kind is not None and (own != kind or mark in "BSUW"):
             yield kind, start, place
             kind = None
         if kind is None:
             kind, start = own, place
-        if kind is not None and mark in "ELSU":
+        if kind is not None and mark in "ELSUW":
             yield kind, start, place + 1
             kind = None

@@ -47,7 +47,7 @@ class Classifier(FineTuned):
         self.task = checks.choice("model.task", task, ("auto", *_REASONS))
         if self.task == "auto" and self.design is not None:  # stored before there were other tasks
             self.task = "classes"
-        self.pooling = pooling and checks.choice("model.pooling", pooling, ("mean", "cls"))
+        self.pooling = pooling and checks.choice("model.pooling", pooling, ("mean", "cls", "sentence"))
 
     def trained(self) -> TextClassifier:
         return TextClassifier(self)
@@ -61,7 +61,14 @@ class Classifier(FineTuned):
     def plan(self, files: Labelled) -> dict[str, Any]:
         if self.backbone is None and self.pooling == "cls":
             raise FirthError("Word vectors can only be averaged. Leave model.pooling out.")
-        self.pooling = self.pooling or ("cls" if self.backbone and self.backbone.published else "mean")
+        has_own = bool(self.backbone and self.backbone.sentence)
+        if self.pooling == "sentence" and not has_own:
+            raise FirthError(
+                "model.pooling=sentence needs a sentence-transformers model in init_from. Leave it out."
+            )
+        # A frozen model cannot learn to put a summary in its first token, so it keeps its own pooling.
+        published = "sentence" if has_own and self.frozen else "cls"
+        self.pooling = self.pooling or (published if self.backbone and self.backbone.published else "mean")
         train = files.store.train
         design: dict[str, Any] = {"pairs": len(train[0].texts) == 2}
         if self.task == "regression":

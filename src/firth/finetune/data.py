@@ -1,7 +1,6 @@
 """Labelled examples from files. They are held in memory."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -11,50 +10,37 @@ from typing import Any, NamedTuple
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.core.unpacking import is_hidden
 from firth.corpus.cache import short_hash
 from firth.corpus.locations import Paths
 from firth.corpus.ready import printed_list
 from firth.corpus.sources import Files
-from firth.corpus.tables import TEXT_NAMES, Column, Row
+from firth.corpus.split_files import files_by_split, report_unused, splits_named
+from firth.corpus.tables import Column, Row
+from firth.finetune import unlabelled as missing
+from firth.finetune.columns import label_columns, text_columns
 from firth.finetune.examples import Cell, Example, Table, text_of
 from firth.finetune.holding_out import hold_out_by_label, hold_out_groups
 from firth.finetune.labels import (
     KnownLabels,
     are_flags,
-    evident_task,
     flagged,
+    has_no_classes,
     labels_in,
+    list_in,
     one_label_in,
     report_labels,
     score_in,
     usual_spellings,
 )
-from firth.finetune.squad import ANSWER_NAMES, CONTEXT_NAMES, QUESTION_NAMES, read_questions
-from firth.finetune.tagged import TAG_NAMES, WORD_NAMES, read_tagged
+from firth.finetune.squad import START_NAMES, read_questions
+from firth.finetune.tagged import SENTENCE_NAMES, read_tagged
+from firth.finetune.tasks import task_of_labels, task_of_lists
 
 log = logging.getLogger(__name__)
 
-_FIRST_NAMES = ("text", "sentence1", "text1", "text_a", "premise", "question1", "question", *TEXT_NAMES)
-_SECOND_NAMES = (
-    "sentence2",
-    "text2",
-    "text_b",
-    "text_pair",
-    "hypothesis",
-    "question2",
-    "sentence",
-    "passage",
-    "answer",
-)
-_LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "target", "gold_label", "标签")
-_NAMES = {
-    "classes": (_FIRST_NAMES, _SECOND_NAMES, (*_LABEL_NAMES, "score", "similarity_score", "rating", "tags")),
-    "tags": (WORD_NAMES, (), TAG_NAMES),
-    "answers": (QUESTION_NAMES, CONTEXT_NAMES, ANSWER_NAMES),
-}
+READING = ("unlabelled", "label_separators", "detect_layout", "class_names", "keep_whitespace")
+"""The settings that decide how a table is read, apart from its columns."""
 _TOTALS = ("total", "grand total", "sum", "mean", "average", "合计")
-_FILE_NAMES = {"path": ("train",), "val_path": ("dev", "val", "valid", "validation"), "test_path": ("test",)}
 
 
 class Examples(NamedTuple):
@@ -63,11 +49,22 @@ class Examples(NamedTuple):
     test: list[Example]
     fingerprint: str
 
+    @property
+    def repeated(self) -> dict[str, tuple[int, int]]:
+        """For each held-out split, the number of rows whose texts are in training too, and of all its rows."""
+        seen, splits = {row.texts for row in self.train}, {"val": self.val, "test": self.test}
+        return {name: (sum(row.texts in seen for row in rows), len(rows)) for name, rows in splits.items()}
+
 
 class Labelled(Files):
     """The settings are explained in `conf/data/labelled.yaml`. It stands where other models have a `Corpus`."""
 
     task, numbered, merge_labels, _test_was_found = "classes", False, True, False
+    detect_layout = class_names = keep_whitespace = True
+    unlabelled: list[str] | None = None
+    label_separators: str | None = None
+    sentence_column: str | int | None = None
+    start_column: str | int | None = None
 
     def __init__(
         self,
@@ -76,18 +73,36 @@ class Labelled(Files):
         *,
         pair_column: str | int | None = None,
         label_column: str | int | list[str | int] | None = None,
+        sentence_column: str | int | None = None,
+        start_column: str | int | None = None,
         val_fraction: float = 0.1,
         test_fraction: float = 0.0,
         merge_labels: bool = True,
+        unlabelled: Sequence[object] | None = None,
+        label_separators: str | None = None,
+        detect_layout: bool = True,
+        class_names: bool = True,
+        keep_whitespace: bool = True,
         **settings: Any,
     ) -> None:
-        found = _files_by_name(path)
-        path = found.pop("path", path)
-        super().__init__(path, encoding, **settings | {k: v for k, v in found.items() if not settings.get(k)})
+        report_unused(path, found := files_by_split(path))
+        held_out: dict[str, Any] = {f"{split}_path": found[split] for split in found if split != "train"}
+        held_out = {key: files for key, files in held_out.items() if not settings.get(key)}
+        super().__init__(found.get("train", path), encoding, **settings | held_out)
         self.pair_column, self.label_column = pair_column, label_column
+        self.sentence_column, self.start_column = sentence_column, start_column
         self.merge_labels = checks.flag("data.merge_labels", merge_labels)
+        self.unlabelled = missing.checked(unlabelled)
+        self.label_separators = None if label_separators is None else str(label_separators)
+        self.detect_layout = checks.flag("data.detect_layout", detect_layout)
+        self.class_names = checks.flag("data.class_names", class_names)
+        self.keep_whitespace = checks.flag("data.keep_whitespace", keep_whitespace)
         self._set_shares(val_fraction, test_fraction)
-        self._test_was_found = "test_path" in found and not settings.get("test_path")
+        self._test_was_found = "test_path" in held_out
+
+    def reading(self) -> dict[str, dict[str, Any]]:
+        """Return the settings that decide the examples and are not in the fingerprint, by section."""
+        return {"data": {name: getattr(self, name) for name in READING}}
 
     def _set_shares(self, val_fraction: float, test_fraction: float) -> None:
         self.val_fraction = checks.number("data.val_fraction", val_fraction, below=1)
@@ -100,12 +115,22 @@ class Labelled(Files):
         self.task, self.numbered = task, numbered
 
     def evident_task(self) -> str:
+        """Return the task of a classifier for these labels, or refuse labels that allow two."""
         if type(self).read is not Labelled.read:  # it has no cells to go by
             return "classes"
-        if isinstance(self.label_column, list):
+        if isinstance(self.label_column, list) or self.label_separators:
             return "multilabel"
-        tables = self.contents("train", self._columns(labelled=True))
-        return evident_task([_list_in(cells[2], place) for table in tables for place, cells in table.rows()])
+        cells, column = [], None
+        for table in self.contents("train", self.columns()):
+            cells += [(place, list_in(row[2], place)) for place, row in table.rows()]
+            column = table.found[2] if table.found else column
+        if lists := [cell for _, cell in cells if isinstance(cell, list) and len(cell) > 1]:
+            return task_of_lists(lists, self.name)
+        labels = [(place, missing.spelling(cell)) for place, cell in cells]
+        unlabelled = missing.Unlabelled(self.unlabelled, (label for _, label in labels), None)
+        labels = [(place, label) for place, label in labels if label not in unlabelled]
+        places = {label: place for place, label in reversed(labels)}
+        return task_of_labels(places, Counter(label for _, label in labels), column, self.name)
 
     def label_counts(self, examples: Sequence[Example]) -> Counter[str]:
         if self.task in ("multilabel", "tags"):
@@ -113,30 +138,39 @@ class Labelled(Files):
         return Counter(example.label for example in examples if self.task == "classes")
 
     def _drop_test_without_labels(self) -> None:
-        if self._test_was_found and not self._has_labels("test"):
+        if self._test_was_found and not self.has_labels("test"):
             log.info("The test file has no labels, so it is left out")
             self.test_path, self._test_was_found = None, False
             del self.locations["test"]
 
-    def _has_labels(self, split: str) -> bool:
+    def has_labels(self, split: str) -> bool:
+        """Return whether any row of a split has a label. A published test file often has none."""
         try:
             if self.task in ("tags", "answers"):
-                return any(example.label and set(example.label) != {"_"} for example in self.read(split))
-            contents = self.contents(split, self._columns(labelled=True))
-            return any(cells[2] for content in contents for _, cells in content.rows())
+                return any(example.label and set(example.label) != {"_"} for example in self.read(split, []))
+            tables = self.contents(split, self.columns())
+            labels = {missing.spelling(cells[2]) for table in tables for _, cells in table.rows()}
         except FirthError:
             list(self.read(split, labelled=False))  # any other fault stands
             return False
+        unlabelled = missing.Unlabelled(self.unlabelled, labels, None)
+        return not all(label in unlabelled for label in labels)
 
-    def _columns(self, labelled: bool) -> list[Column]:
-        label_names = _NAMES.get(self.task, _NAMES["classes"])[2]
-        given = self.label_column if isinstance(self.label_column, list) else [self.label_column]
-        if isinstance(self.label_column, list) and (self.task != "multilabel" or not given):
-            raise FirthError("data.label_column lists columns only for model.task=multilabel. Name one.")
-        labels = [
-            Column("data.label_column", own, label_names, nested=self.task == "answers") for own in given
-        ]
-        return [*text_columns(self.task, self.column, self.pair_column), *labels * labelled]
+    def columns(self, labelled: bool = True, labels: Sequence[str] | None = None) -> list[Column]:
+        """Return the columns that it reads. A held-out table names its classes as the known `labels` do."""
+        columns = text_columns(self.task, self.column, self.pair_column)
+        if labelled:
+            columns += label_columns(
+                self.task, self.label_column, self.class_names if labels is None else labels
+            )
+        names: Sequence[str]
+        if self.task == "tags":
+            names = SENTENCE_NAMES if self.detect_layout else ()
+            columns.append(Column("data.sentence_column", self.sentence_column, names, required=False))
+        elif self.task == "answers" and labelled:
+            names = START_NAMES if self.detect_layout else ()
+            columns.append(Column("data.start_column", self.start_column, names, required=False))
+        return columns
 
     @property
     def source(self) -> "Labelled":
@@ -180,18 +214,15 @@ class Labelled(Files):
                 f"{self.name} has {found} label(s) in {len(train):,} example(s), which is too few. "
                 "Check data.label_column."
             )
-        if len(labels) == len(train) > 20 and self.task == "classes":
+        if has_no_classes(len(labels), len(train)) and self.task == "classes":
             raise FirthError(f"Every row of {self.name} has a label of its own. Check data.label_column.")
         if self.task == "answers" and not any(example.label for example in train):
             raise FirthError(f"No question of {self.name} has an answer. Check data.label_column.")
-        if self.task == "regression" and train[-1].texts[0].casefold().strip(": ") in _TOTALS:
-            log.warning(
-                "Warning: the last row of %s looks like a total, and is trained on as an example.", self.name
-            )
-        if self.task == "tags" and all(len(example.texts) == 1 for example in train):
-            log.warning(
-                "Warning: every sentence of %s has one word. Give a sentence in each row, or use CoNLL's form.",
-                self.name,
+        is_total = self.task == "regression" and train[-1].texts[0].casefold().strip(": ") in _TOTALS
+        if is_total and self.detect_layout:
+            raise FirthError(
+                f"The last row of {self.name} looks like a total. Delete that row, or if it is an example, "
+                "set data.detect_layout=false."
             )
         if not any(text.strip() for example in train for text in example.texts):
             raise FirthError(f"Every text of {self.name} is empty. Check data.column.")
@@ -206,40 +237,83 @@ class Labelled(Files):
         return hold_out_groups(rows, groups, fraction, split, self.label_counts)
 
     def read(
-        self, split: str, labels: Sequence[str] | None = None, labelled: bool = True
+        self,
+        split: str,
+        labels: Sequence[str] | None = None,
+        labelled: bool = True,
+        quoting: bool | None = True,
     ) -> Iterator[Example]:
-        """With `labels`, a classifier's data may have no other."""
-        columns, names = self._columns(labelled), []
-        known = KnownLabels(labels, self.merge_labels, self.numbered)
+        """Yield the examples of a split. If they are not `labelled`, every row gives one, even an empty row.
+
+        With `labels`, a classifier's data may have no other. `quoting` is as in `Content.rows`.
+        """
+        columns, names = self.columns(labelled, labels), []
+        rows: list[Row] = []
         for table in self.contents(split, columns):
-            names.append(Path(table.name).name)
-            if self.task in ("tags", "answers"):
-                yield from (read_tagged if self.task == "tags" else read_questions)(table, columns, labelled)
-                continue
-            rows = self._with_lists(table) if labelled and self.task == "multilabel" else table.rows()
-            for place, (first, second, *rest) in rows:
-                texts = [first] if second is None else [first, second]
-                if self.rules > 1 and table.format in ("csv", "tsv"):
-                    texts = [printed_list(text, place) or text for text in texts]
-                yield Example(
-                    tuple(map(text_of, texts)), self._label(rest[0], place, known) if labelled else ""
-                )
-        held_out = [name for name in names if _split_named(name) not in (None, "path")]
-        if split == "train" and held_out and labels is None and labelled and len(names) > 1:
-            log.warning(
-                "Warning: %s is among the training data. Only a local folder with a file for training is "
-                "divided by the names of its files. Set data.path, data.val_path and data.test_path.",
-                " and ".join(held_out),
+            names.append(table.name)
+            if self.task == "tags":
+                yield from read_tagged(table, columns, labelled, self.detect_layout)
+            elif self.task == "answers":
+                yield from read_questions(table, columns, labelled, self.detect_layout, trains=labels is None)
+            else:
+                rows += self._rows(table, labelled, quoting)
+        if split == "train" and labels is None and labelled and self.detect_layout:
+            self._refuse_held_out_files(names)
+
+        known = KnownLabels(labels, self.merge_labels, self.numbered)
+        if labelled and self.task != "multilabel":
+            found = (missing.spelling(cells[-1]) for _, cells in rows)
+            rows = missing.Unlabelled(self.unlabelled, found, labels).filter(rows, ", ".join(names[:3]))
+        for place, (first, second, *rest) in rows:
+            texts = tuple(
+                text_of(text, self.keep_whitespace)
+                for text in ([first] if second is None else [first, second])
+            )
+            yield Example(texts, self._label(rest[0], place, known) if labelled else "")
+
+    def _refuse_held_out_files(self, names: list[str]) -> None:
+        """Refuse an archive or a nested folder that has test data beside its training data."""
+        given = getattr(self, "path", None) or []
+        splits = {name: splits_named(Path(name).name) for name in names if name not in given}
+        held_out = [name for name, named in splits.items() if named and "train" not in named]
+        if held_out and any("train" in named for named in splits.values()):
+            raise FirthError(
+                f"{held_out[0]} would be trained on: only a local folder is divided by the names of its files. "
+                "Unpack the files into one, or set data.path, data.val_path and data.test_path. To train on all of "
+                "them, set data.detect_layout=false."
             )
 
-    def _with_lists(self, table: Table) -> list[Row]:
-        """Each row with a list of its labels. They may come as flags: in a column each, or in one list."""
-        if isinstance(names := self.label_column, list):
-            return [(place, [*cells[:2], flagged(names, cells[2:], place)]) for place, cells in table.rows()]
-        rows = [(place, [*cells[:2], labels_in(_list_in(cells[2], place))]) for place, cells in table.rows()]
-        if are_flags([cells[2] for _, cells in rows]):
-            return [(place, [*cells[:2], flagged(count(), cells[2], place)]) for place, cells in rows]
+    def _rows(self, table: Table, labelled: bool, quoting: bool | None) -> list[Row]:
+        """Return the rows of a classifier's table, with each list of tokens or of labels as a list."""
+        rows = list(table.rows("skip" if labelled else "rows", quoting))
+        if labelled and self.task == "multilabel":
+            rows = self._with_lists(rows)
+        for place, cells in rows:
+            if self.rules > 1 and table.format in ("csv", "tsv"):
+                cells[:2] = [text and (printed_list(text, place) or text) for text in cells[:2]]
+            elif not labelled and table.found[1]:  # a second text that is null
+                cells[1] = cells[1] or ""
         return rows
+
+    def _with_lists(self, rows: list[Row]) -> list[Row]:
+        """Give each row a list of its labels. They may come as flags: in a column each, or in one list."""
+        if isinstance(names := self.label_column, list):
+            return [(place, [*cells[:2], flagged(names, cells[2:], place)]) for place, cells in rows]
+        separators = self.label_separators
+        lists = [
+            labels_in(list_in(cells[2], place, sets=not separators), separators) for place, cells in rows
+        ]
+        if are_flags(lists):
+            lists = [flagged(count(), own, place) for own, (place, _) in zip(lists, rows, strict=True)]
+        # A marker is an empty cell, unless it also occurs in a list of several labels.
+        markers = (
+            set() if self.unlabelled == [] else missing.MARKERS.difference(*(o for o in lists if len(o) > 1))
+        )
+        return [
+            (place, [*cells[:2], [] if set(own) <= markers else own])
+            for (place, cells), own in zip(rows, lists, strict=True)
+            if ",".join(own) not in (self.unlabelled or ())
+        ]
 
     def _label(self, cell: Cell, place: str, known: KnownLabels) -> Any:
         if self.task == "regression":
@@ -249,47 +323,5 @@ class Labelled(Files):
         return known.find(one_label_in(cell, place), place)
 
 
-def text_columns(task: str, first: str | int | None, second: str | int | None) -> list[Column]:
-    first_names, second_names, _ = _NAMES.get(task, _NAMES["classes"])
-    pair = Column("data.pair_column", second, second_names, required=task == "answers")
-    return [Column("data.column", first, first_names), *[pair] * (task != "tags")]
-
-
-def _list_in(cell: Cell, place: str) -> Cell:
-    """A CSV can only hold a list as it is printed."""
-    if not isinstance(cell, str):
-        return cell
-    return [] if cell.strip() == "[]" else printed_list(cell, place) or cell
-
-
 def _respelled(label: Any, usual: dict[str, str]) -> Any:
     return usual[label] if isinstance(label, str) else tuple(sorted({usual[own] for own in label}))
-
-
-def _words_of(name: str) -> set[str]:
-    return set(re.findall("[a-z]+", name.lower()))
-
-
-def _split_named(file: str) -> str | None:
-    return next((key for key, names in _FILE_NAMES.items() if _words_of(file) & set(names)), None)
-
-
-def _files_by_name(path: Paths) -> dict[str, Any]:
-    """A folder with train.csv beside dev.csv must not be trained on as a whole."""
-    folder = Path(path).expanduser() if isinstance(path, str | Path) and path else None
-    files = sorted(folder.iterdir()) if folder and folder.is_dir() else []
-    found = {
-        key: named
-        for key, names in _FILE_NAMES.items()
-        if (named := [file for file in files if _words_of(file.name) & set(names)])
-    }
-    if "path" not in found:
-        return {}
-    used = {file for named in found.values() for file in named}
-    if others := [file.name for file in files if file not in used and not is_hidden(file.name)]:
-        log.warning(
-            "Warning: training on %s, and leaving out %s. To use other files, give data.path as a glob or a list.",
-            ", ".join(file.name for file in found["path"]),
-            ", ".join(others),
-        )
-    return found

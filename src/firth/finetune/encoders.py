@@ -111,6 +111,8 @@ class MeanOfSubwords(MeanOfWords):
 class ContentStream(Encoder):
     """A Transformer's last layer. The pooling "cls" reads one token, through a dense layer if there is a `pooler`.
 
+    The pooling "sentence" gives the vector of a sentence-transformers model, scaled if it has unit length.
+
     `dropout` is for its outputs, where the backbone has none of its own.
     """
 
@@ -137,6 +139,10 @@ class ContentStream(Encoder):
         self._layout: Layout | None = None
         self._has_cut = False
         backbone.drop_readout()
+        if pooling == "sentence":
+            self.width = backbone.sentence_pooling.width
+        elif backbone.sentence:
+            backbone.sentence_pooling = None
         backbone.freeze_unused(queries=False, segments=self.segmented)
 
     def vocabulary(self, tokenizer: Tokenizer) -> Vocabulary:
@@ -151,10 +157,17 @@ class ContentStream(Encoder):
         return self.pooled(self.rows(rows, tokenizer))
 
     def rows(self, rows: Texts, tokenizer: Tokenizer) -> list[Row]:
+        if self.pooling == "sentence":
+            rows = [[self.backbone.sentence_pooling.with_prompt(first), *rest] for first, *rest in rows]
         layout, encoded = self.layout(tokenizer), iter(self.vocabulary(tokenizer).encode(list(chain(*rows))))
         return [layout.row(*self._cut([next(encoded) for _ in row], layout)) for row in rows]
 
     def pooled(self, rows: Sequence[Row]) -> Tensor:
+        if self.pooling == "sentence":
+            pooling = self.backbone.sentence_pooling
+            assert self._vocabulary is not None
+            vector_BD = pooling(*self.states(rows), pooling.prompt_length(self._vocabulary.tokenizer))
+            return vector_BD * self.width**0.5 if pooling.normalises else vector_BD
         if self.pooling != "cls":
             hidden_BTD, present_BT = self.states(rows)
             return (hidden_BTD * present_BT[:, :, None]).sum(1) / present_BT.sum(1, keepdim=True)

@@ -32,7 +32,11 @@ class Eras(Labelled):
         return short_hash(super().fingerprint(), self.sentences)
 
     def read(
-        self, split: str, labels: Sequence[str] | None = None, labelled: bool = True
+        self,
+        split: str,
+        labels: Sequence[str] | None = None,
+        labelled: bool = True,
+        quoting: bool | None = True,
     ) -> Iterator[Example]:
         found: dict[str, set[str]] = defaultdict(set)
         for file in self.files:

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple, Protocol
 
 from firth.corpus.passages import normalise
 from firth.corpus.sources import one_line
-from firth.corpus.tables import Row
+from firth.corpus.tables import Empty, Row
 
 Cell = str | list[str] | None
 
 
 class Answer(NamedTuple):
-    start: int  # in characters of the context
+    start: int  # in characters of the context, or -1 for a reference that is not in it
     text: str
 
 
@@ -32,9 +32,12 @@ class Example(NamedTuple):
 class Table(Protocol):
     name: str
     format: str
+    found: list[str | None]
 
-    def rows(self) -> Iterator[Row]: ...
+    def rows(self, empty: Empty = "skip", quoting: bool | None = True) -> Iterator[Row]: ...
 
 
-def text_of(cell: Cell) -> str:
-    return normalise(one_line(" ".join(cell) if isinstance(cell, list) else cell or "")).strip()
+def text_of(cell: Cell, keep_whitespace: bool) -> str:
+    """Return the normalised text of a cell. Unless it is to `keep_whitespace`, line breaks become spaces."""
+    text = " ".join(cell) if isinstance(cell, list) else cell or ""
+    return normalise(text if keep_whitespace else one_line(text)).strip()

@@ -1,16 +1,27 @@
 """What a fine-tuned model takes from the model that it is built on."""
 
 import logging
+import math
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import torch
 
+from firth.core.settings import construct
 from firth.corpus import PublishedTokenizer
+from firth.finetune.data import READING
+from firth.finetune.examples import Example
 from firth.inference.word_vectors import WordVectors
-from firth.training.inheritance import Inheritance
+from firth.storage.stored import StoredModel
+from firth.training.inheritance import Inheritance, check_known
 from firth.transformer.inheritance import SHAPE
 
 log = logging.getLogger(__name__)
+
+# The settings of the training data by which `predict` and `eval` read a file.
+_TO_READ_ALIKE = ("column", "pair_column", "label_column", "sentence_column", "start_column", *READING)
+_SAMPLE = 2000  # examples
 
 
 class AsEncoder(Inheritance):
@@ -32,18 +43,36 @@ class AsEncoder(Inheritance):
             model.use_backbone(model.backbone or module.backbone.unbuilt())
             if isinstance(source.tokenizer, PublishedTokenizer):
                 shape["segmented"] = source.tokenizer.gives_segments
+        model.frozen = "words" in shape if model.frozen is None else model.frozen
         model.choose_task(files := data.corpus)
         own = model.plan(files)
+        model.max_len = _max_len(model)
         model.design = {
             "encoder": shape,
             "labels": list(data.label_counts),
-            "columns": {name: getattr(files, name) for name in ("column", "pair_column", "label_column")},
+            "columns": {name: getattr(files, name) for name in _TO_READ_ALIKE},
         } | own
-        model.frozen = "words" in shape if model.frozen is None else model.frozen
         # The narrower a Transformer, the faster it can learn: 3e-5 suits the width of XLNet-Base.
         if "words" in shape or model.frozen:
             model.lr = model.lr or (1e-3 if model.pooling == "cls" and model.backbone.pooler else 0.01)
         model.lr = model.lr or min(1e-3 * (128 / shape["dim"]) ** 2, 3e-3)
+
+    def restore(self, model: Any, checkpoint: StoredModel, data: Any) -> None:
+        settings = checkpoint.description["model"]
+        model.tokenizer, model.design = checkpoint.tokenizer(), settings["design"]
+        if settings.get("backbone"):
+            model.use_backbone(construct("backbone", settings["backbone"], checkpoint.trust_code))
+        model.choose_task(data.corpus)
+
+    def check_data(self, source: Any, examples: Sequence[Example]) -> None:
+        """Refuse examples that the source cannot read, going by an even sample of them."""
+        texts = [text for example in examples[:: len(examples) // _SAMPLE + 1] for text in example.texts]
+        if isinstance(source, WordVectors):
+            words = [word for text in texts for word in source.tokenizer.tokens(text)]
+            check_known(sum(word not in source for word in words), len(words))
+        else:
+            ids = list(chain(*source.tokenizer.encode(texts)))
+            check_known(ids.count(source.tokenizer.unknown_id), len(ids))
 
     def weights(self, model: Any, source: Any) -> None:
         if subwords := getattr(source, "subwords", None):
@@ -62,3 +91,18 @@ class AsEncoder(Inheritance):
             backbone.load_state_dict(
                 {name: trained[name] for name in backbone.state_dict() if name in trained}
             )
+            if model.encoder.pooler and (
+                pooler := getattr(source.module.backbone, "pretrained_pooler", None)
+            ):
+                model.encoder.pooler[0].load_state_dict(pooler.state_dict())
+
+
+def _max_len(model: Any) -> int:
+    """Return `model.max_len` within the backbone's limit. By default it is 512, or a sentence embedder's own."""
+    limit = model.backbone.max_length if model.backbone else math.inf
+    default = model.backbone.sentence["max_seq_length"] if model.pooling == "sentence" else 512
+    if (wanted := model.max_len or default) > limit:
+        log.warning(
+            "Lowering model.max_len from %d to %d, the most that the model in init_from reads", wanted, limit
+        )
+    return int(min(wanted, limit))

@@ -7,14 +7,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from firth.core.errors import FirthError, close_spellings
 from firth.corpus.passages import normalise
+from firth.corpus.ready import printed_list
 from firth.finetune.examples import Cell
 
 log = logging.getLogger(__name__)
 
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
-_MOST_LISTED, _MANY_FRACTIONS, _MANY_NUMBERS = 20, 5, 50
+_COLLECTION = re.compile(r"(?:frozenset\()?\{([^{}]+)\}\)?|\[([^][]+)\]")
+_MOST_LISTED, _MANY_FRACTIONS = 20, 5
 
 
 def label_key(label: str) -> str:
@@ -38,23 +40,12 @@ def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
 def report_labels(counts: Mapping[str, int]) -> None:
     ordered = sorted(counts.items(), key=lambda item: -item[1])
     log.info("Labels: %s", _listed([f"{label!r} ({count:,})" for label, count in ordered]))
-    if _look_continuous(counts):
+    if looks_continuous(counts):
         log.warning(
             "Warning: the labels look like continuous scores, and each of the %d values is a class of its own, "
             "with no order among them. If they are scores, set model.task=regression.",
             len(counts),
         )
-
-
-def evident_task(cells: Sequence[Cell]) -> str:
-    if any(isinstance(cell, list) and len(cell) > 1 for cell in cells):
-        return "multilabel"
-    labels = {"".join(cell or "").strip() for cell in cells} - {""}
-    if _look_continuous(labels):
-        return "regression"
-    if any(len(parts := labels_in(label)) > 1 and set(parts) <= labels for label in labels):
-        log.warning("Warning: some labels look like lists of the others. If so, set model.task=multilabel.")
-    return "classes"
 
 
 def one_label_in(cell: Cell, place: str) -> str:
@@ -65,10 +56,31 @@ def one_label_in(cell: Cell, place: str) -> str:
     return label
 
 
-def labels_in(cell: Cell) -> list[str]:
-    """A list, or a text with a comma, a semicolon or a bar between the labels. It may have none."""
-    parts = cell if isinstance(cell, list) else re.split("[,;|]", cell or "")
-    return list(filter(None, (normalise(part).strip() for part in parts)))
+def list_in(cell: Cell, place: str, sets: bool = True) -> Cell:
+    """Return the list that a cell spells, as `['a', 'b']` does, and with `sets` also `{'a', 'b'}` or `[a, b]`."""
+    if not isinstance(cell, str):
+        return cell
+    if (text := cell.strip()) == "[]" or (sets and text in ("{}", "()", "set()", "frozenset()")):
+        return []
+    if listed := printed_list(cell, place):
+        return listed
+    if (
+        sets and (found := _COLLECTION.fullmatch(text)) and not re.search(r"""['"]\s*:""", text)
+    ):  # no dictionary
+        inner = found[1] or found[2]
+        return printed_list(f"[{inner}]", place) or [part.strip().strip('"') for part in inner.split(",")]
+    return cell
+
+
+def labels_in(cell: Cell, separators: str | None = None) -> list[str]:
+    """Return the labels in a list, or in a text with any of the `separators` between them. There may be none.
+
+    By default these are a comma, a semicolon and a bar, and between whole numbers also a space.
+    """
+    if not isinstance(cell, list):
+        default = ",;| " if re.fullmatch(r"[\d,;| ]+", cell or "") else ",;|"
+        cell = re.split(f"[{re.escape(separators or default)}]", cell or "")
+    return list(filter(None, (normalise(part).strip() for part in cell)))
 
 
 def are_flags(rows: Sequence[list[str]]) -> bool:
@@ -100,7 +112,7 @@ def score_in(cell: Cell, place: str) -> float:
         raise FirthError(
             f"{place}, has {text!r}, whose comma may mark decimals or thousands. Write it with none."
         )
-    if not _NUMBER.fullmatch(text) or not abs(score := float(text.replace(",", "."))) < 1e18:
+    if not NUMBER.fullmatch(text) or not abs(score := number_in(text)) < 1e18:
         raise FirthError(f"{place}, has the label {text[:60]!r}, and a regression needs a number below 1e18.")
     return score
 
@@ -123,12 +135,21 @@ class KnownLabels:
         return known
 
 
-def _look_continuous(labels: Collection[str]) -> bool:
-    if not all(map(_NUMBER.fullmatch, labels)):
+def number_in(label: str) -> float:
+    """Return the value of a label that matches `NUMBER`."""
+    return float(label.replace(",", "."))
+
+
+def looks_continuous(labels: Collection[str]) -> bool:
+    """Return whether the labels are all numbers, and several of them are fractions."""
+    if not all(map(NUMBER.fullmatch, labels)):
         return False
-    fractions = sum(not float(label.replace(",", ".")).is_integer() for label in labels)
-    numbers_classes = {str(number) for number in range(len(labels) + 1)}.issuperset(labels)  # 0, 1, 2, ...
-    return fractions >= _MANY_FRACTIONS or (len(labels) >= _MANY_NUMBERS and not numbers_classes)
+    return sum(not number_in(label).is_integer() for label in labels) >= _MANY_FRACTIONS
+
+
+def has_no_classes(labels: int, rows: int) -> bool:
+    """Return whether every row has a label of its own, in a table that is too long for that to be chance."""
+    return labels == rows > 20
 
 
 def _listed(items: list[str]) -> str:

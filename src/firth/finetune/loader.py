@@ -8,10 +8,11 @@ import numpy as np
 
 from firth.core import checks, random
 from firth.core.errors import FirthError
+from firth.core.instantiation import Trust
 from firth.core.settings import construct, find_class, section
 from firth.corpus import HuggingFaceDataset
 from firth.finetune.data import Labelled
-from firth.finetune.datasets import LabelledDataset
+from firth.finetune.datasets import OWN_KEYS, LabelledDataset
 from firth.finetune.examples import Example
 from firth.finetune.labels import in_order
 from firth.training.data import LABELS_NEED_A_CLASSIFIER, CorpusData
@@ -31,7 +32,7 @@ class LabelledData(CorpusData):
         self._order: tuple[int, np.ndarray] = (-1, np.empty(0))
 
     @classmethod
-    def make_corpus(cls, config: Mapping[str, Any], trust_code: bool) -> Labelled:
+    def make_corpus(cls, config: Mapping[str, Any], trust_code: Trust) -> Labelled:
         data = section(config, "data")
         if not issubclass(kind := find_class("data", data, trust_code), Labelled | HuggingFaceDataset):
             raise FirthError(LABELS_NEED_A_CLASSIFIER)
@@ -41,8 +42,8 @@ class LabelledData(CorpusData):
             )
         if issubclass(kind, Labelled):
             return construct("data", data, trust_code)
-        shares = {key: data.pop(key, None) for key in ("val_fraction", "test_fraction")}
-        given = {key: share for key, share in shares.items() if share is not None}
+        given = {key: value for key in OWN_KEYS if (value := data.pop(key, None)) is not None}
+        data.pop("train_all_words", None)  # it has the vocabulary of its model
         return LabelledDataset(construct("data", data, trust_code), **given)
 
     @property

@@ -9,7 +9,7 @@ Shapes: C outputs.
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -41,7 +41,7 @@ class FineTuned(Learner):
     """
 
     token_name = "examples"
-    inheritance = AsEncoder()
+    inheritance: ClassVar[AsEncoder] = AsEncoder()
     keeps_best = True
     lr: float
     task: str
@@ -54,7 +54,7 @@ class FineTuned(Learner):
         *,
         frozen: bool | None = None,
         pretrained: bool = True,
-        max_len: int = 512,
+        max_len: int | None = 512,
         dropout: float = 0.1,
         lr: float | None = None,
         layer_decay: float = 0.9,
@@ -74,7 +74,7 @@ class FineTuned(Learner):
         self.init_from, self.design = str(init_from), design
         self.frozen = None if frozen is None else checks.flag("model.frozen", frozen)
         self.pretrained = checks.flag("model.pretrained", pretrained)
-        self.max_len = checks.integer("model.max_len", max_len, low=8)
+        self.max_len: Any = None if max_len is None else checks.integer("model.max_len", max_len, low=8)
         self.dropout = checks.number("model.dropout", dropout, below=1)
         self.lr = 0 if lr is None else checks.number("model.lr", lr, positive=True)
         self.layer_decay = checks.number("model.layer_decay", layer_decay, positive=True, below=2)
@@ -132,6 +132,8 @@ class FineTuned(Learner):
         if self.tokenizer is None:  # under a plain Trainer, nothing else has read init_from
             source = load_for("fine-tuning", self.init_from, False, *self.inheritance.accepts)
             self.inheritance.design(self, source, data)
+        if source is not None and not self.built_shapes:
+            self.inheritance.check_data(source, data.corpus.store.train)  # type: ignore[arg-type]
         super().prepare(data, setup, source)
 
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
@@ -223,4 +225,5 @@ class FineTuned(Learner):
         super().validation_step(batch)
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
-        return means | self.head.scores()
+        scores = {name: mean for name, mean in means.items() if mean or name != "unknown_tags"}
+        return scores | self.head.scores()

@@ -8,6 +8,7 @@ Shapes: W windows of T tokens.
 
 import logging
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,7 +68,7 @@ class QA(FineTuned):
         super().__init__(init_from, max_len=max_len, **settings)
         self.stride = checks.integer("model.stride", stride, low=0)
         self.max_answer_len = checks.integer("model.max_answer_len", max_answer_len)
-        self.may_abstain = bool(self.design and self.design["unanswerable"])
+        self.may_abstain = False
         self._has_cut = False
 
     def trained(self) -> QuestionAnswerer:
@@ -78,10 +79,10 @@ class QA(FineTuned):
             raise FirthError(
                 "Word vectors do not see a question and its context together. Start from a Transformer."
             )
-        self.may_abstain = not all(example.label for example in files.store.train)
-        return {"pairs": True, "unanswerable": self.may_abstain}
+        return {"pairs": True, "unanswerable": not all(example.label for example in files.store.train)}
 
     def make_head(self, counts_C: np.ndarray) -> Head:
+        self.may_abstain = bool(self.design and self.design["unanswerable"])
         return SpansHead(self.encoder.word_width, self.max_len)
 
     def task_outline(self) -> str:
@@ -132,7 +133,14 @@ class QA(FineTuned):
         score_WT2 = self([window for own in each for window in own])
         spans = zip(self.best_spans(texts, each, score_WT2, self.may_abstain), batch, strict=True)
         match, f1 = np.sum([match_and_f1(span.answer, [a.text for a in row.label]) for span, row in spans], 0)
-        sums = self.head.evaluate(score_WT2, _targets(each, batch), count=True)
+        # A question whose references are all outside its context has no span to take the likelihood of.
+        located = [
+            not row.label or row.label[0].start >= 0
+            for own, row in zip(each, batch, strict=True)
+            for _ in own
+        ]
+        targets = list(compress(_targets(each, batch), located))
+        sums = self.head.evaluate(score_WT2[torch.tensor(located)], targets, count=True)
         return sums | {"exact_match": (float(match), len(batch)), "f1": (float(f1), len(batch))}
 
     def best_spans(

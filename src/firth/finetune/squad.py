@@ -5,42 +5,63 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import regex
+
 from firth.core.errors import FirthError
 from firth.corpus.tables import Column, Content, Row, records
 from firth.finetune.examples import Answer, Example, Table
 
-QUESTION_NAMES = ("question", "query", "text")
-CONTEXT_NAMES = ("context", "passage", "paragraph", "text_pair")
-ANSWER_NAMES = ("answers", "answer", "label")
-_ONE_DOCUMENT = re.compile(r'^\s*\{\s*"(data|version)"\s*:|"paragraphs"\s*:\s*\[')
+QUESTION_NAMES = ("question", "query", "query_text", "text")
+CONTEXT_NAMES = ("context", "context_text", "passage", "paragraph", "text_pair")
+ANSWER_NAMES = ("answers", "answer", "answer_text", "label")
+START_NAMES = ("answer_start", "answer_starts", "start")
+_NESTED = re.compile(r'^\s*\{\s*"(data|version)"\s*:|"(paragraphs|qas)"\s*:\s*\[')
+_SPACED_LETTER = r"[\w--\p{Han}]"
 
 
-def read_questions(table: Table, columns: list[Column], labelled: bool) -> Iterator[Example]:
-    """The context stays exactly as it is, since answers are counted in its characters."""
+def read_questions(
+    table: Table, columns: list[Column], labelled: bool, whole_words: bool, trains: bool
+) -> Iterator[Example]:
+    """Yield the questions. A context stays exactly as it is, since answers are counted in its characters.
+
+    Args:
+        table: The file.
+        columns: Those of the question and the context, and if it is `labelled`, of the answers and their starts.
+        labelled: Whether to read the answers. Without them, every row gives a question, even an empty row.
+        whole_words: Whether an answer with no start is looked for as a whole word first.
+        trains: Whether the questions are trained on, for which one of their answers must be in the context.
+    """
     rows: Iterator[Row]
-    if isinstance(table, Content) and table.format == "jsonl" and _ONE_DOCUMENT.search(table.text.start):
+    if isinstance(table, Content) and table.format == "jsonl" and _NESTED.search(table.text.start):
         rows = records(_flattened(table), table.name, columns)
     else:
-        rows = table.rows()
-    for place, (question, context, *answers) in rows:
-        if not all(isinstance(text, str) and text.strip() for text in (question, context)):
+        rows = table.rows("skip" if labelled else "rows")
+    for place, (question, context, *rest) in rows:
+        texts = (question, context) if labelled else (question or "", context or "")
+        if not all(isinstance(text, str) and (text.strip() or not labelled) for text in texts):
             raise FirthError(f"{place}, needs a question and a context, each as one text.")
-        yield Example((question.strip(), context), _answers(answers[0], context, place) if labelled else ())
+        given = _references(rest[0], rest[1], place) if labelled else []
+        answers = [_located(text, start, context, whole_words) for text, start in given]
+        answers.sort(key=lambda answer: answer.start < 0)
+        if trains and answers and answers[0].start < 0:
+            raise FirthError(
+                f"{place}, has the answer {answers[0].text[:60]!r}, which is not in its context. Mend it."
+            )
+        yield Example((texts[0].strip(), texts[1]), tuple(answers))
 
 
 def _flattened(content: Content) -> Iterator[tuple[str, Any]]:
+    """Yield the questions of a data set, of a list of articles or paragraphs, or of one on each line."""
+    text, decoder, questions = "".join(content.text.read()).strip(), json.JSONDecoder(), []
     try:
-        document = json.loads("".join(content.text.read()))
-        questions = [
-            {"context": paragraph.get("context")} | question | ({"answers": []} if impossible else {})
-            for article in document["data"]
-            for paragraph in article.get("paragraphs", [article])
-            for question in paragraph.get("qas", [paragraph])
-            for impossible in [question.get("is_impossible")]
-        ]
+        end = 0
+        while end < len(text):
+            value, end = decoder.raw_decode(text, end)
+            end = re.compile(r"\s*").match(text, end).end()  # type: ignore[union-attr]
+            questions += _questions_in(value, {})
     except (ValueError, RecursionError) as error:
         raise FirthError(f"{content.name} is not one JSON document: {error}.") from error
-    except (KeyError, TypeError, AttributeError) as error:
+    except (TypeError, AttributeError) as error:
         raise FirthError(
             f"{content.name} does not have SQuAD's layout: data, paragraphs, and in each a context and qas."
         ) from error
@@ -49,30 +70,55 @@ def _flattened(content: Content) -> Iterator[tuple[str, Any]]:
     )
 
 
-def _answers(cell: Any, context: str, place: str) -> tuple[Answer, ...]:
-    """From a text, a list of texts or of objects, or an object of two lists as in `datasets`."""
+def _questions_in(node: Any, context: dict[str, Any]) -> list[dict[str, Any]]:
+    if isinstance(node, list):
+        return [question for item in node for question in _questions_in(item, context)]
+    context = context | {key: node[key] for key in CONTEXT_NAMES if key in node.keys()}  # noqa: SIM118
+    if inner := next((key for key in ("data", "paragraphs", "qas") if key in node), None):
+        return _questions_in(node[inner], context)
+    return [context | node | ({"answers": []} if node.get("is_impossible") else {})]
+
+
+def _references(cell: Any, starts: Any, place: str) -> list[tuple[str, int | None]]:
+    """Return each answer with any start: from a text, a list of texts or objects, or two lists as in `datasets`."""
     if isinstance(cell, str) and re.match(r"\W*(text|answer_start)\W\s*:", cell):
         raise FirthError(
             f"{place}, has its answers as a printed object. Save the table as JSON Lines or Parquet."
         )
-    if isinstance(cell, Mapping) and isinstance(texts := cell.get("text"), list):
-        starts = cell.get("answer_start")
-        starts = starts if isinstance(starts, list) and len(starts) == len(texts) else [0] * len(texts)
-        cell = [{"text": text, "answer_start": start} for text, start in zip(texts, starts, strict=True)]
+    if isinstance(cell, Mapping) and isinstance(cell.get("text"), list):
+        cell, starts = cell["text"], cell.get("answer_start")
+    items = cell if isinstance(cell, list) else [cell or ""]
+    starts = starts if isinstance(starts, list) else [starts]
     found = []
-    for item in cell if isinstance(cell, list) else [cell or ""]:
-        text, start = (item.get("text"), item.get("answer_start")) if isinstance(item, Mapping) else (item, 0)
+    for item, start in zip(items, starts if len(starts) == len(items) else [None] * len(items), strict=True):
+        text, start = (
+            (item.get("text"), item.get("answer_start")) if isinstance(item, Mapping) else (item, start)
+        )
+        if isinstance(text, int | float):
+            text = json.dumps(text).removesuffix(".0")
         if not isinstance(text, str):
             raise FirthError(f"{place}, has an answer with no text. Give its text and its answer_start.")
         if text := text.strip():
-            found.append(_located(text, start if isinstance(start, int) else 0, context, place))
-    return tuple(found)
+            found.append((text, _start_in(start, place)))
+    return found
 
 
-def _located(text: str, start: int, context: str, place: str) -> Answer:
-    """The nearest match, because other tools count line ends and emoji differently."""
-    if context.startswith(text, start) and start >= 0:
+def _start_in(cell: Any, place: str) -> int | None:
+    text = "" if cell is None else str(cell).strip().removesuffix(".0")
+    if text and not re.fullmatch(r"-?\d{1,18}", text):
+        raise FirthError(
+            f"{place}, has {text[:60]!r} as the start of an answer. Give a number of characters."
+        )
+    return int(text) if text and int(text) >= 0 else None
+
+
+def _located(text: str, start: int | None, context: str, whole_words: bool) -> Answer:
+    """Return the match that is nearest to `start`, because other tools count line ends and emoji differently."""
+    if start is not None and context.startswith(text, start):
         return Answer(start, text)
-    if not (matches := [match.start() for match in re.finditer(re.escape(text), context)]):
-        raise FirthError(f"{place}, has the answer {text[:60]!r}, which is not in its context. Mend it.")
-    return Answer(min(matches, key=lambda match: abs(match - start)), text)
+    if start is None and whole_words:
+        word = regex.search(rf"(?V1)(?<!{_SPACED_LETTER}){regex.escape(text)}(?!{_SPACED_LETTER})", context)
+        if word:
+            return Answer(word.start(), text)
+    matches = [match.start() for match in re.finditer(re.escape(text), context)]
+    return Answer(min(matches, key=lambda match: abs(match - (start or 0)), default=-1), text)

@@ -1,29 +1,40 @@
-"""Sentences with a tag for each word: CoNLL, CoNLL-U, or a table with two lists in each row."""
+"""Sentences with a tag for each word: a table with a sentence or a word in each row, or a CoNLL file."""
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import pairwise
 
 from firth.core.errors import FirthError
 from firth.core.unpacking import suffix_of
 from firth.corpus.passages import normalise
 from firth.corpus.ready import printed_list
-from firth.corpus.tables import Column, Content
+from firth.corpus.tables import Column, Content, Row
+from firth.finetune.conll import WORD_NAMES, read_conll, starts_new_id
 from firth.finetune.examples import Cell, Example, Table
 
-WORD_NAMES = ("tokens", "words", "text", "sentence")
-TAG_NAMES = ("tags", "ner_tags", "labels", "label", "ner", "upos", "pos_tags", "pos")
-_CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-_CONLLU_WORD = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
-_METADATA = re.compile(r"#\s*\S+ = |# ?new(doc|par)\b")
+SENTENCE_NAMES = (
+    "sentence_id",
+    "sent_id",
+    "sentence #",
+    "sentence_idx",
+    "sentence_index",
+    "sentence",
+    "sent",
+)
+_ONE_WORD = ("word", "token", "form", "char")  # names of a column that has one word in each row
 
 
-def read_tagged(table: Table, columns: list[Column], labelled: bool) -> Iterator[Example]:
-    if isinstance(table, Content) and not _has_lists(table):
-        yield from _conll(table, columns, labelled)
+def read_tagged(table: Table, columns: list[Column], labelled: bool, detect: bool) -> Iterator[Example]:
+    """Yield the sentences. `columns` has those of the words, of any tags, and of the sentence's id."""
+    if isinstance(table, Content) and not _is_table(table, detect):
+        yield from read_conll(table, columns, labelled, detect)
         return
-    for place, cells in table.rows():
-        words, *tags = (_listed(cell, place) for cell in cells)
+    rows = list(table.rows("lines"))
+    if (detect or columns[-1].given) and _has_word_rows(rows, labelled, table.found):
+        yield from _joined(rows, labelled)
+        return
+    for place, cells in rows:
+        words, *tags = (_listed(cell, place) for cell in cells[:-1])
         if labelled and len(words) != len(tags[0]):
             raise FirthError(f"{place}, has {len(words)} words and {len(tags[0])} tags. Each word needs one.")
         if labelled and not all(map(str.strip, tags[0])):
@@ -32,75 +43,53 @@ def read_tagged(table: Table, columns: list[Column], labelled: bool) -> Iterator
             yield Example(tuple(map(normalise, words)), tuple(map(str.strip, tags[0])) if labelled else ())
 
 
-def _has_lists(content: Content) -> bool:
-    """A CoNLL file is often called .tsv, and may begin with a header."""
+def _is_table(content: Content, detect: bool) -> bool:
+    """A CoNLL file is often called .tsv too. In a table, a row has lists, or several words with spaces."""
     if content.format in ("jsonl", "parquet") or suffix_of(content.name) == ".csv":
         return True
-    return content.format == "tsv" and bool(re.search(r"\[.*,.*\]\"?\t\"?\[", content.text.start))
+    if content.format == "tsv" and re.search(r"\[.*,.*\]\"?\t\"?\[", content.text.start):
+        return True
+    header, *rows = [line.split("\t") for line in content.text.start.splitlines() if line.strip()] or [[]]
+    has_header = content.format != "text" and any(name.strip().casefold() in WORD_NAMES for name in header)
+    return detect and has_header and 2 * sum(" " in cells[-1].strip() for cells in rows) > len(rows)
+
+
+def _has_word_rows(rows: list[Row], labelled: bool, found: list[str | None]) -> bool:
+    """Return whether each row is one word: its tag is single, or without tags, its columns' names say so."""
+    if any(
+        isinstance(cell, list) or printed_list(cell or "", place)
+        for place, cells in rows
+        for cell in cells[:-1]
+    ):
+        return False
+    if labelled:
+        return all(len((cells[1] or "").split()) <= 1 for _, cells in rows)
+    is_one_word = bool(found) and (found[0] or "").strip().casefold() in _ONE_WORD
+    ids = [cells[-1] for _, cells in rows if cells[-1]]
+    return is_one_word or len(set(ids)) < len(ids)
+
+
+def _joined(rows: list[Row], labelled: bool) -> Iterator[Example]:
+    """Join rows of one word into sentences, which end at an empty row or where the id changes."""
+    filled = [at for at, (_, cells) in enumerate(rows) if any(cells[:-1])]
+    new = starts_new_id([rows[at][1][-1] for at in filled])
+    starts = [n for n, at in enumerate(filled) if n == 0 or new[n] or filled[n - 1] != at - 1]
+    if len(starts) == 1 and len(filled) > 1 and not any(new):
+        raise FirthError(
+            f"{rows[filled[0]][0]}, has one word, as every row has, and nothing marks the end of a sentence. Put an "
+            "empty row after each sentence, or name the column of their ids in data.sentence_column. "
+            "If each row is a sentence, set data.detect_layout=false."
+        )
+    for start, stop in pairwise([*starts, len(filled)]):
+        own = [rows[at] for at in filled[start:stop]]
+        for place, cells in own:
+            if not all(cells[:-1]):
+                raise FirthError(
+                    f"{place}, has {'a word with an empty tag' if cells[0] else 'no word'}. Each word needs one."
+                )
+        words = tuple(normalise(cells[0]).strip() or " " for _, cells in own)
+        yield Example(words, tuple(cells[1].strip() for _, cells in own) if labelled else ())
 
 
 def _listed(cell: Cell, place: str) -> list[str]:
     return cell if isinstance(cell, list) else printed_list(cell or "", place) or (cell or "").split()
-
-
-def _conll(content: Content, columns: list[Column], labelled: bool) -> Iterator[Example]:
-    """A word on each line, and a blank line after each sentence. The first word's line sets the layout."""
-    name = content.name
-    lines = [(n, line.strip(" \n\ufeff")) for n, line in enumerate(content.text.read(by_line=True), 1)]
-    first = next((line for _, line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))), "")
-    is_conllu, separator = bool(_CONLLU_WORD.fullmatch(first)), "\t" if "\t" in first else None
-
-    def cells_of(line: str) -> list[str]:
-        return [cell.strip() for cell in line.rstrip().split(separator)]
-
-    width = len(cells_of(first))
-    if first and labelled and width < 2:
-        raise FirthError(f"{name} has words and no tags. Put each word's tag after it, on its line.")
-    if not labelled and separator is None and width > 1 and _is_prose(name, [line for _, line in lines]):
-        raise FirthError(
-            f"{name} looks like sentences, and a CoNLL file has a word on each line. For a sentence on each line, "
-            "use standard input. If it is CoNLL, end its name in .conll."
-        )
-    defaults: tuple[str | int, ...] = ("form", "upos") if is_conllu else (1, width)
-    places = [
-        _place(column, default, _CONLLU * is_conllu, width)
-        for column, default in zip(columns, defaults, strict=False)
-        if first
-    ]
-    for blank, sentence in groupby(lines, lambda line: not line[1].strip()):
-        rows = []
-        for number, line in () if blank else sentence:
-            cells = cells_of(line)
-            is_comment = line[0] == "#" and (is_conllu or len(cells) != width or _METADATA.match(line))
-            if is_comment or cells[0] == "-DOCSTART-":
-                continue
-            if len(cells) != width or not all(cells[place] for place in places):
-                raise FirthError(
-                    f"{name}, line {number}, has {sum(map(bool, cells))} column(s), and the first word has "
-                    f"{width}. A CoNLL file has a word on each line, and a blank line after each sentence."
-                )
-            if (
-                not is_conllu or cells[0].isdigit()
-            ):  # 1-2 spans two words that follow, and 1.1 is not in the text
-                rows.append([normalise(cells[place]) for place in places])
-        if rows:
-            words, *tags = zip(*rows, strict=True)
-            yield Example(words, tags[0] if labelled else ())
-
-
-def _is_prose(name: str, lines: list[str]) -> bool:
-    """Read as CoNLL, a sentence would lose all but its first word."""
-    words = [line for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
-    sentences = sum(not blank for blank, _ in groupby(lines, lambda line: not line.strip()))
-    is_regular = len({len(line.split()) for line in words}) == 1 and 1 < sentences < len(words)
-    return not (is_regular or suffix_of(name).startswith((".conll", ".iob", ".bio")))
-
-
-def _place(column: Column, default: str | int, names: tuple[str, ...], width: int) -> int:
-    given = default if column.given is None else column.given
-    if isinstance(given, str) and given.lower() in names:
-        return names.index(given.lower())
-    if not (isinstance(given, int) and 1 <= given <= width):
-        named = f", or one of {', '.join(names)}" if names else ""
-        raise FirthError(f"{column.setting}={given} is not a column. Give a number from 1 to {width}{named}.")
-    return given - 1

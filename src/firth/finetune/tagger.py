@@ -16,6 +16,7 @@ from firth.finetune.heads.base import Head
 from firth.finetune.heads.tags import TagsHead
 from firth.finetune.module import FineTuned
 from firth.finetune.trained import TokenTagger
+from firth.finetune.words import units_of
 
 
 class Tagger(FineTuned):
@@ -28,7 +29,7 @@ class Tagger(FineTuned):
         return TokenTagger(self)
 
     def plan(self, files: Labelled) -> dict[str, Any]:
-        return {"pairs": False}
+        return {"pairs": False, "units": units_of(word for row in files.store.train for word in row.texts)}
 
     def make_head(self, counts_C: np.ndarray) -> Head:
         return TagsHead(self.encoder.word_width, self.labels, counts_C)

@@ -1,5 +1,6 @@
 """Fine-tuned models, as `firth.load` returns them."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,28 +9,27 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
-import regex
 import torch
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.corpus.tables import records
+from firth.corpus.split_files import held_out_files
+from firth.corpus.tables import keys_to_read, records
 from firth.evaluation.entities import are_entity_tags, entities
-from firth.finetune.data import Labelled, text_columns
+from firth.finetune.columns import text_columns
+from firth.finetune.data import Labelled
 from firth.finetune.examples import Example
+from firth.finetune.words import cut, joined
+from firth.inference.exporting import folder_to_export
 from firth.inference.language_model import move
 from firth.inference.published_tasks import export_task_model
-from firth.inference.texts import as_texts, check_texts
+from firth.inference.texts import as_texts, check_texts, with_empty_cells
 from firth.storage.stored import StoredModel
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ROWS_AT_ONCE = 32
-# Between spaces, punctuation comes off both ends of a word, unless it is like U.S. or 's.
-_WORD = regex.compile(
-    r"\p{Han}|(?:\p{L}\.){2,}(?!\w)|(?<!\S)(?:['\u2019]\p{Ll}{1,2}|\p{P}+)(?!\S)"
-    r"|[^\s\p{P}\p{Han}](?:[^\s\p{Han}\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f]*[^\s\p{P}\p{Han}])?|\S"
-)
 
 
 class Prediction(NamedTuple):
@@ -89,27 +89,35 @@ class Trained(ABC, Generic[T]):
         move(self.module, device)
         return self
 
-    def read(self, path: str | Path, encoding: str = "utf-8") -> list[tuple[str, ...]]:
-        """The texts of a file that is laid out as the training data was. It needs no labels."""
-        return [example.texts for example in self._table(path, encoding).read("train", labelled=False)]
+    def read(
+        self, path: str | Path, encoding: str = "utf-8", quoting: bool | None = None
+    ) -> list[tuple[str, ...]]:
+        """Return the texts of each row of a file that is laid out as the training data was. It needs no labels.
+
+        Of a folder with a file for each split, the test file is read. `quoting` says whether a quote may enclose
+        a cell of a TSV. By default it may, but a file that could then be divided into rows in two ways is refused.
+        """
+        table = self._table(path, encoding, labelled=False)
+        return [example.texts for example in table.read("train", labelled=False, quoting=quoting)]
 
     @torch.inference_mode()
     def evaluate_text(
-        self, text: str | Path, max_tokens: None = None, encoding: str = "utf-8", **columns: str | int
+        self, text: str | Path, max_tokens: None = None, encoding: str = "utf-8", **columns: Any
     ) -> dict[str, Any]:
-        """The scores of a validation, on labelled data. `columns` are as in `data`, such as `label_column`."""
+        """Return the scores of a validation on labelled data. `columns` are as in `data`, such as `label_column`.
+
+        Of a folder with a file for each split, the test file is scored, or else the validation file.
+        """
         if max_tokens is not None:
             raise FirthError("A fine-tuned model reads the whole file. Leave --max-tokens out.")
-        rows = list(self._table(text, encoding, **columns).read("train", self.labels))
+        rows = list(self._table(text, encoding, labelled=True, **columns).read("train", self.labels))
         if not rows:
             raise FirthError(f"{text} has no rows. Give a table with texts and labels.")
         return self._scores(rows) | {"examples": len(rows)}
 
-    def export(self, path: str | Path, format: str = "huggingface") -> None:
+    def export(self, path: str | Path, format: str | None = None) -> None:
         """Write a new folder that the matching `AutoModelFor...` class of `transformers` loads."""
-        if format != "huggingface":
-            raise FirthError(f"A fine-tuned model has no {format} form. Use the format huggingface.")
-        export_task_model(self.module, checks.path("The path of an export", path))
+        export_task_model(self.module, folder_to_export(path, format, "A fine-tuned model"))
 
     @abstractmethod
     def _predict(self, rows: list[list[str]]) -> Iterable[T]: ...
@@ -134,10 +142,13 @@ class Trained(ABC, Generic[T]):
 
     def _examples(self, texts: Any) -> list[Any]:
         """Dictionaries and the rows of a DataFrame are read by their keys, as a file is by its columns."""
-        if hasattr(texts, "columns") and hasattr(texts, "to_dict"):
-            texts = texts.rename(columns=str).to_dict("records")
+        if hasattr(texts, "columns") and hasattr(texts, "notna"):  # pandas
+            cells = texts.rename(columns=str).astype(object)
+            texts = cells.where(cells.notna(), None).to_dict("records")
         rows = (
-            list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | Mapping) else [texts]
+            with_empty_cells(texts)
+            if isinstance(texts, Iterable) and not isinstance(texts, str | Mapping)
+            else [texts]
         )
         if not any(isinstance(row, Mapping) for row in rows):
             return rows
@@ -145,12 +156,20 @@ class Trained(ABC, Generic[T]):
         columns = text_columns(self.module.task, *(own if isinstance(own, str) else None for own in given))
         found = records(((f"row {number}", row) for number, row in enumerate(rows, 1)), "The table", columns)
         if self.module.task == "tags":
-            return [cells[0] for _, cells in found]
-        return [cells[: 1 if cells[1] is None else 2] for _, cells in found]
+            return [cells[0] or "" for _, cells in found]
+        has_pairs = bool(keys_to_read(rows[0], "The table", columns)[1])
+        return [[cell or "" for cell in cells[: 2 if has_pairs else 1]] for _, cells in found]
 
-    def _table(self, path: str | Path, encoding: str, **columns: str | int) -> Labelled:
-        table = Labelled(path, encoding, **self.module.design["columns"] | columns)
-        table.use_task(self.module.task, numbered=self.module.design.get("published", False))
+    def _table(self, path: str | Path, encoding: str, labelled: bool, **columns: Any) -> Labelled:
+        def table_of(paths: Any) -> Labelled:
+            table = Labelled(paths, encoding, **self.module.design["columns"] | columns)
+            table.use_task(self.module.task, numbered=self.module.design.get("published", False))
+            return table
+
+        if not (tables := list(map(table_of, held_out_files(path)))):
+            return table_of(path)
+        table = next((own for own in tables if not labelled or own.has_labels("train")), tables[0])
+        log.info("Reading %s", table.name)
         return table
 
 
@@ -158,6 +177,7 @@ class TextClassifier(Trained[Any]):
     def predict(self, texts: str | Iterable[str] | Iterable[Sequence[str]]) -> list[Any]:
         """One for each text, or for each pair if it was trained on pairs: a `Prediction`, `Labels` or a `Value`."""
         rows = [[text.strip() for text in as_texts(row)] for row in self._examples(texts)]
+        rows = [["", ""] if self.pairs and row in ([], [""]) else row or [""] for row in rows]  # an empty row
         self._check(rows)
         return self._in_batches(rows)
 
@@ -187,13 +207,24 @@ class TextClassifier(Trained[Any]):
 
 class TokenTagger(Trained[Tagged]):
     def predict(self, texts: str | Iterable[str] | Iterable[Sequence[str]]) -> list[Tagged]:
-        """One for each text. A string is cut into words and punctuation, and a list of words is taken as it is."""
-        return self._in_batches(
-            [
-                _words(*as_texts(row)) if isinstance(row, str) else as_texts(row)
-                for row in self._examples(texts)
-            ]
-        )
+        """Tag each text. A string is cut as the training data was, and a list of words is taken as it is."""
+        given = self._examples(texts)
+        strings = [as_texts([row])[0] if isinstance(row, str) else None for row in given]
+        rows = [
+            as_texts(row) if text is None else cut(text, self._units)
+            for row, text in zip(given, strings, strict=True)
+        ]
+        results = self._in_batches(rows)
+        for text, result in zip(strings, results, strict=True):
+            if text and result.entities:  # an entity is spelled as the text spells it
+                spans = _spans(text, result.tokens)
+                for entity in result.entities:
+                    entity["text"] = text[spans[entity["start"]][0] : spans[entity["end"] - 1][1]]
+        return results
+
+    @property
+    def _units(self) -> str:
+        return self.module.design.get("units", "words")
 
     def _predict(self, rows: list[list[str]]) -> Iterable[Tagged]:
         if not any(rows):
@@ -204,7 +235,7 @@ class TokenTagger(Trained[Tagged]):
         for words in rows:
             tags = list(islice(guesses, len(words)))
             found = [
-                {"type": kind, "text": " ".join(words[start:end]), "start": start, "end": end}
+                {"type": kind, "text": joined(words[start:end], self._units), "start": start, "end": end}
                 for kind, start, end in (entities(tags) if are_entity_tags(self.labels) else ())
             ]
             yield Tagged(words, tags, list(islice(chances, len(words))), found)
@@ -215,7 +246,14 @@ class TokenTagger(Trained[Tagged]):
                 f"The file has tags such as {min(tags)!r}, and the model such as {self.labels[-1]!r}. "
                 "Choose their column with --label-column."
             )
-        return super()._scores(rows)
+        scores = super()._scores(rows)
+        if unknown := sorted(tags - set(self.labels)):
+            log.warning(
+                "Warning: the model lacks the tag(s) %s. They count as misses, and the file has no finite NLL.",
+                ", ".join(map(repr, unknown[:10])),
+            )
+            del scores["nll"]
+        return scores
 
 
 class QuestionAnswerer(Trained[Span]):
@@ -231,7 +269,7 @@ class QuestionAnswerer(Trained[Span]):
 
     def predict(self, texts: Iterable[Sequence[str]]) -> list[Span]:
         """One for each question with its context."""
-        rows = [check_texts(row) for row in self._examples(texts)]
+        rows = [["", ""] if row in ([], [""]) else row for row in map(check_texts, self._examples(texts))]
         if (odd := next((row for row in rows if len(row) != 2), None)) is not None:
             raise FirthError(
                 "This model takes pairs of a question and its context (on a line, with a tab between them), "
@@ -253,6 +291,10 @@ class QuestionAnswerer(Trained[Span]):
             self.may_abstain = before
 
 
-def _words(text: str) -> list[str]:
-    """As in treebanks, 's is a word of its own."""
-    return [part for word in _WORD.findall(text) for part in regex.split(r"(?<=.)(?=['\u2019]s$)", word)]
+def _spans(text: str, words: list[str]) -> list[tuple[int, int]]:
+    """Return where each word starts and ends in the text that it was cut from."""
+    spans, end = [], len(text) - len(text.lstrip())
+    for word in words:
+        start = text.index(word, end)
+        spans.append((start, end := start + len(word)))
+    return spans

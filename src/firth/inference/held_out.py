@@ -1,5 +1,6 @@
 """A validation on a file of the user's, with no Trainer."""
 
+import logging
 import math
 from collections import defaultdict
 from pathlib import Path
@@ -11,14 +12,21 @@ import torch
 from firth.core import checks
 from firth.core.errors import FirthError
 from firth.corpus.sources import TextFiles
+from firth.corpus.split_files import held_out_files
 from firth.corpus.store import stream_of
+
+log = logging.getLogger(__name__)
 
 
 @torch.inference_mode()
 def score_text(model: Any, path: str | Path, max_tokens: int | None, encoding: str) -> dict[str, float]:
     """With `max_tokens`, on so many tokens from all over the file."""
     assert model.tokenizer is not None
-    stream = stream_of(TextFiles(path, encoding).passages(), model.tokenizer)
+    if files := next(iter(held_out_files(path)), None):
+        log.info("Scoring %s", ", ".join(map(str, files)))
+    uses_whitespace = bool(model.tokenizer.layout) or model.tokenizer.published
+    source = TextFiles(files or path, encoding).for_tokenizer(uses_whitespace)
+    stream = stream_of(source.passages(), model.tokenizer)
     limit = 1 << 62 if max_tokens is None else checks.integer("max_tokens", max_tokens)
     sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
     for batch in model.held_out_batches(stream, limit):

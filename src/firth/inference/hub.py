@@ -16,6 +16,12 @@ _TOKENIZER_FILES = (
     *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
 )
+_SENTENCE_FILES = (
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "[0-9]_*/*",
+)
 
 
 def is_hub_name(name: str) -> bool:
@@ -29,7 +35,9 @@ def download(name: str) -> Path:
     from firth.transformer.architectures import check_architecture  # imports torch
 
     check_architecture(read_json(_fetch(name, "config.json") / "config.json"), name)
-    path = _fetch(name, *_TOKENIZER_FILES, "model*.safetensors", "model.safetensors.index.json")
+    path = _fetch(
+        name, *_TOKENIZER_FILES, *_SENTENCE_FILES, "model*.safetensors", "model.safetensors.index.json"
+    )
     return (
         path if any(path.glob("*.safetensors")) else _fetch(name, "pytorch_model*.bin", "pytorch_model*.json")
     )

@@ -1,6 +1,5 @@
 """Hugging Face's XLNet folders, both ways. Neither direction needs `transformers`."""
 
-import logging
 import pickle
 import tempfile
 from pathlib import Path
@@ -17,6 +16,7 @@ from firth.core.atomic import atomic_folder
 from firth.core.errors import FirthError
 from firth.core.extras import require
 from firth.core.formats import check_stamp, stamp, write_json
+from firth.core.instantiation import Trust
 from firth.core.settings import construct
 from firth.corpus.published import FIRST, SECOND
 from firth.corpus.subwords import TOKENIZER_FILE, PretrainedTokenizer
@@ -25,8 +25,6 @@ from firth.transformer import Backbone, Masked, MPNet, Queries, Tokens, Transfor
 from firth.transformer.huggingface import from_huggingface, to_huggingface
 from firth.transformer.huggingface_reference import ACTIVATIONS, reference_logits
 from firth.transformer.vocabulary import Vocabulary
-
-log = logging.getLogger(__name__)
 
 _SHAPE = {
     "layers": "n_layer",
@@ -71,6 +69,7 @@ def export_folder(model: Transformer, path: Path) -> None:
     config = xlnet_config({name: getattr(model, name) for name in _SHAPE}, activation, vocabulary)
     config |= {"architectures": ["XLNetLMHeadModel"], "mem_len": model.mem_len or None}
     config["firth"] = stamp("firth-model") | {"model": model.describe() | plain, "seq_len": model.seq_len}
+    config["firth"]["tokenizer_layout"] = sorted(vocabulary.tokenizer.layout)
     templates = [(FIRST, 0)], [(FIRST, 0), (vocabulary.sep, 0), (SECOND, 1)]
     with atomic_folder(path) as stage:
         write_tokenizer(
@@ -103,7 +102,12 @@ def backbone_for(config: dict[str, Any], name: object) -> TransformerXL:
     return TransformerXL(activation)
 
 
-def import_folder(config: dict[str, Any], path: Path, trust_code: bool) -> Transformer:
+def import_folder(config: dict[str, Any], path: Path, trust_code: Trust) -> Transformer:
+    if (path / "modules.json").exists():
+        raise FirthError(
+            f"{path} is a sentence-transformers model on XLNet, whose pooling Firth does not compute. "
+            "To use the network alone, delete its modules.json."
+        )
     description: dict[str, Any] = {"_target_": "firth.transformer.XLNet", "init": "paper"}
     if exported := "model" in (config.get("firth") or {}) and config["firth"]:
         check_stamp("firth-model", exported, path / "config.json")
@@ -113,17 +117,17 @@ def import_folder(config: dict[str, Any], path: Path, trust_code: bool) -> Trans
     model = construct("model", description | shape | {"mem_len": config.get("mem_len") or 0}, trust_code)
     model.seq_len = exported["seq_len"] if exported else _PUBLISHED_LENGTH
     model.tokenizer = _tokenizer(path)
+    model.tokenizer.layout = frozenset((exported or {}).get("tokenizer_layout", ()))
     model.vocabulary = vocabulary = Vocabulary(model.tokenizer)
 
-    state = from_huggingface(_weights(path), model.layers)
+    state = from_huggingface(read_weights(path), model.layers)
     rows = len(state.get("backbone.embedding.weight", ()))
     if rows and not model.tokenizer.size <= rows <= vocabulary.size:
         raise FirthError(
             f"The tokenizer in {path} does not match the model: it has {model.tokenizer.size:,} tokens, "
             f"and the model {rows:,}. Put the model's own tokenizer there."
         )
-    if "approximation.bias" not in state:
-        log.warning("Warning: %s has no output layer, so only its vectors mean anything.", path)
+    model.predicts = "approximation.bias" in state
     try:
         # Special tokens that its tokenizer lacks get new rows.
         table = torch.nn.functional.pad(state["backbone.embedding.weight"], (0, 0, 0, vocabulary.size - rows))
@@ -175,7 +179,8 @@ def _gives_the_same_results(model: Transformer, weights: dict[str, Tensor], acti
     return True
 
 
-def _weights(path: Path) -> dict[str, Tensor]:
+def read_weights(path: Path, containing: str = "") -> dict[str, Tensor]:
+    """Return the weights in a folder whose names contain a text, as float32."""
     weights: dict[str, Any] = {}
     files = sorted(path.glob("model*.safetensors")) or sorted(path.glob("pytorch_model*.bin"))
     for file in files:
@@ -186,7 +191,7 @@ def _weights(path: Path) -> dict[str, Tensor]:
             raise FirthError(f"{file} is damaged, or holds more than tensors. Download it again.") from error
     if not files:
         raise FirthError(f"{path} has no model.safetensors. Save the model there with save_pretrained.")
-    return {name: weight.float() for name, weight in weights.items()}
+    return {name: weight.float() for name, weight in weights.items() if containing in name}
 
 
 def _tokenizer(path: Path) -> PretrainedTokenizer:

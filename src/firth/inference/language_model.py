@@ -16,10 +16,12 @@ import torch
 
 from firth.core import checks, random
 from firth.core.errors import FirthError
+from firth.inference.exporting import folder_to_export
 from firth.inference.held_out import score_text
 from firth.inference.huggingface import export_folder
 from firth.inference.published import export_language_model
-from firth.inference.texts import ORDERS, POOLINGS, as_texts
+from firth.inference.sentence_transformers import SentenceEncoder
+from firth.inference.texts import ORDERS, POOLINGS, as_texts, check_texts
 from firth.transformer import Transformer
 from firth.transformer.generation.decoding import Sampler
 from firth.transformer.generation.gaps import Filling, GappedText, longest_word
@@ -151,7 +153,7 @@ class LanguageModel:
             checks.integer("top", 5 if top is None else top, high=_MOST_RESULTS),
             checks.number("length_penalty", length_penalty, below=10),
         )
-        (text,) = as_texts([text])
+        (text,) = self._texts([text])
         longest = self._longest_word if "[WORD]" in text else 1  # it takes a pass over the vocabulary
         gapped = GappedText(text, str(tokens), self._rules(), longest)
         missing, given = sum(map(min, gapped.lengths)), sum(map(len, gapped.given))
@@ -162,7 +164,7 @@ class LanguageModel:
             return gapped.sample(predictor, sampler, count, _seed(seed))
         if candidates is not None:
             lists: Any = [candidates] if all(isinstance(item, str) for item in candidates) else candidates
-            found, count = gapped.rank(predictor, [as_texts(texts) for texts in lists]), top or 1 << 30
+            found, count = gapped.rank(predictor, [self._texts(texts) for texts in lists]), top or 1 << 30
         else:
             width = 1 if method == "greedy" else max(checks.integer("beam", beam, high=_MOST_RESULTS), count)
             if width > _WIDEST_BEAM and sum(map(max, gapped.lengths)) > 1:
@@ -181,7 +183,7 @@ class LanguageModel:
         """So many `samples` for each prompt in turn. The `settings` are those of `stream`."""
         settings["seed"] = _seed(settings.get("seed"))
         checks.integer("samples", samples, high=_MOST_RESULTS)
-        rows = [(prompt, n) for prompt in as_texts(prompts) for n in range(samples)]
+        rows = [(prompt, n) for prompt in self._texts(prompts) for n in range(samples)]
 
         def write(batch: list[tuple[str, int]]) -> list[Generation]:
             chosen: list[list[tuple[int, float]]] = [[] for _ in batch]
@@ -201,7 +203,7 @@ class LanguageModel:
         The other settings are `temperature`, `top_k`, `top_p` and `seed`.
         """
         ids, shown = [], 0
-        for _, token, _ in self._write([(as_texts([prompt])[0], 0)], max_tokens, **settings):
+        for _, token, _ in self._write([(self._texts([prompt])[0], 0)], max_tokens, **settings):
             ids.append(token)
             text = self._text(prompt, ids)
             if not text.endswith("\N{REPLACEMENT CHARACTER}"):  # half a character
@@ -210,12 +212,31 @@ class LanguageModel:
         yield self._text(prompt, ids)[shown:]
 
     @torch.inference_mode()
-    def embed(self, texts: str | Iterable[str], pooling: str = "mean") -> Any:
-        """The last layer's content stream: an array with a row for each text, which is zero if it has no tokens.
+    def embed(
+        self,
+        texts: str | Iterable[str],
+        pooling: str | None = None,
+        *,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+    ) -> Any:
+        """Return an array with a vector for each text.
 
-        With the pooling "none", a list with an array for each text, which has a row for each token.
+        Args:
+            texts: The texts.
+            pooling: "mean" or "last" of the last layer's content stream, which is zero for a text with no tokens.
+                "none" gives a list with an array for each text, which has a row for each token. By default, a
+                sentence-transformers model gives that library's vectors, and any other model the mean.
+            prompt_name: The name of one of a sentence-transformers model's prompts, such as "query".
+            prompt: A text to put before each text, in the place of such a prompt.
         """
-        checks.choice("pooling", pooling, POOLINGS)
+        if pooling is None and self.module.backbone.sentence:
+            return self._sentence_vectors(check_texts(texts), prompt_name, prompt)
+        if prompt_name is not None or prompt is not None:
+            raise FirthError(
+                "A prompt applies to a sentence-transformers model with its own pooling. Leave it out."
+            )
+        pooling = checks.choice("pooling", pooling or "mean", POOLINGS)
 
         def read(batch: list[np.ndarray]) -> list[np.ndarray]:
             if self.module.backbone.published:
@@ -231,9 +252,26 @@ class LanguageModel:
         vectors = self._in_batches(read, rows, list(map(len, rows)))
         return vectors if pooling == "none" else np.array(vectors, np.float32).reshape(-1, self.module.dim)
 
+    def _sentence_vectors(self, texts: list[str], prompt_name: str | None, prompt: str | None) -> np.ndarray:
+        encoder = self._sentence_encoder
+        prefix = encoder.pooling.prompt(prompt_name) if prompt is None else prompt
+        rows, was_cut = encoder.encode(texts, prefix)
+        self._note_unknown(rows)
+        if was_cut:
+            self._warn(
+                f"Some texts are cut to the model's max_seq_length of {encoder.max_length} tokens, as in "
+                'sentence-transformers. The pooling "mean" reads all of a text.'
+            )
+        vectors = self._in_batches(lambda batch: encoder.vectors(batch, prefix), rows, list(map(len, rows)))
+        return np.array(vectors, np.float32).reshape(-1, encoder.pooling.width)
+
+    @cached_property
+    def _sentence_encoder(self) -> SentenceEncoder:
+        return SentenceEncoder(self.module)
+
     def tokens(self, text: str) -> list[str]:
         """As the model reads them: one for each row that `embed` gives without pooling."""
-        return [self.vocabulary.spellings[token] for token in self.vocabulary.encode(as_texts([text]))[0]]
+        return [self.vocabulary.spellings[token] for token in self.vocabulary.encode(self._texts([text]))[0]]
 
     def evaluate_text(
         self, text: str | Path, max_tokens: int | None = None, encoding: str = "utf-8"
@@ -242,12 +280,10 @@ class LanguageModel:
         self._check_predicts()
         return score_text(self.module, text, max_tokens, encoding)
 
-    def export(self, path: str | Path, format: str = "huggingface") -> None:
+    def export(self, path: str | Path, format: str | None = None) -> None:
         """Write a new folder that `transformers` loads."""
-        if format != "huggingface":
-            raise FirthError(f"A Transformer has no {format} form. Use the format huggingface.")
         export = export_language_model if self.module.backbone.published else export_folder
-        export(self.module, checks.path("The path of an export", path))
+        export(self.module, folder_to_export(path, format, "A Transformer"))
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -264,8 +300,12 @@ class LanguageModel:
     def _kind(self) -> str:
         return type(self.module).__name__.lower()
 
+    def _texts(self, texts: str | Iterable[str]) -> list[str]:
+        """Return the texts as a list, normalised if the training text was."""
+        return check_texts(texts) if "unnormalised" in self.tokenizer.layout else as_texts(texts)
+
     def _encode(self, texts: str | Iterable[str]) -> list[np.ndarray]:
-        rows = self.vocabulary.encode(as_texts(texts))
+        rows = self.vocabulary.encode(self._texts(texts))
         self._note_unknown(rows)
         return [np.array([*self.vocabulary.start, *ids], np.int64) for ids in rows]
 

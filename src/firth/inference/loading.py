@@ -7,6 +7,7 @@ from typing import Any
 from firth.core import checks
 from firth.core.errors import FirthError
 from firth.core.formats import read_json
+from firth.core.instantiation import Trust
 from firth.inference.gensim_objects import from_gensim, is_gensim
 from firth.inference.hub import download, is_hub_name
 from firth.inference.vector_files import read_vectors
@@ -40,7 +41,7 @@ def load(model: Any, *, trust_code: bool = False) -> Any:
     return _load(model, trust_code, tuple(_NAMES))
 
 
-def _load(model: Any, trust_code: bool, kinds: tuple[str, ...]) -> Any:
+def _load(model: Any, trust_code: Trust, kinds: tuple[str, ...]) -> Any:
     if is_gensim(model):
         return WordVectors._from_tables(from_gensim(model))
     checks.path("A model's name", model)
@@ -67,7 +68,7 @@ def _load(model: Any, trust_code: bool, kinds: tuple[str, ...]) -> Any:
     return stored.module().trained()  # it belongs to a higher layer
 
 
-def _published(path: Path, name: str, trust_code: bool, kinds: tuple[str, ...]) -> Any:
+def _published(path: Path, name: str, trust_code: Trust, kinds: tuple[str, ...]) -> Any:
     """Where a Transformer is wanted, a fine-tuned one serves without its head."""
     from firth.inference import huggingface, published, published_tasks  # these import torch
     from firth.transformer.architectures import check_architecture
@@ -87,7 +88,7 @@ def _language_model(module: Any) -> Any:
     return LanguageModel(module)
 
 
-def load_for(use: str, model: str | Path, trust_code: bool, *kinds: str) -> Any:
+def load_for(use: str, model: str | Path, trust_code: Trust, *kinds: str) -> Any:
     """Refuses a model whose class is not among the `kinds`."""
     loaded = _load(model, trust_code, kinds)
     if (kind := type(loaded).__name__) not in kinds:
@@ -97,7 +98,7 @@ def load_for(use: str, model: str | Path, trust_code: bool, *kinds: str) -> Any:
     return loaded
 
 
-def load_vectors(model: str | Path, trust_code: bool) -> WordVectors:
+def load_vectors(model: str | Path, trust_code: Trust) -> WordVectors:
     return load_for("this", model, trust_code, "WordVectors")
 
 

@@ -9,10 +9,12 @@ from firth.approximation import NegativeSampling, Softmax
 from firth.core.atomic import atomic_folder
 from firth.core.errors import FirthError, in_one_line
 from firth.core.formats import check_stamp, stamp
+from firth.core.instantiation import Trust
 from firth.core.settings import construct
 from firth.corpus import PublishedTokenizer
-from firth.inference.huggingface import check_unused
+from firth.inference.huggingface import check_unused, read_weights
 from firth.inference.huggingface_tokenizer import no_form
+from firth.inference.sentence_transformers import read_steps, write_steps
 from firth.transformer import HuggingFace, Tokens, Transformer
 from firth.transformer.architectures import quiet_library
 from firth.transformer.vocabulary import Vocabulary
@@ -25,7 +27,8 @@ def read_pretrained(kind: Any, path: Path, name: str) -> tuple[Any, set[str]]:
     if not any(path.glob("model*.safetensors")) and not any(path.glob("pytorch_model*.bin")):
         raise FirthError(f"{name} has no model.safetensors. Save the model there with save_pretrained.")
     try:
-        with quiet_library():
+        with quiet_library(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # the library draws the weights that the folder lacks
             model, report = kind.from_pretrained(
                 path,
                 dtype=torch.float32,
@@ -56,9 +59,10 @@ def backbone_and_tokenizer(
         return HuggingFace(settings.to_dict(), Vocabulary(tokenizer).mask), tokenizer
 
 
-def import_language_model(config: dict[str, Any], path: Path, name: str, trust_code: bool) -> Transformer:
+def import_language_model(config: dict[str, Any], path: Path, name: str, trust_code: Trust) -> Transformer:
     backbone, tokenizer = backbone_and_tokenizer(config, path, name)
     theirs, missing = read_pretrained(backbone.language_model_class, path, name)
+    extras = _add_extras(backbone, tokenizer, path, name)
     description = {"_target_": f"firth.transformer.{'Causal' if backbone.causal else 'Masked'}"}
     if (exported := config.get("firth")) and "model" in exported:
         check_stamp("firth-model", exported, path / "config.json")
@@ -72,7 +76,11 @@ def import_language_model(config: dict[str, Any], path: Path, name: str, trust_c
     state |= {f"backbone.transform.{key}": value for key, value in transform.state_dict().items()}
     output = theirs.get_output_embeddings()
     state |= {"approximation.weight": output.weight, "counts_V": torch.zeros(size, dtype=torch.long)}
-    model.restore(state | {"approximation.bias": torch.zeros(size) if output.bias is None else output.bias})
+    state |= {"approximation.bias": torch.zeros(size) if output.bias is None else output.bias}
+    try:
+        model.restore(state | {f"backbone.{key}": value for key, value in extras.items()})
+    except RuntimeError as error:
+        raise FirthError(f"The weights in {name} do not match its settings. Download it again.") from error
     fine_tuned = backbone.causal and "GPT2For" in "".join(config.get("architectures") or ())
     usable = not (missing or fine_tuned) and (backbone.causal or bool(tokenizer.mask_token))
     model.set_tokenizer(tokenizer, {"predicts": usable})
@@ -80,6 +88,18 @@ def import_language_model(config: dict[str, Any], path: Path, name: str, trust_c
         model.reach, (exported or {}).get("seq_len") or (model.reach if backbone.causal else _ROW)
     )
     return model
+
+
+def _add_extras(
+    backbone: HuggingFace, tokenizer: PublishedTokenizer, path: Path, name: str
+) -> dict[str, Any]:
+    """Give the backbone the settings of any pooler and sentence pooling in the folder, and return their weights."""
+    longest = min(int(tokenizer.library_settings.get("model_max_length") or 1 << 30), backbone.max_length)
+    backbone.sentence, weights = read_steps(path, name, longest)
+    pooler = read_weights(path, "pooler.dense.") if backbone.config["model_type"] == "bert" else {}
+    backbone.has_pooler = bool(pooler)
+    extras = {f"pretrained_pooler.{key.rpartition('.')[2]}": value for key, value in pooler.items()}
+    return extras | {f"sentence_pooling.{key}": value for key, value in weights.items()}
 
 
 @torch.no_grad()
@@ -115,6 +135,10 @@ def export_language_model(model: Transformer, path: Path) -> None:
     if not torch.allclose(ours_TV, theirs(ids_1T).logits[0].log_softmax(1), rtol=1e-4, atol=2e-3):
         raise no_form("it would give other results from these weights, since this model's code differs")
     assert model.tokenizer is not None
+    if backbone.has_pooler:
+        theirs.base_model.pooler = torch.nn.ModuleDict({"dense": backbone.pretrained_pooler})
     with atomic_folder(path) as stage, quiet_library():
+        if backbone.sentence:
+            write_steps(backbone.sentence_pooling, model.dim, stage)
         (theirs if model.predicts else theirs.base_model).save_pretrained(stage)
         model.tokenizer.save(stage)

@@ -87,9 +87,10 @@ def export_task_model(model: Any, path: Path) -> None:
     encoder, backbone = model.encoder, getattr(model.encoder, "backbone", None)
     if backbone is None:
         raise no_form("it has no model on word vectors. Fine-tune a Transformer, by another init_from")
-    if model.pooling == "mean":
+    if model.pooling in ("mean", "sentence"):
+        own = "the mean" if model.pooling == "mean" else "a sentence vector"
         raise no_form(
-            "its classifiers read one token, and this one takes the mean. Train with model.pooling=cls"
+            f"its classifiers read one token, and this one takes {own}. Train with model.pooling=cls"
         )
     check_unused(path)
     settings = _label_settings(model)
@@ -158,7 +159,9 @@ def _label_settings(model: Any) -> dict[str, Any]:
         return {"firth": {name: getattr(model, name) for name in names} | {"unanswerable": model.may_abstain}}
     labels = model.labels or ["score"]
     settings = {"id2label": dict(enumerate(labels)), "label2id": {label: n for n, label in enumerate(labels)}}
-    settings["firth"] = {"max_len": model.max_len}
+    settings["firth"] = {"max_len": model.max_len} | {
+        key: model.design[key] for key in model.design.keys() & {"units"}
+    }
     return settings | ({"problem_type": _PROBLEMS[model.task]} if model.kind == "classifier" else {})
 
 
@@ -170,7 +173,7 @@ def _settings_and_design(config: Any, kind: str, name: str) -> tuple[dict[str, A
         return settings, {"labels": [], "pairs": True, "unanswerable": bool(note.get("unanswerable"))}
     labels = [str(config.id2label[number]) for number in range(config.num_labels)]
     if kind == "tagger":
-        return settings, {"labels": labels, "pairs": False}
+        return settings, {"labels": labels, "pairs": False, "units": str(note.get("units", "words"))}
     tasks = {problem: task for task, problem in _PROBLEMS.items()}
     task = tasks.get(config.problem_type, "regression" if len(labels) == 1 else "classes")
     if task == "regression" and len(labels) > 1:

@@ -105,11 +105,9 @@ def read_vectors(path: Path) -> Tables:
         )
     garbled = sum(word[:-1].count("\ufffd") for word in filterfalse(str.isascii, words))
     if garbled > len(words) / 10:
-        log.warning(
-            "Warning: the words in %s are not UTF-8, and %d bytes are lost. Save it as UTF-8, "
-            "and if any word has a space, as text.",
-            path,
-            garbled,
+        raise FirthError(
+            f"The words in {path} are not UTF-8, so {garbled:,} of their bytes would be lost. Save it as UTF-8, "
+            "and if any word has a space, as text."
         )
     if repeats := len(words) - len(set(words)):
         log.warning("Warning: %s repeats %d word(s). Each keeps its first vector.", path, repeats)

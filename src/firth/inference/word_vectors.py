@@ -5,7 +5,7 @@ Shapes: V words, with vectors of width D; Q queries.
 
 import logging
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral, Real
 from pathlib import Path
@@ -19,10 +19,11 @@ from firth.corpus.ngrams import NGramTable
 from firth.corpus.words import WordLevelTokenizer, WordTokenizer
 from firth.evaluation import sets
 from firth.evaluation.words import TOP_WORDS, Scorer, lengths, unit_rows
+from firth.inference.exporting import vector_format
 from firth.inference.fasttext_files import Tables
 from firth.inference.gensim_objects import from_gensim, instead_of, is_gensim, to_gensim
 from firth.inference.stored_vectors import as_stored, rotated, tables_in
-from firth.inference.texts import as_texts
+from firth.inference.texts import as_texts, refuse_table, with_empty_cells
 from firth.inference.vector_files import FORMATS, write_vectors
 from firth.storage.memory import InMemory
 from firth.storage.stored import StoredModel
@@ -204,7 +205,10 @@ class WordVectors:
         With the pooling "none", a list with an array for each text, which has a row for each of those words.
         """
         checks.choice("For word vectors, the pooling", pooling, ("mean", "none"))
-        listed: Any = [texts] if _is_one(texts) else texts
+        refuse_table(texts)
+        listed: Any = [texts] if _is_one(texts) else with_empty_cells(texts)
+        for text in listed:
+            refuse_table(text)
         each = [
             self[self.tokens(text) if _is_one(text) else filter(self.__contains__, text)] for text in listed
         ]
@@ -256,9 +260,14 @@ class WordVectors:
         }
 
     def export(
-        self, path: str | Path, format: str = "word2vec-text", table: str = "input", overwrite: bool = False
+        self, path: str | Path, format: str | None = None, table: str = "input", overwrite: bool = False
     ) -> None:
-        """Write a vector file. The "output" table holds the vectors by which words are predicted."""
+        """Write a vector file, by default in the format that its name suggests.
+
+        The "output" table holds the vectors by which words are predicted.
+        """
+        path = checks.path("The path of an export", path)
+        format = vector_format(path, format, subwords=bool(self.subwords) and table == "input")
         checks.choice("The format of word vectors", format, FORMATS)
         tables = self._tables()
         if checks.choice("table", table, ("input", "output")) == "output":
@@ -269,7 +278,7 @@ class WordVectors:
                     "A vector file has no output table. Give the run folder or the model folder."
                 )
             tables = Tables(self.words, self._outputs, self.counts)
-        write_vectors(checks.path("The path of an export", path), tables, format, overwrite)
+        write_vectors(path, tables, format, overwrite)
 
     def to_gensim(self) -> Any:
         """A copy as `KeyedVectors`, or with subwords as `FastTextKeyedVectors`."""
@@ -352,6 +361,9 @@ class WordVectors:
 
 
 def _is_one(words: object) -> bool:
+    """Return whether it is one word or text, and not several. A table is neither, and is refused."""
+    if not isinstance(words, str | Mapping):
+        refuse_table(words)
     return isinstance(words, str | bytes) or not isinstance(words, Iterable)
 
 

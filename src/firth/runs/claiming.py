@@ -18,8 +18,10 @@ from firth.core.atomic import remove_leftovers
 from firth.core.defaults import DEFAULTS
 from firth.core.errors import FirthError
 from firth.core.formats import stamp, write_json
+from firth.corpus.private import PRIVATE
 from firth.corpus.rules import RULES
 from firth.runs.folder import RunFolder
+from firth.runs.inputs import drop_inputs, keep_inputs
 
 VERSIONS = {"text_rules": RULES, "defaults": DEFAULTS}  # that a run or a sweep keeps to
 _LOCK, _MARKERS = ".lock", ("run.json", "sweep.json")
@@ -79,7 +81,7 @@ def new_run(
     """A folder from which the run can start, or go on."""
     with claim(path, name) as claimed:
         folder = RunFolder(claimed)
-        folder.write_config(config | {"run_dir": str(folder.path)})
+        folder.write_config(keep_inputs(config, claimed) | {"run_dir": str(folder.path)})
         write_json(folder.marker, stamp("firth-run") | dict(versions))
     return folder
 
@@ -92,7 +94,7 @@ def _never_began(folder: Path) -> bool:
     """Whether it is empty, or holds only what a claim that was cut short leaves."""
     found = {child.name: child for child in _contents(folder)}
     marker = next((name for name in _MARKERS if name in found and not found[name].stat().st_size), None)
-    others = [child for name, child in found.items() if name != marker]
+    others = [child for name, child in found.items() if name != marker and not (marker and name == PRIVATE)]
     if marker == "sweep.json":
         return all(child.name.isdecimal() and child.is_dir() and _is_waiting(child) for child in others)
     return all(marker and child.name == "config.yaml" for child in others)
@@ -111,6 +113,7 @@ def _contents(folder: Path) -> list[Path]:
 def _clear(folder: Path) -> None:
     """The marker goes last, so that a kill here leaves the folder free too."""
     remove_leftovers(folder)
+    drop_inputs(folder)
     for child in sorted(_contents(folder), key=lambda child: child.name in _MARKERS):
         if child.is_dir():
             (child / "run.json").write_bytes(b"")

@@ -12,8 +12,9 @@ import yaml
 
 from firth.core import checks
 from firth.core.errors import FirthError, close_spellings
-from firth.core.instantiation import conf_folder, instantiate
+from firth.core.instantiation import Trust, conf_folder, instantiate
 from firth.core.settings import construct, find_class, make_argument, parameters, section
+from firth.corpus import PretrainedTokenizer
 from firth.corpus.rules import recorded_rules
 from firth.inference.loading import load_for
 from firth.runs import trainer_settings
@@ -21,6 +22,7 @@ from firth.runs.launch.hardware import Hardware
 from firth.runs.launch.placement import Placement, leads
 from firth.runs.loggers import Loggers
 from firth.runs.tree_vectors import tree_vectors
+from firth.storage.checkpoint import Checkpoint
 from firth.training.callbacks.checkpoints import Checkpoints
 from firth.training.data import CorpusData
 from firth.training.learner import Learner
@@ -39,7 +41,7 @@ _IMPLIED = {"backbone": ["transformer_xl"], "optimizer": ["adamw", "muon"], "sch
 class Experiment:
     """A top-level key beyond the common ones, such as `approximation`, is an argument of the model or loader."""
 
-    def __init__(self, config: Mapping[str, Any], trust_code: bool) -> None:
+    def __init__(self, config: Mapping[str, Any], trust_code: Trust) -> None:
         trainer_settings.quieten(leads())
         self.config, self.trust_code = dict(config), trust_code
         if missing := [key for key in _KEYS if key not in config]:
@@ -75,10 +77,26 @@ class Experiment:
         try:
             self.source = load_for("it", str(name), self.trust_code, *inheritance.accepts)
         except FirthError as error:
-            raise FirthError(f"init_from: {error} A resume needs it too, where config.yaml says.") from error
+            raise FirthError(f"init_from: {error}") from error
         if hasattr(self.corpus, "tokenizer"):
             self.corpus.tokenizer = inheritance.tokenizer(self.source, self.corpus.tokenizer)
         inheritance.design(self.model, self.source, self.data)
+
+    @property
+    def needs_other_models(self) -> bool:
+        """Whether the run starts from the weights, the tokenizer or the vectors of another model."""
+        approximation = self.config.get("approximation") or {}
+        others = self.config.get("init_from"), self.config.get("ckpt_path"), approximation.get("vectors")
+        return any(others) or isinstance(getattr(self.corpus, "tokenizer", None), PretrainedTokenizer)
+
+    def restore_inherited(self, checkpoint: Checkpoint | None) -> None:
+        """For a resume: take from the run's own checkpoint what it took from other models when it began."""
+        if checkpoint is None or not checkpoint.holds_tokenizer:
+            self.read_init_from()
+        elif self.config.get("init_from") is not None:
+            self.model.inheritance.restore(self.model, checkpoint, self.data)
+        elif isinstance(getattr(self.corpus, "tokenizer", None), PretrainedTokenizer):
+            self.corpus.tokenizer = checkpoint.tokenizer()
 
     def prepare(self) -> None:
         """Tokenise the corpus, build the model, and choose the settings that are automatic."""
@@ -152,21 +170,21 @@ class Experiment:
             raise FirthError(f"{key} does not apply to {type(self.model).__name__}.{hint}")
 
 
-def check_any(configs: Sequence[Mapping[str, Any]]) -> None:
+def check_any(configs: Sequence[Mapping[str, Any]], trust_code: Trust) -> None:
     """A mistake that spoils every job of a sweep is refused before the sweep begins."""
     for config in configs[1:]:
         with suppress(FirthError):
-            Experiment(config, trust_code=True)
+            Experiment(config, trust_code)
             return
-    Experiment(configs[0], trust_code=True)
+    Experiment(configs[0], trust_code)
 
 
-def with_inherited_settings(config: dict[str, Any], chosen: set[str]) -> dict[str, Any]:
+def with_inherited_settings(config: dict[str, Any], chosen: set[str], trust_code: Trust) -> dict[str, Any]:
     """A new run's config, with what the model in `init_from` brings. The user set the `chosen` keys."""
     local = Path(str(config["init_from"])).expanduser()
     config = config | {"init_from": str(local.absolute() if local.exists() else config["init_from"])}
-    kind: Any = find_class("model", section(config, "model"), trust_code=True)
+    kind: Any = find_class("model", section(config, "model"), trust_code)
     load = partial(
-        load_for, f"{kind.__name__}'s init_from", config["init_from"], True, *kind.inheritance.accepts
+        load_for, f"{kind.__name__}'s init_from", config["init_from"], trust_code, *kind.inheritance.accepts
     )
     return kind.inheritance.config(config, load, chosen)

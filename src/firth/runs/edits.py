@@ -6,7 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from firth.core.errors import FirthError
+from firth.core.instantiation import Trust
 from firth.runs.folder import RunFolder
+from firth.storage import migrate
 
 # Where things are, where the run is watched, and how it fits the hardware.
 _OPEN_TO_CHANGE = re.compile(
@@ -25,10 +27,24 @@ def fixed_settings(config: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def refuse_edits(folder: RunFolder, checkpoint: Mapping[str, Any]) -> None:
+def up_to_date(
+    folder: RunFolder, trust_code: Trust, hardware: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return a stored run's config and marker in the current format, with any new values for `hardware`."""
+    marker = folder.read_marker()  # first, because rank 0 writes a migrated config before its marker
+    config = folder.read_config(hardware)
+    added = migrate.run_settings(config, marker, trust_code)
+    marker = migrate.run_marker(config, marker)
+    if "settings" in marker:
+        marker["settings"] = marker["settings"] | fixed_settings(added)
+    return config | {name: config[name] | settings for name, settings in added.items()}, marker
+
+
+def refuse_edits(
+    folder: RunFolder, config: Mapping[str, Any], marker: Mapping[str, Any], checkpoint: Mapping[str, Any]
+) -> None:
     """A run of format version 1 recorded only its model's settings, in its checkpoint."""
-    config = folder.read_config()
-    now, began = fixed_settings(config), folder.read_marker().get("settings")
+    now, began = fixed_settings(config), marker.get("settings")
     if began is None:
         model = dict(checkpoint["firth"]["model"])
         apart = {key: model.pop(key) for key in list(model) if key in config and key not in config["model"]}

@@ -1,6 +1,7 @@
 """The run folder."""
 
 import csv
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,10 @@ from firth.core.formats import check_stamp, read_json
 from firth.core.instantiation import needs_trust
 from firth.core.reading import open_lines
 from firth.core.settings import section
+from firth.runs.inputs import find_inputs
+
+_COMMAND_KEYS = ("setup", "teardown", "python", "srun_args", "additional_parameters")
+_PLAIN = re.compile(r"[\w .,:@+=&|/\[\]-]*")  # such as the name of a partition, or a list of nodes
 
 
 class RunFolder:
@@ -46,6 +51,7 @@ class RunFolder:
             raise FirthError(f"Cannot read {self.config}: {in_one_line(error)}") from error
         if not isinstance(config, dict):
             raise FirthError(f"{self.config} is not a config. Restore it from a copy.")
+        config = find_inputs(config, self.path)
         if not hardware:
             return config
         shared_anew = {"threads": None} if "devices" in hardware else {}
@@ -71,9 +77,23 @@ class RunFolder:
     def write_config(self, config: dict[str, Any]) -> None:
         write_text(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
+    def needs_trust(self) -> bool:
+        """Return whether its config names code from outside Firth."""
+        config = self.read_config()
+        return needs_trust(config) or commands_in(config.get("launcher") or {}) is not None
+
     def how_to_resume(self) -> str:
-        trust = ["--trust-code"] if needs_trust(self.read_config()) else []
+        trust = ["--trust-code"] if self.needs_trust() else []
         return f"To go on, run: {shlex.join(['firth', 'resume', str(self.path), *trust])}"
+
+
+def commands_in(launcher: Mapping[str, Any]) -> str | None:
+    """Return the key of a launcher's setting that could put a command into the job's script, if there is one."""
+    for key, value in launcher.items():
+        is_plain = isinstance(value, int | float) or (isinstance(value, str) and _PLAIN.fullmatch(value))
+        if value and (not is_plain or key in _COMMAND_KEYS):
+            return key
+    return None
 
 
 def read_marker(path: Path, format: str) -> dict[str, Any]:

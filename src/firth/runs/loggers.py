@@ -11,7 +11,7 @@ from lightning import Trainer
 from lightning.pytorch.loggers import Logger
 
 from firth.core.errors import FirthError
-from firth.core.instantiation import accepted_by, check_node, find_target, instantiate
+from firth.core.instantiation import Trust, accepted_by, check_node, find_target, instantiate
 from firth.core.settings import construct, section
 from firth.runs.folder import RunFolder
 from firth.runs.history import History
@@ -33,7 +33,7 @@ _LOGGER_METHODS = (
 class Loggers:
     """Lightning's loggers are made only once the run has a folder, which is their default `save_dir`."""
 
-    def __init__(self, config: Mapping[str, Any], trust_code: bool) -> None:
+    def __init__(self, config: Mapping[str, Any], trust_code: Trust) -> None:
         self.history, self.trust_code = History(), trust_code
         self.trackers: list[Tracker] = []
         self.nodes: dict[str, Mapping[str, Any]] = {}
@@ -93,7 +93,7 @@ def _keep_in_step(logger: Any) -> None:
     logger.log_metrics = log_in_step
 
 
-def logger_nodes(config: Mapping[str, Any], trust_code: bool) -> dict[str, Mapping[str, Any]]:
+def logger_nodes(config: Mapping[str, Any], trust_code: Trust) -> dict[str, Mapping[str, Any]]:
     """By the names that errors call them."""
     if config["logger"] in (None, False):
         return {}

@@ -14,16 +14,18 @@ from firth.core.atomic import remove_leftovers
 from firth.core.devices import describe
 from firth.core.errors import FirthError
 from firth.core.formats import write_json
+from firth.core.instantiation import Trust
 from firth.runs.claiming import check_free, locked, new_run
 from firth.runs.config import Experiment
-from firth.runs.edits import fixed_settings
+from firth.runs.edits import fixed_settings, refuse_edits, up_to_date
 from firth.runs.folder import RunFolder
+from firth.runs.inputs import drop_inputs
 from firth.runs.launch.placement import leads
 from firth.runs.report import write_report
 from firth.runs.report.embedding_map import embedding_map
-from firth.runs.start import Start, read_ckpt_path, start_from, start_in_folder
+from firth.runs.start import Start, latest_checkpoint, read_ckpt_path, start_from, start_in_folder
 from firth.runs.trainer import in_users_terms, make_trainer, use_folder
-from firth.storage.checkpoint import read_checkpoint
+from firth.storage.checkpoint import Checkpoint, read_checkpoint
 from firth.storage.folder import save
 from firth.storage.integrity import is_whole
 from firth.tracking import Findings
@@ -34,9 +36,9 @@ _TRACKED_TOKENS = 1000
 Announce = Callable[[RunFolder], object]
 
 
-def train(config: Mapping[str, Any], announce: Announce | None = None) -> RunFolder:
+def train(config: Mapping[str, Any], trust_code: Trust, announce: Announce | None = None) -> RunFolder:
     """A new run. Whatever can be refused is refused before its folder exists, so that the command can be mended."""
-    experiment = Experiment(config, trust_code=True)
+    experiment = Experiment(config, trust_code)
     if leads() and experiment.run_dir:
         check_free(experiment.run_dir)
     given = read_ckpt_path(experiment)
@@ -56,32 +58,34 @@ def train(config: Mapping[str, Any], announce: Announce | None = None) -> RunFol
 
 
 def resume(
-    folder: RunFolder, trust_code: bool, changes: Mapping[str, Any], announce: Announce | None = None
+    folder: RunFolder, trust_code: Trust, changes: Mapping[str, Any], announce: Announce | None = None
 ) -> None:
     """A run that exists, from its latest checkpoint. `changes` are new values for the keys of `hardware`."""
     with locked(folder.path) if leads() else nullcontext():
-        experiment = Experiment(folder.read_config(changes), trust_code)
-        corpus, marker = experiment.corpus, folder.read_marker()
+        config, marker = up_to_date(folder, trust_code, changes)
+        experiment = Experiment(config, trust_code)
         experiment.keep_rules(marker)
         experiment.model.defaults = marker.get("defaults", 1)
-        given = None if "corpus" in marker else read_ckpt_path(experiment)
-        experiment.read_init_from()
-        if marker.get("corpus") not in (None, corpus.fingerprint()):
+        latest = latest_checkpoint(experiment, folder)
+        given = None if latest else read_ckpt_path(experiment)
+        experiment.restore_inherited(latest and Checkpoint(latest[0], trust_code, latest[1]))
+        if marker.get("corpus") not in (None, experiment.corpus.fingerprint()):
             raise FirthError(
-                f"The corpus has changed since this run began: {corpus.source.name}. "
+                f"The corpus has changed since this run began: {experiment.corpus.source.name}. "
                 "Restore it, and any data or tokenizer setting in config.yaml, or start a new run."
             )
-        start = start_in_folder(experiment, folder) or start_from(
-            experiment, given or read_ckpt_path(experiment)
-        )
-        del given
+        if latest:
+            refuse_edits(folder, config, marker, latest[1])
+        start = start_in_folder(experiment, latest) if latest else start_from(experiment, given)
+        del latest, given  # their tensors are large
         experiment.prepare()
         trainer = make_trainer(experiment, start)
         if leads():
             remove_leftovers(folder.path)
             remove_leftovers(folder.last_checkpoint.parent)
             if (config := experiment.resolved_config()) != folder.read_config():
-                folder.write_config(config)  # a job on its first start, or new hardware
+                folder.write_config(config)  # a job on its first start, new hardware, or a migration
+            write_json(folder.marker, marker)
         fit(experiment, trainer, folder, start, announce)
 
 
@@ -142,6 +146,15 @@ def _recording(
     log.info("Run folder: %s", folder.path)
     if not len(store.val):
         log.warning("No text is held out, so there will be no val/nll. A higher data.val_fraction gives one.")
+    for split, (repeated, rows) in store.repeated.items():
+        if repeated:
+            log.warning(
+                "Training data repeats %s of the %s %s rows (%.1f%%), which flatters their scores.",
+                f"{repeated:,}",
+                f"{rows:,}",
+                "validation" if split == "val" else split,
+                100 * repeated / rows,
+            )
     config, step = experiment.resolved_config(), start.step if start else 0
     with experiment.loggers.opened(trainer, folder, marker["id"], config, step):
         yield
@@ -170,8 +183,11 @@ def _conclude(experiment: Experiment, folder: RunFolder, steps: int) -> None:
     result["tokens_per_second"] = tokens / seconds if seconds else 0.0
     scores = history.latest() | model.scores
     result |= {name: score for name, score in scores.items() if name not in result and math.isfinite(score)}
+    repeated = experiment.corpus.store.repeated.items()
+    result |= {f"{split}/seen_in_training": count / rows for split, (count, rows) in repeated if count}
     history.flush()
     write_json(folder.result, result)
+    drop_inputs(folder.path)
     write_report([folder.path])
     tracked = shown.tokens[:_TRACKED_TOKENS], shown.vectors[:_TRACKED_TOKENS]
     experiment.loggers.conclude(Findings(result, shown.examples, *tracked, folder.model))

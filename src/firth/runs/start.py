@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from firth.core.errors import FirthError
+from firth.core.instantiation import Trust, classes_in
 from firth.core.settings import find_class, section
 from firth.runs.config import Experiment
-from firth.runs.edits import refuse_edits
 from firth.runs.folder import RunFolder
 from firth.storage.checkpoint import read_checkpoint
 from firth.storage.integrity import whole_checkpoints
@@ -23,21 +23,26 @@ class Start(NamedTuple):
     of_another_run: bool
 
 
-def start_in_folder(experiment: Experiment, folder: RunFolder) -> Start | None:
-    """Gives the model the weights of the run's latest checkpoint, if it has any."""
+def latest_checkpoint(experiment: Experiment, folder: RunFolder) -> Given | None:
+    """Return the run's latest checkpoint, if it has any."""
     paths = [folder.last_checkpoint]
     if (experiment.trainer.get("accumulate_grad_batches") or 1) == 1:  # or the best may be from within a step
         paths.append(folder.best_checkpoint)
     if not (found := {path: read_checkpoint(path) for path in whole_checkpoints(paths)}):
         return None
     path = max(found, key=lambda path: found[path]["global_step"])
-    refuse_edits(folder, found[path])
+    return path, found[path]
+
+
+def start_in_folder(experiment: Experiment, latest: Given) -> Start:
+    """Give the model the weights of the run's own checkpoint."""
+    path, checkpoint = latest
     try:
-        experiment.model.restore(found[path]["state_dict"])
+        experiment.model.restore(checkpoint["state_dict"])
     except (KeyError, RuntimeError) as error:
         raise FirthError(f"{path} does not fit the model in config.yaml. Undo any edit to it.") from error
-    log.info("Resuming from step %s", f"{found[path]['global_step']:,}")
-    return Start(path, found[path]["global_step"], of_another_run=False)
+    log.info("Resuming from step %s", f"{checkpoint['global_step']:,}")
+    return Start(path, checkpoint["global_step"], of_another_run=False)
 
 
 def read_ckpt_path(experiment: Experiment) -> Given | None:
@@ -57,15 +62,25 @@ def read_ckpt_path(experiment: Experiment) -> Given | None:
     return path, checkpoint
 
 
-def with_defaults_of_checkpoint(config: dict[str, Any], chosen: set[str]) -> dict[str, Any]:
+def with_defaults_of_checkpoint(
+    config: dict[str, Any], chosen: set[str], trust_code: Trust
+) -> dict[str, Any]:
     """A new run's config, with the defaults that the run in `ckpt_path` had. The user set the `chosen` keys."""
     config = config | {"ckpt_path": str(Path(str(config["ckpt_path"])).expanduser().absolute())}
     if not (path := _checkpoint_in(config["ckpt_path"])).exists():  # it may, by the time that the job starts
         return config
-    kind: Any = find_class("model", section(config, "model"), trust_code=True)
-    return kind.inheritance.earlier_defaults(
-        config, read_checkpoint(path)["firth"].get("defaults", 1), chosen
-    )
+    kind: Any = find_class("model", section(config, "model"), trust_code)
+    stored = read_checkpoint(path)["firth"]
+    if classes_in(stored.get("reading")):
+        raise FirthError(
+            f"{path} names a class among the settings by which it read its data. Restore it from a copy."
+        )
+    for name, settings in stored.get("reading", {}).items():
+        if isinstance(node := config.get(name), dict):
+            config[name] = node | {
+                k: v for k, v in settings.items() if k in node and f"{name}.{k}" not in chosen
+            }
+    return kind.inheritance.earlier_defaults(config, stored.get("defaults", 1), chosen)
 
 
 def _checkpoint_in(name: object) -> Path:

@@ -17,13 +17,14 @@ from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from firth.core.errors import FirthError, in_one_line
-from firth.core.instantiation import instantiate
+from firth.core.instantiation import Trust, instantiate, needs_trust
 from firth.runs import trainer_settings
 from firth.runs.config import Experiment
 from firth.runs.folder import RunFolder
 from firth.runs.launch.placement import Placement, leads
 from firth.runs.start import Start
 from firth.training.callbacks.checkpoints import AtomicCheckpointIO
+from firth.training.callbacks.loadable import Loadable
 from firth.training.callbacks.progress import ProgressReport
 from firth.training.callbacks.resumption import Resumption
 
@@ -45,7 +46,11 @@ def make_trainer(experiment: Experiment, start: Start | None) -> Trainer:
             f"{start.path} is already at step {start.step:,}, and this run has {experiment.steps:,}. "
             "Raise trainer.max_steps or trainer.max_epochs: they count from the start of the first run."
         )
+    experiment.checkpoints.saves_at_start = experiment.needs_other_models and (
+        not start or start.of_another_run
+    )
     callbacks: list[Callback] = [
+        Loadable(rebuild=needs_trust(experiment.config)),
         experiment.checkpoints,
         Resumption(new_run=bool(start and start.of_another_run)),
         *experiment.callbacks,
@@ -137,7 +142,7 @@ def _arguments(experiment: Experiment) -> dict[str, Any]:
     return arguments
 
 
-def _objects_in(name: str, value: Any, trust_code: bool) -> Any:
+def _objects_in(name: str, value: Any, trust_code: Trust) -> Any:
     if isinstance(value, list):
         return [_objects_in(name, item, trust_code) for item in value]
     return (

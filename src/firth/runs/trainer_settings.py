@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.core.instantiation import accepted_by, instantiate
+from firth.core.instantiation import Trust, accepted_by, instantiate
 from firth.core.settings import section
 from firth.training.callbacks.divergence import DivergenceCheck
 
@@ -90,7 +90,7 @@ def resolve_defaults(settings: dict[str, Any], model: Any, data: Any, device: st
     return steps
 
 
-def make_callbacks(config: Mapping[str, Any], trust_code: bool) -> list[Callback]:
+def make_callbacks(config: Mapping[str, Any], trust_code: Trust) -> list[Callback]:
     """An entry that is null is off."""
     if config.get("callbacks") is None:
         return []

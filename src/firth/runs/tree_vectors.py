@@ -6,6 +6,7 @@ import numpy as np
 
 from firth.core import random
 from firth.core.errors import FirthError
+from firth.core.instantiation import Trust
 from firth.corpus import Corpus
 from firth.corpus.words import WordLevelTokenizer
 from firth.inference.loading import load_vectors
@@ -14,7 +15,7 @@ from firth.word2vec import pilot_vectors
 log = logging.getLogger(__name__)
 
 
-def tree_vectors(source: object, corpus: Corpus, seed: int, trust_code: bool) -> np.ndarray:
+def tree_vectors(source: object, corpus: Corpus, seed: int, trust_code: Trust) -> np.ndarray:
     """A row for each token, from the model that `approximation.vectors` names, or else from a short run."""
     if source is None:
         log.info("Learning the tree from a short CBOW run")

@@ -13,9 +13,10 @@ from torch import Tensor
 
 from firth.core.errors import FirthError
 from firth.core.formats import check_stamp
+from firth.core.instantiation import Trust
 from firth.core.settings import construct, find_class, public_name
 from firth.corpus.tokenizer import Tokenizer
-from firth.storage import version1
+from firth.storage import migrate, version1
 from firth.storage.integrity import is_whole
 from firth.storage.stored import StoredModel, arrays_of
 
@@ -32,6 +33,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise FirthError(f"{path} is damaged, or holds more than tensors and plain values.") from error
     check_stamp("firth-checkpoint", checkpoint.get("firth") if isinstance(checkpoint, dict) else None, path)
     version1.migrate(checkpoint)
+    migrate.checkpoint(checkpoint)
     return checkpoint
 
 
@@ -43,8 +45,9 @@ def tokenizer_files(tokenizer: Tokenizer) -> dict[str, Tensor]:
 
 
 class Checkpoint(StoredModel):
-    def __init__(self, path: Path, trust_code: bool = False) -> None:
-        checkpoint = read_checkpoint(path)
+    def __init__(self, path: Path, trust_code: Trust = False, content: dict[str, Any] | None = None) -> None:
+        """`content` is that of the file, if it has been read already."""
+        checkpoint = content or read_checkpoint(path)
         self.step, self.state = checkpoint["global_step"], checkpoint["state_dict"]
         description = checkpoint["firth"]
         if "tokenizer_files" not in description:
@@ -58,6 +61,10 @@ class Checkpoint(StoredModel):
                 "run folder, with the run's corpus in place, or finish the run with firth resume."
             )
         return tokenizer
+
+    @property
+    def holds_tokenizer(self) -> bool:
+        return "tokenizer_files" in self.description
 
     def tensors(self) -> dict[str, Any]:
         return self.state
@@ -79,7 +86,7 @@ class Checkpoint(StoredModel):
         return self.fill(module, self._find_tokenizer(), strict)
 
     def _find_tokenizer(self) -> Tokenizer | None:
-        if "tokenizer_files" not in self.description:
+        if not self.holds_tokenizer:
             return version1.tokenizer(self)
         with tempfile.TemporaryDirectory() as scratch:
             for name, content in self.description["tokenizer_files"].items():

@@ -15,9 +15,18 @@ from firth.core import checks
 from firth.core.atomic import atomic_folder
 from firth.core.errors import FirthError
 from firth.core.formats import check_stamp, read_json, stamp, write_json
+from firth.core.instantiation import Trust
 from firth.corpus.tokenizer import Tokenizer
+from firth.storage import migrate
 from firth.storage.integrity import checksum
-from firth.storage.stored import DERIVED, StoredModel, arrays_of, description_of, has_finite_weights
+from firth.storage.stored import (
+    DERIVED,
+    StoredModel,
+    arrays_of,
+    check_layers,
+    description_of,
+    has_finite_weights,
+)
 
 DESCRIPTION_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 _TYPES = {"BOOL": "?"} | {
@@ -41,6 +50,7 @@ def save(model: Any, path: str | Path) -> None:
         raise FirthError("This model has no tokenizer yet. Save it after trainer.fit(model, data).")
     if not has_finite_weights(module):
         raise FirthError("Training diverged: the weights are no longer finite. Lower the learning rate.")
+    check_layers(module)
     derived = {DERIVED + name: tensor for name, tensor in module.derived_tensors().items()}
     _write(path, description_of(module), module.tokenizer, arrays_of(module.state_dict() | derived))
 
@@ -49,12 +59,9 @@ def _write(
     path: Path, description: dict[str, Any], tokenizer: Tokenizer, arrays: dict[str, np.ndarray]
 ) -> None:
     with atomic_folder(path) as stage:
-        try:
-            save_file(
-                {name: np.asarray(array, order="C") for name, array in arrays.items()}, stage / WEIGHTS_FILE
-            )
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
+        save_file(
+            {name: np.asarray(array, order="C") for name, array in arrays.items()}, stage / WEIGHTS_FILE
+        )
         tokenizer.save(stage)
         checksums = {"sha256": {file.name: checksum(file) for file in sorted(stage.iterdir())}}
         write_json(stage / DESCRIPTION_FILE, stamp("firth-model") | description | checksums)
@@ -62,10 +69,10 @@ def _write(
 
 
 class ModelFolder(StoredModel):
-    def __init__(self, path: Path, trust_code: bool = False) -> None:
+    def __init__(self, path: Path, trust_code: Trust = False) -> None:
         description = read_json(path / DESCRIPTION_FILE)
         check_stamp("firth-model", description, path / DESCRIPTION_FILE)
-        super().__init__(path, description, trust_code)
+        super().__init__(path, migrate.model(description), trust_code)
         for name, expected in description.get("sha256", {}).items():
             if name != Path(name).name or not (path / name).is_file():
                 raise self.damaged(f"it has no {name}")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from firth.core.instantiation import Trust
 from firth.corpus.tokenizer import Tokenizer
 from firth.storage.stored import DERIVED, StoredModel
 
@@ -16,7 +17,7 @@ class InMemory(StoredModel):
         description: dict[str, Any],
         tokenizer: Tokenizer,
         arrays: Mapping[str, np.ndarray],
-        trust_code: bool = False,
+        trust_code: Trust = False,
     ) -> None:
         super().__init__(Path("memory"), description, trust_code)
         self._tokenizer, self._arrays = tokenizer, dict(arrays)

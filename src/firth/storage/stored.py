@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from firth.core.errors import FirthError
+from firth.core.instantiation import Trust
 from firth.core.settings import construct
 from firth.corpus.rules import recorded_rules
 from firth.corpus.tokenizer import Tokenizer
@@ -18,7 +19,7 @@ DERIVED = "derived."  # what the names of arrays start with that are no part of 
 class StoredModel(ABC):
     """A class that the description names is imported only if it is part of Firth, or with `trust_code`."""
 
-    def __init__(self, path: Path, description: dict[str, Any], trust_code: bool) -> None:
+    def __init__(self, path: Path, description: dict[str, Any], trust_code: Trust) -> None:
         self.path, self.description, self.trust_code = path, description, trust_code
         self.kind: Any = description.get("kind")
 
@@ -55,6 +56,7 @@ class StoredModel(ABC):
         if not isinstance(tokenizer, Tokenizer):
             raise self.damaged("it names no tokenizer")
         tokenizer.rules = recorded_rules(self.description, "tokenizer_rules")
+        tokenizer.layout = frozenset(self.description.get("tokenizer_layout", ()))
         tokenizer.load(folder)
         return tokenizer
 
@@ -65,7 +67,29 @@ class StoredModel(ABC):
 def description_of(model: Any) -> dict[str, Any]:
     """All that a stored model records, apart from its weights and its tokenizer's files."""
     described = {"kind": model.kind, "model": model.describe(), "tokenizer": model.tokenizer.describe()}
-    return described | {"tokenizer_rules": model.tokenizer.rules} | model.provenance()
+    described |= {
+        "tokenizer_rules": model.tokenizer.rules,
+        "tokenizer_layout": sorted(model.tokenizer.layout),
+    }
+    return described | model.provenance()
+
+
+def shapes_of(model: Any) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each tensor that a stored model would hold."""
+    return {name: tuple(getattr(tensor, "shape", ())) for name, tensor in model.state_dict().items()}
+
+
+def check_layers(model: Any) -> None:
+    """Refuse a model whose weights are no longer those that its settings build, since it would not load."""
+    built, now = model.built_shapes, shapes_of(model)
+    names = built if model.kind == "word-vectors" else built | now  # word vectors load without their module
+    if built and (changed := [name for name in names if built.get(name) != now.get(name)]):
+        change = "added" if changed[0] not in built else "removed" if changed[0] not in now else "resized"
+        raise FirthError(
+            f"This model could not be loaded once it is saved: {changed[0]} was {change} after the model was "
+            "built, as a callback that adds LoRA layers does. Loading builds a model from its settings, so make "
+            "such changes in the build method of a subclass of the model or its backbone."
+        )
 
 
 def has_finite_weights(model: Any) -> bool:

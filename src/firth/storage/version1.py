@@ -13,6 +13,7 @@ from firth.corpus import Corpus
 from firth.corpus.cache import cache_folder
 from firth.corpus.tokenizer import Tokenizer
 from firth.storage.folder import DESCRIPTION_FILE, ModelFolder
+from firth.storage.migrate import run_settings
 from firth.storage.stored import StoredModel
 
 
@@ -52,6 +53,8 @@ def tokenizer(checkpoint: StoredModel) -> Tokenizer | None:
             return ModelFolder(folder, checkpoint.trust_code).tokenizer()
     if "tokenizer" not in config:
         return None
+    earlier = run_settings(config, {"format_version": 1}, checkpoint.trust_code)
+    config |= {name: config[name] | settings for name, settings in earlier.items()}
     fingerprint = checkpoint.description["corpus"]
     if (cached := cache_folder() / "corpora" / fingerprint).is_dir():
         return checkpoint.read_tokenizer(config["tokenizer"], cached)

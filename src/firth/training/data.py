@@ -10,6 +10,7 @@ from lightning import LightningDataModule, Trainer
 
 from firth.core import checks
 from firth.core.errors import FirthError
+from firth.core.instantiation import Trust
 from firth.core.settings import Configurable, construct, find_class, section
 from firth.corpus import Corpus, Source
 from firth.corpus.store import Stream
@@ -39,7 +40,7 @@ class CorpusData(Configurable, LightningDataModule, ABC):
         self.repeat: int | None = None  # if set, train on only so many batches, again and again
 
     @classmethod
-    def make_corpus(cls, config: Mapping[str, Any], trust_code: bool) -> Any:
+    def make_corpus(cls, config: Mapping[str, Any], trust_code: Trust) -> Any:
         """What this DataModule reads, from the `data` and the `tokenizer` of a config."""
         data = section(config, "data")
         if not issubclass(find_class("data", data, trust_code), Source):

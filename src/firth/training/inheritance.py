@@ -5,6 +5,7 @@ from typing import Any
 
 from firth.core.errors import FirthError
 from firth.corpus.tokenizer import Tokenizer
+from firth.storage.stored import StoredModel
 
 
 class Inheritance:
@@ -32,6 +33,9 @@ class Inheritance:
     def design(self, model: Any, source: Any, data: Any) -> None:
         """Give the model whatever else it needs in order to be built."""
 
+    def restore(self, model: Any, checkpoint: StoredModel, data: Any) -> None:
+        """On a resume, do what `tokenizer` and `design` did, from the run's own checkpoint."""
+
     def weights(self, model: Any, source: Any) -> None:
         """Give the built model the source's weights."""
         raise FirthError(f"{type(model).__name__} cannot start from another model. Leave init_from out.")
@@ -46,3 +50,12 @@ def with_shape(config: dict[str, Any], shape: Mapping[str, int], chosen: Collect
                 f"The model in init_from has model.{key}={value}, and not {model[key]}. Leave it out."
             )
     return config | {"model": model | dict(shape)}
+
+
+def check_known(unknown: int, total: int) -> None:
+    """Refuse training data in which most tokens are unknown to the model in `init_from`."""
+    if 2 * unknown > total:
+        raise FirthError(
+            f"{unknown / total:.0%} of the tokens of the training data are unknown to the model in init_from. "
+            "Start from a model that was trained on this language and kind of text."
+        )

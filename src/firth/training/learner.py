@@ -23,6 +23,7 @@ from firth.core.settings import Configurable
 from firth.corpus.tokenizer import Tokenizer
 from firth.evaluation.metrics import Ratio
 from firth.storage.checkpoint import Checkpoint
+from firth.storage.stored import shapes_of
 from firth.training import optimizers
 from firth.training.callbacks import add_standard_callbacks
 from firth.training.callbacks.resumption import save_run_state
@@ -61,6 +62,7 @@ class Learner(Configurable, LightningModule, ABC):
         self.seed = checks.integer("seed", seed, low=0)
         self.optimizer, self.scheduler = optimizer, scheduler
         self.tokenizer: Tokenizer | None = None
+        self.built_shapes: dict[str, tuple[int, ...]] = {}  # of the tensors that `build` made
         self.held_out = nn.ModuleDict()  # the sums of the validation that is under way
         # The callbacks keep these up to date.
         self.scores: dict[str, float] = {}  # the latest value of each metric
@@ -132,11 +134,12 @@ class Learner(Configurable, LightningModule, ABC):
             with torch.random.fork_rng(devices=[]):  # a user's own layers start from the seed too
                 torch.default_generator.manual_seed(random.key(self.seed, "build"))
                 self.build(counts_V, empty=False)
+            self.built_shapes = shapes_of(self)
             if source is not None:
                 self.inheritance.weights(self, source)
         elif not np.array_equal(counts_V, self.counts_V.cpu().numpy()):
             raise FirthError(
-                "This model was built for another corpus or tokenizer. Make a new model for this one."
+                "This model was built for another corpus or tokenizer. Restore those, or make a new model."
             )
         self.resolve_defaults(data, setup)
 
@@ -145,6 +148,7 @@ class Learner(Configurable, LightningModule, ABC):
         self.register_buffer("counts_V", state["counts_V"].clone())
         self.build(self.counts_V.numpy(), empty=True)
         self.load_state_dict(state, strict)
+        self.built_shapes = shapes_of(self)
         return self
 
     @classmethod

@@ -9,8 +9,10 @@ from typing import Any
 from firth.core.errors import FirthError
 from firth.core.settings import section
 from firth.corpus.tokenizer import Tokenizer
-from firth.training.inheritance import Inheritance, with_shape
+from firth.storage.stored import StoredModel
+from firth.training.inheritance import Inheritance, check_known, with_shape
 from firth.transformer import recipe
+from firth.transformer.backbones.huggingface import EXTRAS
 
 log = logging.getLogger(__name__)
 
@@ -81,10 +83,19 @@ class FromTransformer(Inheritance):
             model.approximation.describe() == source.module.approximation.describe()
         )
 
+    def restore(self, model: Any, checkpoint: StoredModel, data: Any) -> None:
+        data.corpus.tokenizer = checkpoint.tokenizer()
+        data.corpus.tokenizer.frozen = True
+
     def weights(self, model: Any, source: Any) -> None:
         """The backbone, and the output layer if it is of the same kind."""
+        if (unknown := source.tokenizer.unknown_id) is not None:
+            check_known(int(model.counts_V[unknown]), int(model.counts_V.sum()))
+        state, own = source.module.backbone.state_dict(), model.backbone.state_dict()
         try:
-            model.backbone.load_state_dict(source.module.backbone.state_dict())
+            model.backbone.load_state_dict(
+                {k: v for k, v in state.items() if k in own or not k.startswith(EXTRAS)}
+            )
         except RuntimeError as error:
             raise FirthError(
                 "The model in init_from has another shape or backbone. Use the same one."

@@ -44,8 +44,8 @@ class Vocabulary:
         )
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """The inverse of `decode`, apart from the other special tokens."""
-        if self.tokenizer.published:
+        """Return the ids of each text. A line break ends a document, unless the training documents had any."""
+        if self.tokenizer.published or "line_breaks" in self.tokenizer.layout:
             return self.tokenizer.encode(texts)
         lines = iter(self.tokenizer.encode([line for text in texts for line in text.split("\n")]))
         return [[i for _ in text.split("\n") for i in (self.eod, *next(lines))][1:] for text in texts]

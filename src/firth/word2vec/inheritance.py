@@ -11,6 +11,7 @@ from firth.core.errors import FirthError
 from firth.core.settings import section
 from firth.corpus.tokenizer import Tokenizer
 from firth.corpus.words import WordLevelTokenizer
+from firth.storage.stored import StoredModel
 from firth.training.inheritance import Inheritance, with_shape
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,8 @@ class FromWordVectors(Inheritance):
         source = load()
         if "tokenizer" not in chosen:
             changed = {k: v for k, v in section(config, "tokenizer").items() if f"tokenizer.{k}" in chosen}
-            config = config | {"tokenizer": source.tokenizer.describe() | {"max_words": None} | changed}
+            anew = dict.fromkeys(["max_words", *source.tokenizer.reading()])  # these go by the new text
+            config = config | {"tokenizer": source.tokenizer.describe() | anew | changed}
         shape = {"dim": source.vectors.shape[1]}
         if source.subwords and ("model.subwords" not in chosen or section(config, "model").get("subwords")):
             shape |= {"subwords": True, **source.subwords.ngrams._asdict()}
@@ -36,6 +38,12 @@ class FromWordVectors(Inheritance):
         tokenizer = copy.copy(configured)
         tokenizer.keep(source.words, source.tokenizer.pairs)
         return tokenizer
+
+    def restore(self, model: Any, checkpoint: StoredModel, data: Any) -> None:
+        trained: Any = checkpoint.tokenizer()
+        tokenizer = data.corpus.tokenizer
+        tokenizer.keep(trained.words, trained.pairs)
+        tokenizer.inherited = checkpoint.description.get("inherited") or tokenizer.inherited
 
     @torch.no_grad()
     def weights(self, model: Any, source: Any) -> None:

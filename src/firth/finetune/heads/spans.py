@@ -25,7 +25,8 @@ class SpansHead(LinearHead):
         return self.logits(hidden_WTD).masked_fill(~present_WT[:, :, None], -math.inf)
 
     def loss(self, output: Tensor, labels: Sequence[tuple[int, int]]) -> Tensor:
-        return F.cross_entropy(output, torch.tensor(labels, device=output.device), reduction="sum") / 2
+        place_W2 = torch.tensor(labels, dtype=torch.long, device=output.device).view(-1, 2)
+        return F.cross_entropy(output, place_W2, reduction="sum") / 2
 
     def chance_loss(self) -> float:
         return 2 * math.log(self.max_len)

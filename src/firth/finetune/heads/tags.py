@@ -19,7 +19,10 @@ _UNKNOWN = -1
 
 
 class TagsHead(LinearHead):
-    """A held-out tag that training lacked is always missed, and is left out of the NLL."""
+    """A held-out tag that training lacked is always missed, and is left out of the NLL.
+
+    The score `unknown_tags` is the share of the words that have such a tag.
+    """
 
     def __init__(self, width: int, labels: Sequence[str], counts_C: np.ndarray) -> None:
         self.log_share_C = np.log(counts_C / counts_C.sum())
@@ -47,6 +50,7 @@ class TagsHead(LinearHead):
             "unigram_nll": (-float(self.log_share_C[known].sum()), len(known)),
             "accuracy": (sum(map(str.__eq__, truth, guesses)), len(truth)),
         }
+        sums["unknown_tags"] = (len(truth) - len(known), len(truth))
         if are_entity_tags(self.labels):
             rest = iter(guesses)
             pairs = [(set(entities(own)), set(entities(list(islice(rest, len(own)))))) for own in labels]

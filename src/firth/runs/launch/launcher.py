@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from firth.core.errors import FirthError
+from firth.core.instantiation import Trust
 from firth.runs.claiming import new_run
 from firth.runs.folder import RunFolder
 from firth.runs.launch.hardware import Hardware
@@ -12,17 +13,17 @@ from firth.runs.launch.placement import Placement
 from firth.runs.launch.supervisor import on_this_machine, supervise
 
 
-def train_elsewhere(config: dict[str, Any]) -> RunFolder | None:
+def train_elsewhere(config: dict[str, Any], trust_code: Trust) -> RunFolder | None:
     """The folder of the finished run, or None if this process should train."""
     hardware, placement = Hardware.of(config), Placement.current()
     if config.get("launcher"):
         from firth.runs.config import check_any
         from firth.runs.launch.slurm import Submission
 
-        check_any([config])
+        check_any([config], trust_code)
         path = None if config["run_dir"] is None else Path(str(config["run_dir"])).expanduser()
         folder = new_run(path, config["model"]["_target_"].rpartition(".")[2].lower(), config)
-        Submission(folder, trust_code=True, changes={}).wait()
+        Submission(folder, trust_code, changes={}).wait()
         return folder
     if placement and hardware.devices not in (None, 1, placement.devices):
         raise FirthError(
@@ -30,11 +31,11 @@ def train_elsewhere(config: dict[str, Any]) -> RunFolder | None:
             "Leave hardware.devices out."
         )
     if not placement and (ranks := _ranks(hardware)) > 1:
-        return supervise({"config": config}, on_this_machine(ranks))
+        return supervise({"config": config, "trust_code": trust_code}, on_this_machine(ranks))
     return None
 
 
-def resume_elsewhere(folder: RunFolder, trust_code: bool, changes: Mapping[str, Any]) -> bool:
+def resume_elsewhere(folder: RunFolder, trust_code: Trust, changes: Mapping[str, Any]) -> bool:
     """False if this process should train. `changes` are new values for the keys of `hardware`."""
     config, placement = folder.read_config(changes), Placement.current()
     if config.get("launcher") and not placement:

@@ -30,7 +30,7 @@ def main(scratch: Path) -> int:
 
         task = read_json(scratch / "task")
         if "config" in task:
-            run.train(task["config"], announce)
+            run.train(task["config"], task["trust_code"], announce)
         else:
             run.resume(RunFolder(Path(task["folder"])), task["trust_code"], task["hardware"], announce)
     except Stopped as stop:

@@ -19,9 +19,10 @@ from typing import Any
 from firth.core.atomic import write_text
 from firth.core.errors import Failed, FirthError, Stopped
 from firth.core.extras import require
+from firth.core.instantiation import Trust
 from firth.core.signals import StopRequest
 from firth.runs.claiming import locked
-from firth.runs.folder import RunFolder
+from firth.runs.folder import RunFolder, commands_in
 from firth.runs.launch.hardware import Hardware
 from firth.runs.launch.placement import Placement
 from firth.runs.launch.supervisor import on_this_machine, supervise
@@ -35,7 +36,7 @@ _COMMON = ("timeout_min", "cpus_per_task", "gpus_per_node", "mem_gb", "name", "s
 class Submission:
     """Like a `Popen`, it can be polled and terminated."""
 
-    def __init__(self, folder: RunFolder, trust_code: bool, changes: Mapping[str, Any]) -> None:
+    def __init__(self, folder: RunFolder, trust_code: Trust, changes: Mapping[str, Any]) -> None:
         submitit = require("submitit", "slurm", "hardware=slurm")
         with locked(folder.path):  # refuses a run that is still going
             pass
@@ -47,6 +48,10 @@ class Submission:
             )
         config = folder.read_config(changes)
         hardware, settings = Hardware.of(config), dict(config["launcher"])
+        if trust_code is False and (key := commands_in(settings)):
+            raise FirthError(
+                f"launcher.{key} in {folder.config} can run commands in the job. To allow that, add --trust-code."
+            )
         cluster = settings.pop("executor")
         retries = {f"{cluster}_max_num_timeout": settings.pop("max_num_timeout", 3)}
         gpus = hardware.devices if hardware.accelerator == "gpu" and not settings.get("gres") else None

@@ -12,10 +12,13 @@ from typing import Any, NamedTuple
 from firth.core import checks
 from firth.core.errors import FirthError
 from firth.core.formats import read_json, stamp, write_json
+from firth.core.instantiation import Trust
 from firth.evaluation.ranking import lower_is_better
 from firth.runs.claiming import VERSIONS, check_free, claim, new_run
 from firth.runs.folder import RunFolder, read_marker
+from firth.runs.inputs import keep_inputs
 from firth.runs.sweep.search import Search
+from firth.storage import migrate
 
 MARKER, _NOVEL = "sweep.json", "val/novel_nll"
 _SPOILED = (
@@ -29,6 +32,7 @@ class Planned(NamedTuple):
     config: dict[str, Any]
     overrides: list[str]
     recipe_keys: tuple[str, ...] = ()  # those that its `experiment` or the user's own configs set
+    trust_code: Trust = False  # the classes that the user's own configs name
 
 
 def key_of(override: str) -> str:
@@ -98,6 +102,8 @@ class Sweep:
         with claimed as path:
             group = f"{path.resolve().name[:100]}-{secrets.token_hex(2)}"
             places = [path / str(number) if shared else own for number, own in enumerate(named)]
+            jobs = [job._replace(config=keep_inputs(job.config, path)) for job in jobs]
+            search = search and search | {"config": jobs[0].config}
             entries = [] if search else _add_jobs(path, places, jobs, probes, group)
             # Paths in a job's config are as the user gave them, until it first runs.
             content: dict[str, Any] = {
@@ -124,7 +130,7 @@ class Sweep:
             while (self.path / str(number)).exists():  # left by a sweep that was killed just here
                 number += 1
             config = self.search.config_with(values)
-            place, versions = self.path / str(number), {key: self.marker.get(key, 1) for key in VERSIONS}
+            place, versions = self.path / str(number), migrate.job_marker(self.marker)
             entries.append(_add_job(self.path, place, name, config, self.marker["group"], versions))
             entries[-1]["values"] = values
             write_json(self.path / MARKER, self.marker)

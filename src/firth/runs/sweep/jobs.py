@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from firth.core.errors import FirthError, Stopped
+from firth.core.instantiation import Trust
 from firth.core.signals import StopRequest, child_environment
 from firth.runs.launch.hardware import Hardware, threads_for_each, visible_gpus
 from firth.runs.launch.slurm import Submission
@@ -29,7 +30,7 @@ class _Running(Protocol):
     def terminate(self) -> None: ...
 
 
-def run_jobs(sweep: Sweep, trust_code: bool, changes: Mapping[str, Any]) -> None:
+def run_jobs(sweep: Sweep, trust_code: Trust, changes: Mapping[str, Any]) -> None:
     """Those that have not finished. Each slot runs one at a time, and a probe waits for its model."""
     waiting, passed_on = sweep.unfinished(), False
     slots: dict[int, tuple[Job, _Running]] = {}
@@ -63,7 +64,8 @@ def run_jobs(sweep: Sweep, trust_code: bool, changes: Mapping[str, Any]) -> None
             else:
                 break
     if stop.signal:
-        command = shlex.join(["firth", "resume", str(sweep.path)])
+        trust = ["--trust-code"] if any(job.folder.needs_trust() for job in sweep.jobs) else []
+        command = shlex.join(["firth", "resume", str(sweep.path), *trust])
         raise Stopped(f"The sweep has stopped. To go on, run: {command}", stop.signal)
 
 
@@ -71,13 +73,14 @@ def _outcome(job: Job) -> str:
     return "finished" if job.result() else f"failed; see {job.log if job.log.exists() else job.folder.path}"
 
 
-def _start(sweep: Sweep, job: Job, slot: int, trust_code: bool, changes: Mapping[str, Any]) -> _Running:
+def _start(sweep: Sweep, job: Job, slot: int, trust_code: Trust, changes: Mapping[str, Any]) -> _Running:
     config = job.folder.read_config(changes)
     if config.get("launcher"):
         return Submission(job.folder, trust_code, changes)
     started_in = Path(sweep.marker["started_in"])
     path = job.folder.path if started_in == Path.cwd() else job.folder.path.absolute()  # the job prints it
-    command = [sys.executable, "-P", "-m", "firth", "resume", *["--trust-code"] * trust_code, "--", str(path)]
+    trust = ["--trust-code"] if trust_code is True else [f"--trust-class={name}" for name in trust_code or ()]
+    command = [sys.executable, "-P", "-m", "firth", "resume", *trust, "--", str(path)]
     command += [f"hardware.{key}={json.dumps(value)}" for key, value in changes.items()]
     shared = sweep.jobs_at_once > 1
     share = share_of_machine(Hardware.of(config), slot, sweep.jobs_at_once) if shared else {}

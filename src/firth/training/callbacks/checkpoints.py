@@ -61,6 +61,8 @@ class Checkpoints(Configurable, Callback):
     last_path: Path
     best_path: Path
     how_to_resume = ""
+    saves_at_start = False
+    """Whether to save before the first step, so that a resume needs no model that the run started from."""
 
     def __init__(
         self,
@@ -94,6 +96,7 @@ class Checkpoints(Configurable, Callback):
 
     def on_train_start(self, trainer: Trainer, model: Any) -> None:
         self._saved_at, self._saved_step = time.monotonic(), trainer.global_step
+        self._start_is_due = self.saves_at_start
 
     def on_train_batch_start(self, trainer: Trainer, model: Any, batch: Any, batch_idx: int) -> None:
         self._save_any_best(trainer, model)
@@ -101,7 +104,8 @@ class Checkpoints(Configurable, Callback):
             return
         step, (stop, by_time) = trainer.global_step, self._vote(trainer.global_step, model)
         by_steps = self.every_n_steps and step % self.every_n_steps == 0
-        if step > self._saved_step and (by_steps or by_time or stop):
+        if self._start_is_due or (step > self._saved_step and (by_steps or by_time or stop)):
+            self._start_is_due = False
             self._save(trainer, model, self.last_path)
             self._saved_at, self._saved_step = time.monotonic(), step
         if stop:

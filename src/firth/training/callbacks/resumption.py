@@ -5,10 +5,12 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from lightning import Callback, Trainer
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from firth.core.errors import FirthError
 from firth.core.formats import stamp
 from firth.storage import version1
 from firth.storage.checkpoint import tokenizer_files
@@ -26,6 +28,11 @@ def save_run_state(model: Any, checkpoint: dict[str, Any]) -> None:
         "tokenizer_files": tokenizer_files(model.tokenizer),
         "corpus": model.data.corpus.store.fingerprint,
         "text_rules": model.data.corpus.source.rules,
+        "reading": {
+            name: {key: value for key, value in settings.items() if value is not None}
+            for name, settings in model.data.corpus.reading().items()
+        },
+        "inherited": getattr(model.tokenizer, "inherited", ""),
         "defaults": model.defaults,
         "ranks": model.ranks.size,
         "scores": dict(model.scores),
@@ -51,6 +58,11 @@ class Resumption(Callback):
         if trainer.state.fn != "fit":
             return
         version1.migrate(checkpoint)
+        if not np.array_equal(checkpoint["state_dict"]["counts_V"].cpu(), model.data.counts()):
+            raise FirthError(
+                "The checkpoint was trained on other tokens or labels than this data gives. Use the data and the "
+                "settings of its run. CHANGELOG.md lists the settings that read files as earlier releases did."
+            )
         self._checkpoint, state = checkpoint, checkpoint["firth"]
         model.tokens_seen, model.stopwatch.banked = state["tokens_seen"], state["train_seconds"]
         if self.new_run:

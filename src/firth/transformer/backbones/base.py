@@ -13,7 +13,7 @@ Shapes: B rows of T tokens, of which P are read; M tokens of memory; K cached to
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -86,6 +86,9 @@ class Backbone(Configurable, nn.Module, ABC):
     output_bias = True  # whether its softmax and its classifier may have a bias
     summary = -1  # the token of a row that a classifier reads
     pooler: str | None = None  # the activation of a dense layer between the two
+    pretrained_pooler: Any  # that dense layer, if the model came with it
+    sentence: dict[str, Any] | None = None  # the settings of a sentence-transformers model's own pooling
+    sentence_pooling: Any
 
     @abstractmethod
     def build(self, shape: Shape, seed: int = 0, init: str = "local") -> None:

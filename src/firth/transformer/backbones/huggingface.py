@@ -22,19 +22,37 @@ from firth.transformer.architectures import (
     quiet_library,
 )
 from firth.transformer.backbones.base import Backbone, Memory, Queries, Shape, Tokens, set_compiled
+from firth.transformer.backbones.sentence import SentencePooling
+
+EXTRAS = ("pretrained_pooler.", "sentence_pooling.")
+"""What the names of the weights start with that are not the network's."""
 
 
 class HuggingFace(Backbone):
-    """`config` is the content of the model's config.json, and `mask_id` is that of its mask token."""
+    """The network of a published model, with the layers that came with it and that training leaves as they are.
+
+    Args:
+        config: The content of the model's config.json.
+        mask_id: The id of its mask token.
+        has_pooler: Whether it came with BERT's pooler, from which a classifier starts.
+        sentence: The settings of its `SentencePooling`, if it is a sentence-transformers model.
+    """
 
     published = True
 
-    def __init__(self, config: dict[str, Any] | None = None, mask_id: int = 0) -> None:
+    def __init__(
+        self,
+        config: dict[str, Any] | None = None,
+        mask_id: int = 0,
+        has_pooler: bool = False,
+        sentence: dict[str, Any] | None = None,
+    ) -> None:
         super().__init__()
         if config is None:
             raise FirthError("backbone=huggingface wraps a published model. Add init_from=hf://NAME.")
         check_architecture(config, "The backbone")
         self.config, self.mask_id = network_settings(config), mask_id
+        self.has_pooler, self.sentence = has_pooler, sentence
         self.architecture = ARCHITECTURES[config["model_type"]]
         self.causal, self.pooler = self.architecture.causal, self.architecture.pooler_activation
         self.summary, self.output_bias = (-1, False) if self.causal else (0, True)
@@ -73,6 +91,10 @@ class HuggingFace(Backbone):
         with torch.random.fork_rng(devices=[]), quiet_library():
             torch.default_generator.manual_seed(seed)
             whole = self.language_model_class.from_config(config, attn_implementation="sdpa")
+            self.pretrained_pooler = (
+                nn.Linear(shape.dim, shape.dim).requires_grad_(False) if self.has_pooler else None
+            )
+            self.sentence_pooling = SentencePooling(shape.dim, self.sentence) if self.sentence else None
         self.network, self.transform = self.parts_of(whole)
         vars(self)["embedding"] = self.network.get_input_embeddings()  # its weight is stored once
 
@@ -130,7 +152,7 @@ class HuggingFace(Backbone):
         return self.transform(hidden_ND)
 
     def drop_readout(self) -> None:
-        self.transform = nn.Identity()
+        self.transform, self.pretrained_pooler = nn.Identity(), None
 
     def stages(self) -> list[list[nn.Parameter]]:
         layers = next(module for module in self.network.modules() if isinstance(module, nn.ModuleList))

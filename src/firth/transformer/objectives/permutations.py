@@ -10,7 +10,6 @@ import numpy as np
 from numpy.random import Generator
 
 from firth.core import checks
-from firth.core.errors import FirthError
 from firth.core.settings import Configurable
 from firth.transformer.text import Text
 
@@ -55,15 +54,13 @@ class Span(Uniform):
     """Spans of n whole words, with P(n) ~ 1 / n up to 5, each at a random place in a cell of k n words.
 
     In the share `left_to_right` of the rows they come in the order of the text, as when gaps are filled.
+    In the share `every_token` of the rows every token is a target, as when a text is scored or generated.
     """
 
-    def __init__(self, k: float = 6, left_to_right: float = 0.0) -> None:
+    def __init__(self, k: float = 6, left_to_right: float = 0.0, every_token: float = 0.0) -> None:
         super().__init__(k)
-        self.left_to_right = checks.number("permutation.left_to_right", left_to_right)
-        if self.left_to_right > 1:
-            raise FirthError(
-                f"permutation.left_to_right is a share of the rows, from 0 to 1, and not {left_to_right}."
-            )
+        self.left_to_right = checks.share("permutation.left_to_right", left_to_right)
+        self.every_token = checks.share("permutation.every_token", every_token)
 
     def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:
         key_BT = super().order(shape, random)
@@ -88,7 +85,15 @@ class Span(Uniform):
         for edge_BC, change in ((stop_BC - span_BC, 1), (stop_BC, -1)):
             np.add.at(change_BT, (np.arange(rows)[:, None], edge_BC.clip(0, length + 1)), change)
         in_span_BT = np.take_along_axis(change_BT.cumsum(1), text.starts_word_BT.cumsum(1), 1) > 0
+        if self.every_token:
+            in_span_BT |= random.random((rows, 1)) < self.every_token
         return in_span_BT & text.eligible_BT
+
+    def untrained_for(self, order: str, share: float) -> str | None:
+        if not self.every_token:
+            return super().untrained_for(order, share)
+        is_trained = order in ("left_to_right", "gaps") or self.left_to_right < 1
+        return None if is_trained else "from left to right only"
 
 
 class Blockwise(Span):

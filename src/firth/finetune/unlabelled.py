@@ -1,0 +1,89 @@
+"""Rows that have no label: an empty cell, or one of the markers that tools write in its place."""
+
+import json
+import logging
+from collections.abc import Collection, Iterable, Sequence
+
+from firth.core.errors import FirthError
+from firth.corpus.tables import Row
+from firth.finetune.examples import Cell
+from firth.finetune.labels import NUMBER, label_key, number_in
+
+log = logging.getLogger(__name__)
+
+# As R, pandas, Excel and SQL spell them. "none" and "na" in lower case are ordinary words.
+MARKERS = frozenset(
+    ["NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "Null", "None", "\\N"]
+)
+
+
+def checked(labels: object) -> list[str] | None:
+    """Return the setting `data.unlabelled` as a list of texts. A command line makes numbers of -1 and nan."""
+    if labels is None:
+        return None
+    listed = labels if isinstance(labels, list | tuple) else [labels]
+    return ["null" if label is None else str(label) for label in listed]
+
+
+def spelling(cell: Cell) -> str:
+    return (",".join(cell) if isinstance(cell, list) else cell or "").strip()
+
+
+class Unlabelled:
+    """Tells which rows of a table have no label.
+
+    Args:
+        setting: The value of `data.unlabelled`. The rows with these labels are left out, and an empty list makes
+            every marker an ordinary label.
+        labels: The labels in the table.
+        known: The labels of the training data, if the table is held out.
+    """
+
+    def __init__(
+        self, setting: Sequence[str] | None, labels: Iterable[str], known: Collection[str] | None
+    ) -> None:
+        self.left_out = {label_key(label) for label in setting or ()} | ({""} if setting else set())
+        distinct = set(labels)
+        minus_ones = {label for label in distinct if label_key(label) == "-1"}
+        if not _marks_with_minus_one(distinct - minus_ones - MARKERS - {""}, known):
+            minus_ones = set()
+        self.markers = set() if setting == [] else (MARKERS - set(known or ())) | minus_ones
+
+    def __contains__(self, label: str) -> bool:
+        return not label or label in self.markers or label_key(label) in self.left_out
+
+    def filter(self, rows: Sequence[Row], name: str) -> list[Row]:
+        """Return the rows whose last cell is a label. Refuse an unlabelled row that the setting does not name."""
+        kept = []
+        for place, cells in rows:
+            if (label := spelling(cells[-1])) not in self:
+                kept.append((place, cells))
+            elif label_key(label) not in self.left_out:
+                raise _refusal(label, place)
+        if len(kept) < len(rows):
+            log.info("Leaving out %s unlabelled row(s) of %s", f"{len(rows) - len(kept):,}", name)
+        return kept
+
+
+def _marks_with_minus_one(others: set[str], known: Collection[str] | None) -> bool:
+    """Return whether -1 stands for no label. It is a label beside other negative numbers, and in -1, 0, 1."""
+    if not others:
+        return True
+    if known is not None:  # a regression knows no labels
+        return bool(known) and "-1" not in map(label_key, known)
+    if not all(map(NUMBER.fullmatch, others)):
+        return True
+    values = set(map(number_in, others))
+    return min(values) >= 0 and not values <= {0, 1}
+
+
+def _refusal(label: str, place: str) -> FirthError:
+    if not label:
+        return FirthError(
+            f"{place}, has no label. Give it one, or leave such rows out with data.unlabelled=['']."
+        )
+    listed = label if label.replace("/", "").removeprefix("-").isalnum() else json.dumps(label)
+    return FirthError(
+        f"{place}, has no label: {label!r} marks a missing value. Give it one, or leave such rows out with "
+        f"data.unlabelled=[{listed}]. If it is a real label, set data.unlabelled=[]."
+    )
