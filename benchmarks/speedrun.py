@@ -6,17 +6,24 @@ With --changes, what each step from that method to the speedrun is worth, in sho
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 
+import torch
+
+import firth
 from benchmarks.common import parser_for, print_header, print_row, processor, python, spread
 from benchmarks.experiments import GAPS, SECONDS, Result, cell, metric
 from firth.core.formats import read_json
+from firth.corpus import Corpus, StateOfTheUnion
 
 # The slowest comes last, so that only the peer can gain from having the machine to itself.
 RECIPES = {
     "`experiment=speedrun`": "experiment=speedrun",
-    "`model=xlnet`": "model=xlnet",
+    "Every token in no row": "model=xlnet permutation.every_token=0",
+    "In a quarter of the rows": "model=xlnet permutation.every_token=0.25",
+    "In half of the rows": "model=xlnet permutation.every_token=0.5",
+    "`permutation=mixed`": "model=xlnet permutation=mixed",
     "`experiment=paper`": "experiment=paper",
 }
 SPANS = "model=xlnet permutation.every_token=0"
@@ -32,6 +39,7 @@ CHANGES = {
 }
 COLUMNS = [
     GAPS[0]._replace(title="Gap NLL"),
+    metric("Whole text", "text_nll"),
     metric("Bits a character", "val/gap_bits_per_character"),
     SECONDS,
 ]
@@ -41,7 +49,15 @@ def train(overrides: str, seed: int) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         common = "hardware=cpu hardware.threads=1 trainer.val_check_interval=1000000"
         python("-m", "firth", "train", *f"{overrides} {common} seed={seed}".split(), f"run_dir={folder}")
-        return read_json(Path(folder, "result.json"))
+        return read_json(Path(folder, "result.json")) | {"text_nll": text_nll(firth.load(folder))}
+
+
+def text_nll(model: firth.LanguageModel) -> float:
+    """Return the nats for each token when `score` reads the held-out documents from left to right."""
+    corpus = Corpus(StateOfTheUnion(), model.tokenizer.unbuilt(), val_fraction=0.02)
+    held_out = corpus.store.val
+    texts = [corpus.tokenizer.decode(held_out.ids[a:b].tolist()) for a, b in pairwise(held_out.offsets)]
+    return -sum(score.log_prob for score in model.score(texts)) / len(held_out)
 
 
 def measure(recipes: list[str], seeds: int) -> list[list[Result]]:
@@ -58,6 +74,7 @@ def main() -> None:
         "--changes", type=int, metavar="STEPS", help="measure each change, over so many steps"
     )
     options = parser.parse_args()
+    torch.set_num_threads(1)  # it scores one model while another trains
     recipes = RECIPES
     if options.changes:
         recipes = {name: f"{line} trainer.max_steps={options.changes}" for name, line in CHANGES.items()}

@@ -285,7 +285,9 @@ def test_reference_that_is_not_in_the_context_is_kept_for_scoring():
 def test_answer_is_scored_as_by_torchmetrics_copy_of_squads_script(guess, truth):
     target = {"answers": {"answer_start": [0], "text": [truth]}, "id": "1"}
     theirs = squad({"prediction_text": guess, "id": "1"}, target)
-    assert match_and_f1(guess, [truth]) == pytest.approx([float(theirs[name]) / 100 for name in ("exact_match", "f1")])
+    assert match_and_f1(guess, [truth]) == pytest.approx(
+        [float(theirs[name]) / 100 for name in ("exact_match", "f1")]
+    )
 
 
 @pytest.mark.parametrize(

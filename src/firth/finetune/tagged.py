@@ -76,8 +76,8 @@ def _joined(rows: list[Row], labelled: bool) -> Iterator[Example]:
     starts = [n for n, at in enumerate(filled) if n == 0 or new[n] or filled[n - 1] != at - 1]
     if len(starts) == 1 and len(filled) > 1 and not any(new):
         raise FirthError(
-            f"{rows[filled[0]][0]}, has one word, as every row has, and nothing marks the end of a sentence. Put an "
-            "empty row after each sentence, or name the column of their ids in data.sentence_column. "
+            f"{rows[filled[0]][0]}, has one word, as every row has, and nothing marks the end of a sentence. "
+            "Put an empty row after each, or name the column of their ids in data.sentence_column. "
             "If each row is a sentence, set data.detect_layout=false."
         )
     for start, stop in pairwise([*starts, len(filled)]):

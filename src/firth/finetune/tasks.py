@@ -31,7 +31,7 @@ def task_of_labels(places: dict[str, str], counts: Counter[str], column: str | N
     """
     is_score = (column or "").strip().casefold() in SCORE_NAMES
     if listed := _like_a_list(counts, is_score):
-        others = "classes or regression" if NUMBER.fullmatch(listed) else "classes"
+        others = "classes or model.task=regression" if NUMBER.fullmatch(listed) else "classes"
         raise FirthError(
             f"{places[listed]}, has the label {listed[:60]!r}, which could be a list of several. "
             f"If it is, set model.task=multilabel, and otherwise model.task={others}."
