@@ -187,6 +187,8 @@ LAYOUTS = {
     "header in another order.tsv": tagged("{t}\tX\t{w}", "ner\tlemma\ttoken\n"),
     "word rows.tsv": tagged("{s}\t{w}\t{t}", "sentence_id\twords\tlabels\n", end=""),
     "word rows with no header.tsv": tagged("{s}\t{w}\t{t}", end=""),
+    "word rows with an unknown id.tsv": tagged("{s}\t{w}\t{t}", "Satz\tword\ttag\n", end=""),
+    "quoted.tsv": tagged('{n}.0\t"{w}"\t"{t}"'),
     "both numbers.tsv": tagged("{s}\t{n}\t{w}\t{t}", end=""),
     "word rows.csv": tagged("{s},{w},{t}", "sentence_id,word,tag\n", end=""),
     "id on the first word.csv": tagged("{first},{w},X,{t}", "Sentence #,Word,POS,Tag\n", end=""),
@@ -211,6 +213,11 @@ def test_parts_of_speech_that_may_come_first_are_refused():
         ("snow", "came"),
         ("NOUN", "VERB"),
     )
+
+
+def test_column_of_other_numbers_is_not_taken_for_the_words():
+    with pytest.raises(FirthError, match=r"Column 1 .* holds numbers.*data\.column"):
+        read("tags", "a.tsv", "0\tRain\tO\n5\tin\tO\n8\tOslo\tB-LOC\n")
 
 
 def test_words_that_are_numbers_stay_words():

@@ -77,7 +77,7 @@ def test_scores_and_vectors_match_the_lines_one_for_one(vectors_run, xlnet_run, 
 
 
 def test_blank_line_of_a_single_column_is_a_row(classifier):
-    Path("a.csv").write_text("text\nfruit1\n\ntool1\n")
+    Path("a.csv").write_text("text\nfruit1\n\ntool1\n\n\n")
     assert firth.load(classifier).read("a.csv") == [("fruit1",), ("",), ("tool1",)]
 
 

@@ -154,5 +154,5 @@ def _tab_rows(lines: Iterator[str], width: int | None, may_quote: bool) -> Rows:
             cells, used = found or (cells, 1)
         for _ in range(used - 1):
             ahead.popleft()
-        yield offset, cells
+        yield offset, cells if line.strip("\n") else []
         offset += used

@@ -146,11 +146,17 @@ class Content:
         dialect = Dialect(
             separator, is_padded(head[skip:] or head, separator, header and names), quoting is not False
         )
+        blank: list[Row] = []
         for line, cells in read_rows(chain(head[skip:], lines), self.name, skip + 1, dialect, width):
-            if not any(cell.strip() for cell in cells):
-                # In a table of one column, a blank line is how a row with an empty cell is written.
+            if is_empty := not any(cell.strip() for cell in cells):
+                # In a table of one column, a blank line is a row with an empty cell, unless it ends the file.
                 if empty == "lines" or (empty == "rows" and (len(names) == 1 or len(cells) > 1)):
-                    yield f"{self.name}, line {line}", [None if place is None else "" for place in places]
+                    blank.append((f"{self.name}, line {line}", [None if at is None else "" for at in places]))
+                if not cells:
+                    continue
+            yield from blank
+            blank.clear()
+            if is_empty:
                 continue
             if empty != "rows" and repeated[:1] == _plain(cells[:1]) and repeated == _plain(cells):
                 continue  # the header again, where files were joined

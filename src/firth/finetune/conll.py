@@ -4,6 +4,7 @@ By default the word is in the first column, its tag is in the last, and a blank 
 also have a header, a column that numbers the words or the sentences, or its tags first.
 """
 
+import csv
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
@@ -20,6 +21,7 @@ WORD_NAMES = ("tokens", "words", "word", "token", "form", "char", "text", "sente
 TAG_NAMES = ("tags", "ner_tags", "labels", "label", "tag", "ner_tag", "ner", "upos", "pos_tags", "pos")
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _CONLLU_WORD = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
+_WHOLE = re.compile(r"\d{1,18}(\.0)?")
 _METADATA = re.compile(r"#\s*\S+ = |# ?new(doc|par)\b")
 
 
@@ -55,13 +57,20 @@ def read_conll(content: Content, columns: list[Column], labelled: bool, detect: 
     names: Sequence[str] = _CONLLU if is_conllu else ()
     if not words:
         return
+    if detect and separator and re.fullmatch('".+"', words[0].cells[-1]):  # as R and spreadsheets write a TSV
+        words = [word._replace(cells=[_unquoted(cell) for cell in word.cells]) for word in words]
     if detect and not is_conllu and _is_header(words, columns):
         names = words[0].cells
         words = _without_header(words)
+        # pandas writes a table with a header, and a quotation mark in it as four.
+        words = [word._replace(cells=[own.replace('"' * 4, '"') for own in word.cells]) for word in words]
     given = [_place(column, names, width) for column in columns]
     word, tag, sentence = given if labelled else (given[0], None, given[1])
     if detect and word is None and words:
         word, tag, sentence = _evident_places(name, words, tag, sentence, labelled)
+    elif detect and sentence is None and 0 not in (word, tag):
+        ids = [own.cells[0] for own in words]
+        sentence = 0 if _numbers_words(ids, words) or _numbers_sentences(ids, words) else None
     places = [word or 0, *([width - 1 if tag is None else tag] if labelled else [])]
 
     starts = _sentence_starts(words, sentence)
@@ -93,6 +102,10 @@ def _words(
         if not is_conllu or cells[0].isdigit():  # 1-2 spans two words that follow, and 1.1 is not in the text
             yield _Word(number, cells, after_blank)
             after_blank = False
+
+
+def _unquoted(cell: str) -> str:
+    return next(csv.reader([cell], delimiter="\t"))[0] if re.fullmatch('".*"', cell) else cell
 
 
 def _misfit(name: str, line: int, cells: list[str], width: int) -> FirthError:
@@ -140,6 +153,11 @@ def _evident_places(
             sentence = free.pop(0)
         else:
             break
+    if len(free) > needed and 2 * sum(bool(_WHOLE.fullmatch(cell)) for cell in table[free[0]]) > len(words):
+        raise FirthError(
+            f"Column {free[0] + 1} of {name} holds numbers, which count neither its words nor its sentences. "
+            "Set data.column to the number of the column with the words."
+        )
     if tag is not None or len(free) < 2:
         return free[0], tag, sentence
     first, last = set(table[free[0]]), set(table[free[-1]])
@@ -161,10 +179,10 @@ def _are_typed_entities(tags: set[str]) -> bool:
 
 def _numbers_words(column: Sequence[str], words: list[_Word]) -> bool:
     """Return whether the column counts up by one, and starts again only from 0 or 1 or after a blank line."""
-    if not all(cell.isdecimal() for cell in column):
+    if not all(map(_WHOLE.fullmatch, column)):
         return False
     steps = [
-        (int(cell) - int(before), word.starts_sentence or cell == column[0])
+        (float(cell) - float(before), word.starts_sentence or cell == column[0])
         for (before, cell), word in zip(pairwise(column), words[1:], strict=True)
     ]
     counts = sum(step == 1 for step, _ in steps)
@@ -181,7 +199,7 @@ def _sentence_starts(words: list[_Word], sentence: int | None) -> list[int]:
     """Return the first word of each sentence: after a blank line, at a new id, or where the numbering restarts."""
     column = [word.cells[sentence] if sentence is not None else "" for word in words]
     if _numbers_words(column, words):
-        new = [at > 0 and int(column[at]) <= int(column[at - 1]) for at in range(len(words))]
+        new = [at > 0 and float(column[at]) <= float(column[at - 1]) for at in range(len(words))]
     else:
         new = starts_new_id(column)
     return [at for at, word in enumerate(words) if at == 0 or word.starts_sentence or new[at]]

@@ -14,7 +14,7 @@ from firth.finetune.examples import Answer, Example, Table
 QUESTION_NAMES = ("question", "query", "query_text", "text")
 CONTEXT_NAMES = ("context", "context_text", "passage", "paragraph", "text_pair")
 ANSWER_NAMES = ("answers", "answer", "answer_text", "label")
-START_NAMES = ("answer_start", "answer_starts", "start")
+START_NAMES = ("answer_start", "answer start", "answer_starts", "start")
 _NESTED = re.compile(r'^\s*\{\s*"(data|version)"\s*:|"(paragraphs|qas)"\s*:\s*\[')
 _SPACED_LETTER = r"[\w--\p{Han}]"
 

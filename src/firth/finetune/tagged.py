@@ -14,6 +14,7 @@ from firth.finetune.examples import Cell, Example, Table
 
 SENTENCE_NAMES = (
     "sentence_id",
+    "sentence id",
     "sent_id",
     "sentence #",
     "sentence_idx",
