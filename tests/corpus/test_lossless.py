@@ -210,6 +210,11 @@ def test_text_that_is_segmented_already_keeps_its_words():
     assert WordTokenizer(segment=True).split("上海站前") != ["上海站前"]
 
 
+def test_corpus_that_is_segmented_only_at_its_start_is_refused():
+    with pytest.raises(FirthError, match=r"starts with segmented text.*tokenizer\.segment=true"):
+        firth.train(["我 去 北京 看 朋友"] * 120 + ["火车明天早上从上海出发，大家都很高兴。"] * 900)
+
+
 def test_eval_of_a_folder_scores_its_test_file(vectors_run, clusters):
     Path("splits").mkdir()
     lines = clusters.read_text().splitlines(keepends=True)

@@ -1,6 +1,8 @@
 """Labelled files give what they mean, or a refusal that names the setting which decides."""
 
 import json
+import re
+import shlex
 from pathlib import Path
 
 import datasets
@@ -13,6 +15,7 @@ from firth.evaluation.answers import match_and_f1
 from firth.evaluation.entities import are_entity_tags, entities
 from firth.finetune import Labelled
 from firth.finetune.words import cut, units_of
+from tests.support import firth_command
 
 
 def table(labels, column="label", **settings):
@@ -75,7 +78,7 @@ SCALE = [n / 10 for n in range(51)] * 3
         (SCALE, "label", "regression"),
         ([str(score).replace(".", ",") for score in SCALE], "label", "regression"),
         ([12.99, 250.5, 7.25, 1999.95, 43.1, 88.8], "target", "regression"),
-        ([10, 35, 80, 95] * 2, "score", "regression"),
+        ([1.5, 35, 80, 95] * 2, "score", "regression"),
         (["['a', 'b']", "['a']"], "labels", "multilabel"),
         (["[0, 3]", "[1]"], "labels", "multilabel"),
         (["[a, b]", "[a]"], "labels", "multilabel"),
@@ -103,6 +106,30 @@ def test_task_that_the_labels_leave_no_doubt_of(labels, column, task):
 def test_labels_that_allow_two_tasks_are_refused(labels):
     with pytest.raises(FirthError, match=r"model\.task="):
         table(labels).evident_task()
+
+
+@pytest.mark.parametrize("labels", [list(range(101)) * 2, [1, 2, 4, 5] * 2])
+def test_whole_numbers_that_are_called_scores_allow_two_tasks(labels):
+    with pytest.raises(FirthError, match=r"model\.task="):
+        table(labels, "score").evident_task()
+
+
+@pytest.mark.parametrize(
+    "markers", [[""], ["#N/A"], ["<NA>", "\\N", "?"], ["NA", "N/A", "", "null", "NaN", "-1"]]
+)
+def test_suggested_setting_works_as_it_is_printed(vectors_run, markers):
+    labels = ["a", "b", *markers]
+    pd.DataFrame({"text": ["fruit1"] * len(labels), "label": labels}).to_csv("a.csv", index=False)
+    command = ["train", "model=classifier", "data.path=a.csv", f"init_from={vectors_run}", "debug=fast"]
+    (setting,) = shlex.split(re.search(r"out with (\S+)\.", firth_command(*command).refusal())[1])
+    assert f"Leaving out {len(markers)} unlabelled" in firth_command(*command, setting).ok().err
+
+
+def test_unlabelled_rows_of_flags_can_be_left_out():
+    Path("a.csv").write_text("text,a,b\nx,1,0\ny,-1,-1\nz,0,1\n")
+    with pytest.raises(FirthError, match=r"line 3, has no label.*data\.unlabelled"):
+        labels_of(Labelled("a.csv", label_column=["a", "b"]))
+    assert labels_of(Labelled("a.csv", label_column=["a", "b"], unlabelled=[-1])) == [("a",), ("b",)]
 
 
 def test_chosen_task_decides_how_the_labels_are_read():
@@ -189,6 +216,9 @@ LAYOUTS = {
     "word rows with no header.tsv": tagged("{s}\t{w}\t{t}", end=""),
     "word rows with an unknown id.tsv": tagged("{s}\t{w}\t{t}", "Satz\tword\ttag\n", end=""),
     "quoted.tsv": tagged('{n}.0\t"{w}"\t"{t}"'),
+    "documents.csv": tagged("{s},0,{w},{t}", "doc_id,sent_id,token,tag\n", end=""),
+    "documents.tsv": tagged("d{s}\t0\t{w}\t{t}", "doc_id\tsent_id\ttoken\ttag\n", end=""),
+    "comments.conll": tagged("{w} _ _ {t}", "# id a1\tdomain=en\n", end="\n# id b2\tdomain=en\n"),
     "both numbers.tsv": tagged("{s}\t{n}\t{w}\t{t}", end=""),
     "word rows.csv": tagged("{s},{w},{t}", "sentence_id,word,tag\n", end=""),
     "id on the first word.csv": tagged("{first},{w},X,{t}", "Sentence #,Word,POS,Tag\n", end=""),
@@ -215,9 +245,17 @@ def test_parts_of_speech_that_may_come_first_are_refused():
     )
 
 
-def test_column_of_other_numbers_is_not_taken_for_the_words():
-    with pytest.raises(FirthError, match=r"Column 1 .* holds numbers.*data\.column"):
-        read("tags", "a.tsv", "0\tRain\tO\n5\tin\tO\n8\tOslo\tB-LOC\n")
+@pytest.mark.parametrize(
+    ("content", "setting"),
+    [
+        ("0\tRain\tO\n5\tin\tO\n8\tOslo\tB-LOC\n", "column"),
+        ("1-1\tRain\tO\n1-2\tin\tO\n1-3\tOslo\tB-LOC\n", "column"),
+        ("1\tOslo\tB-ORG\tB-LOC\n2\tPost\tI-ORG\tO\n3\tBergen\tB-LOC\tO\n", "label_column"),
+    ],
+)
+def test_file_in_which_two_columns_could_serve_is_refused(content, setting):
+    with pytest.raises(FirthError, match=rf"Set data\.{setting} to the number"):
+        read("tags", "a.tsv", content)
 
 
 def test_words_that_are_numbers_stay_words():

@@ -57,6 +57,13 @@ def test_layers_and_prompts_give_the_librarys_vectors(include_prompt):
     assert "no prompt called 'querry'" in firth_command("embed", folder, "--prompt-name", "querry").refusal()
 
 
+def test_vectors_are_truncated_as_the_folder_says():
+    assert_same(write("mean", modules.Normalize(), truncate_dim=5), "model")
+    firth.load("model").export("exported")
+    assert_same("exported", "exported")
+    assert firth.load("exported").embed("the").shape == (1, 5)
+
+
 def test_files_of_earlier_versions_of_the_library(caplog):
     write(kind="roberta")
     flags = {

@@ -18,10 +18,11 @@ from lightning import Callback
 
 import firth
 from firth import FirthError
+from firth.corpus.private import temporary_folder
 from firth.training.learner import Learner
 from firth.transformer import TransformerXL
 from tests.published.tiny import saved
-from tests.support import assert_same_run, firth_command, write_labelled
+from tests.support import assert_same_run, firth_command, python_process, write_labelled
 
 OPENS_A_FILE = {"_target_": "builtins.open", "file": "made by the folder", "mode": "w"}
 TINY = ["model.dim=8", "model.heads=2", "model.layers=1", "loader.seq_len=8", "loader.batch_size=2"]
@@ -209,6 +210,40 @@ def test_run_resumes_without_the_model_that_it_started_from(clusters, vectors_ru
     shutil.rmtree("source")
     firth_command("resume", "run").ok()
     assert_same_run("run", "whole")
+
+
+def test_waiting_job_of_a_sweep_begins_without_the_model_that_it_starts_from(vectors_run):
+    shutil.copytree(vectors_run, "source")
+    settings = [
+        "-m",
+        "seed=0,1",
+        "model=classifier",
+        "data.path=-",
+        "init_from=source",
+        "debug=fast",
+        "run_dir=sweep",
+    ]
+    with mock.patch("firth.cli.resume.run_jobs", side_effect=KeyboardInterrupt):
+        firth_command("train", *settings, stdin=write_labelled(Path("a.csv")).read_text())
+    shutil.rmtree("source")
+    Path("sweep").rename("moved")
+    for job in ("moved/0", "moved/1"):
+        firth_command("resume", job).ok()
+    firth_command("resume", "moved").ok()
+    assert not Path("moved/firth-input").exists()
+
+
+def test_text_that_a_killed_process_left_is_deleted_by_the_next_run(holders, clusters):
+    program = (
+        "import os; from firth.corpus.private import copy_pipe; import io; "
+        "copy_pipe(io.BytesIO(b'Confidential')); os.kill(os.getpid(), 9)"
+    )
+    python_process("-c", program, env=os.environ | {"TMPDIR": tempfile.gettempdir()})
+    assert len(holders("Confidential")) == 1
+    with temporary_folder() as in_use:
+        firth.train(notes(clusters), max_steps=2)
+        assert in_use.exists()
+    assert holders() == []
 
 
 class AddsLayers(Callback):

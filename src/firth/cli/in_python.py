@@ -50,8 +50,7 @@ def train(texts: Any = None, *overrides: str, trust_code: bool = False, **settin
         texts = settings.pop(name, None) if texts is None else texts
     trusted: Trust = checks.flag("trust_code", trust_code) or "--trust-code" in overrides
     overrides = tuple(item for item in overrides if item != "--trust-code")
-    with temporary_folder() as folder, _process_as_it_was():
-        scratch = Path(folder)
+    with temporary_folder() as scratch, _process_as_it_was():
         given = None if texts is None or is_location(texts) else Texts(texts)
         spool = scratch / "texts.jsonl"
         if (source := settings.get("init_from")) is not None and not isinstance(source, str | os.PathLike):

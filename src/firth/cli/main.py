@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -44,15 +45,28 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         if isinstance(error, OSError):
             _give_up_output()
-        if arguments[:1] in (["eval"], ["predict"]):  # the reader speaks of the settings of a run
-            mistake = mistake.replace("set data.encoding to", "set --encoding to")
-            mistake = re.sub(r"with data\.unlabelled=\[(.*?)\]\..*", r"with --unlabelled=\1.", mistake)
-            mistake = re.sub(r"quoting=(True|False)", lambda found: f"--quoting {found[1].lower()}", mistake)
-            mistake = re.sub(r"Set data\.format=text to.*", "Name it .csv to read one column.", mistake)
-            advice = f"Give a table with the columns of the training data, or {_OTHERWISE[arguments[0]]}"
-            mistake = re.sub(r"Set data\.\w*column\..*", f"{advice}.", mistake)
+        if arguments[:1] in (["eval"], ["predict"]):
+            mistake = _with_options(mistake, arguments[0])
         print(f"firth: {mistake}", file=sys.stderr)
         sys.exit(2)
+
+
+def _with_options(mistake: str, command: str) -> str:
+    """Return a reader's message with the command's options in the place of the settings of a run."""
+
+    def unlabelled(found: re.Match[str]) -> str:
+        labels = (label.strip('"') for label in found[1].split(","))
+        return f"with {shlex.join(f'--unlabelled={label}' for label in labels)}."
+
+    mistake = mistake.replace("set data.encoding to", "set --encoding to")
+    mistake = re.sub(r"with 'data\.unlabelled=\[(.*?)\]'\..*", unlabelled, mistake)
+    mistake = re.sub(r"quoting=(True|False)", lambda found: f"--quoting {found[1].lower()}", mistake)
+    mistake = re.sub(r"Set data\.format=text to.*", "Name it .csv to read one column.", mistake)
+    mistake = re.sub(
+        r"data\.(\w*column)(?= to| and)", lambda found: f"--{found[1].replace('_', '-')}", mistake
+    )
+    advice = f"Give a table with the columns of the training data, or {_OTHERWISE[command]}"
+    return re.sub(r"Set data\.\w*column\..*", f"{advice}.", mistake)
 
 
 def _run(arguments: list[str]) -> None:

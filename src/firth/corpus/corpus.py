@@ -24,12 +24,14 @@ from firth.corpus.passages import Passage, normalise
 from firth.corpus.sources import Source
 from firth.corpus.splits import SPLITS, assign
 from firth.corpus.store import TokenStore, complete_store, open_store, open_stream, write_tokens
+from firth.corpus.subwords import even_sample
 from firth.corpus.tokenizer import Tokenizer
 from firth.corpus.words import WordLevelTokenizer
 
 log = logging.getLogger(__name__)
 
 CORPUS_KEYS = ("val_fraction", "test_fraction", "train_all_words")  # of `data`, beside those of its source
+_SAMPLE = 200_000  # characters
 _FOR_LABELS = ("unlabelled", "label_separators", "detect_layout")  # which data=huggingface has too
 
 
@@ -119,6 +121,8 @@ class Corpus:
             if isinstance(tokenizer := self.tokenizer, WordLevelTokenizer) and not tokenizer.frozen:
                 from firth.corpus.counting import write_words  # imports Numba
 
+                if tokenizer.assumes_segmented:
+                    tokenizer.check_assumption(even_sample((p.text for p in source.passages()), _SAMPLE))
                 counted = [split for split, share in self.fractions.items() if share and self.train_all_words]
                 write_words(stage, self._passages(source), tokenizer, counted)
             else:

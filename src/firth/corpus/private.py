@@ -4,23 +4,37 @@ Such text never enters the cache. It is written to a private folder, and its tok
 deleting the folder removes every copy. The folder is recognised by its name.
 """
 
+import atexit
 import functools
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
+
+from filelock import FileLock
 
 from firth.core.atomic import atomic_file
 
 PRIVATE = "firth-input"
 """The name of the folder inside a run that has not finished. The name of a temporary folder starts with it."""
+_LOCK, _IN_USE = ".lock", ".in-use"
 
 
-def temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    """Create a private folder, which is deleted when its context ends."""
-    return tempfile.TemporaryDirectory(prefix=f"{PRIVATE}-")
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Create a private folder for the length of the block, and delete those that killed processes have left."""
+    for marker in Path(tempfile.gettempdir()).glob(f"{PRIVATE}-*/{_IN_USE}"):
+        with suppress(OSError), FileLock(marker.with_name(_LOCK), timeout=0):  # its owner would hold the lock
+            shutil.rmtree(marker.parent)
+    with (
+        tempfile.TemporaryDirectory(prefix=f"{PRIVATE}-", ignore_cleanup_errors=True) as folder,
+        FileLock(Path(folder, _LOCK)),
+    ):
+        Path(folder, _IN_USE).touch()
+        yield Path(folder)
 
 
 def private_folder_of(paths: Iterable[str]) -> Path | None:
@@ -30,10 +44,13 @@ def private_folder_of(paths: Iterable[str]) -> Path | None:
 
 def copy_pipe(source: IO[bytes]) -> str:
     """Copy a stream to a private file that lasts until the process ends, and return its path."""
-    path = Path(_folder_of_process().name, f"piped-{secrets.token_hex(4)}")
+    path = Path(_folder_of_process(), f"piped-{secrets.token_hex(4)}")
     with atomic_file(path) as file:
         shutil.copyfileobj(source, file)
     return str(path)
 
 
-_folder_of_process = functools.cache(temporary_folder)
+@functools.cache
+def _folder_of_process() -> Path:
+    atexit.register((stack := ExitStack()).close)
+    return stack.enter_context(temporary_folder())

@@ -105,7 +105,7 @@ class UnigramTokenizer(SubwordTokenizer):
 
     def fit(self, texts: Iterable[str]) -> None:
         room = self.vocab_size - len(_RESERVED)
-        sample = _without_rare_characters(_even_sample(texts), room)
+        sample = _without_rare_characters(even_sample(texts, _SAMPLE_CHARACTERS), room)
         draft = _with_runs(models.Unigram())
         draft.train_from_iterator(sample, trainers.UnigramTrainer(vocab_size=room, show_progress=False))
         # Its scores, and with them its ids, vary in the last digits from run to run. Whole counts do not.
@@ -125,7 +125,7 @@ class BPETokenizer(SubwordTokenizer):
     def fit(self, texts: Iterable[str]) -> None:
         room, draft = self.vocab_size - len(_RESERVED), _with_runs(models.BPE())
         draft.train_from_iterator(
-            _without_rare_characters(_even_sample(texts), room),
+            _without_rare_characters(even_sample(texts, _SAMPLE_CHARACTERS), room),
             trainers.BpeTrainer(vocab_size=room, min_frequency=2, show_progress=False),
         )
         learned = json.loads(draft.to_str())["model"]
@@ -226,15 +226,15 @@ def _without_rare_characters(sample: list[str], room: int) -> list[str]:
     return [text.translate(gaps) for text in sample] if rare else sample
 
 
-def _even_sample(texts: Iterable[str]) -> list[str]:
-    """Every n-th text, with n doubling whenever the sample outgrows its bound."""
+def even_sample(texts: Iterable[str], characters: int) -> list[str]:
+    """Every n-th text, with n doubling whenever the sample outgrows so many characters."""
     sample: list[str] = []
     stride, size = 1, 0
     for index, text in enumerate(texts):
         if index % stride == 0:
             sample.append(text)
             size += len(text)
-        if size > _SAMPLE_CHARACTERS:
+        if size > characters:
             sample, stride = sample[::2], 2 * stride
             size = sum(map(len, sample))
     return sample

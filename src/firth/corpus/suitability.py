@@ -44,7 +44,7 @@ def advice_on(sample: Sequence[str], split: Callable[[str], list[str]]) -> str |
         return f"the text has no spaces between words, so whole clauses count as words. {remedy}"
     cut = [chunk for chunk in chunks if _IDENTIFIER.fullmatch(chunk) and len(split(chunk)) > 1]
     units = sum(len(split(chunk)) if needs_segmenting(chunk) else 1 for chunk in chunks)
-    if len(cut) > units / 3:
+    if len(cut) > units / 2:
         return (
             f"this tokenizer cuts {cut[0][:40]!r} into {split(cut[0][:40])}. "
             "To keep such names whole, use tokenizer=whitespace."

@@ -29,6 +29,9 @@ VOCABULARY_FILE, PHRASES_FILE = "vocabulary.json", "phrases.json"
 class WordLevelTokenizer(Tokenizer):
     """Words are numbered by falling count, then by string. All rarer words share the id after the last."""
 
+    assumes_segmented = False
+    """Whether it has taken the corpus to be segmented, from its start alone."""
+
     def __init__(
         self, min_count: int, max_words: int | None, lowercase: bool, phrases: float | None = None
     ) -> None:
@@ -108,6 +111,9 @@ class WordLevelTokenizer(Tokenizer):
                     word.lower(),
                     word,
                 )
+
+    def check_assumption(self, sample: Sequence[str]) -> None:
+        """Refuse the corpus if a sample from all over it shows that it is not segmented."""
 
     def _check_text(self, sample: Sequence[str]) -> None:
         if advice := advice_on(sample, self.split):
@@ -206,13 +212,20 @@ class WordTokenizer(WordLevelTokenizer):
             super()._check_text(sample)
         elif is_segmented(sample):
             log.info("Using tokenizer.segment=false, since the text already has spaces between its words")
-            self.segment = False
+            self.segment, self.assumes_segmented = False, True
         elif advice := advice_on(sample, self.split):
             raise FirthError(
                 f"{advice[0].upper()}{advice[1:]} To use this tokenizer all the same, set tokenizer.segment=true."
             )
         else:
             self.segment = True
+
+    def check_assumption(self, sample: Sequence[str]) -> None:
+        if advice := advice_on([text for text in sample if not isinstance(text, ReadyTokens)], self.split):
+            raise FirthError(
+                f"The corpus starts with segmented text, but further on {advice} "
+                "To keep it as it is, set tokenizer.segment=false."
+            )
 
     def _runs(self, text: str) -> list[str]:
         text = text.lower() if self.lowercase else text

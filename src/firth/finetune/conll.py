@@ -22,6 +22,8 @@ TAG_NAMES = ("tags", "ner_tags", "labels", "label", "tag", "ner_tag", "ner", "up
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _CONLLU_WORD = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
 _WHOLE = re.compile(r"\d{1,18}(\.0)?")
+_SENTENCE_COMMENT = re.compile(r"# ?(\w*id\b|.*\s\w+=\S+$)")
+_POSITION = re.compile(r"\d+([-.:_]\d+)*")  # such as 12, or 3-1 for the first word of the third sentence
 _METADATA = re.compile(r"#\s*\S+ = |# ?new(doc|par)\b")
 
 
@@ -32,7 +34,7 @@ class _Word(NamedTuple):
 
 
 def read_conll(content: Content, columns: list[Column], labelled: bool, detect: bool) -> Iterator[Example]:
-    """Yield the sentences. `columns` has those of the word, of any tag, and of the sentence's id.
+    """Yield the sentences. `columns` has those of the word, of any tag, and of the document's and sentence's ids.
 
     Without `detect`, only the default layout is read.
     """
@@ -53,7 +55,7 @@ def read_conll(content: Content, columns: list[Column], labelled: bool, detect: 
             "use standard input. If it is CoNLL, end its name in .conll."
         )
 
-    words = list(_words(name, lines, separator, width, is_conllu))
+    words = list(_words(name, lines, separator, width, is_conllu, detect))
     names: Sequence[str] = _CONLLU if is_conllu else ()
     if not words:
         return
@@ -65,7 +67,7 @@ def read_conll(content: Content, columns: list[Column], labelled: bool, detect: 
         # pandas writes a table with a header, and a quotation mark in it as four.
         words = [word._replace(cells=[own.replace('"' * 4, '"') for own in word.cells]) for word in words]
     given = [_place(column, names, width) for column in columns]
-    word, tag, sentence = given if labelled else (given[0], None, given[1])
+    word, tag, document, sentence = given if labelled else (given[0], None, *given[1:])
     if detect and word is None and words:
         word, tag, sentence = _evident_places(name, words, tag, sentence, labelled)
     elif detect and sentence is None and 0 not in (word, tag):
@@ -73,7 +75,7 @@ def read_conll(content: Content, columns: list[Column], labelled: bool, detect: 
         sentence = 0 if _numbers_words(ids, words) or _numbers_sentences(ids, words) else None
     places = [word or 0, *([width - 1 if tag is None else tag] if labelled else [])]
 
-    starts = _sentence_starts(words, sentence)
+    starts = sorted({*_sentence_starts(words, sentence), *_sentence_starts(words, document)})
     for start, stop in pairwise([*starts, len(words)]):
         if odd := next((own for own in words[start:stop] if not all(own.cells[at] for at in places)), None):
             raise _misfit(name, odd.line, odd.cells, width)
@@ -82,7 +84,7 @@ def read_conll(content: Content, columns: list[Column], labelled: bool, detect: 
 
 
 def _words(
-    name: str, lines: list[str], separator: str | None, width: int, is_conllu: bool
+    name: str, lines: list[str], separator: str | None, width: int, is_conllu: bool, detect: bool
 ) -> Iterator[_Word]:
     """Yield the lines that hold a word."""
     after_blank = True
@@ -95,6 +97,7 @@ def _words(
             cells.insert(0, line[0])  # the word is a space
         text = line.lstrip(" ")
         is_comment = text[0] == "#" and (is_conllu or len(cells) != width or _METADATA.match(text))
+        is_comment = is_comment or (detect and after_blank and _SENTENCE_COMMENT.match(text))
         if is_comment or cells[0] == "-DOCSTART-":
             continue
         if len(cells) != width:
@@ -153,14 +156,21 @@ def _evident_places(
             sentence = free.pop(0)
         else:
             break
-    if len(free) > needed and 2 * sum(bool(_WHOLE.fullmatch(cell)) for cell in table[free[0]]) > len(words):
+    if len(free) > needed and 2 * sum(bool(_POSITION.fullmatch(cell)) for cell in table[free[0]]) > len(
+        words
+    ):
         raise FirthError(
-            f"Column {free[0] + 1} of {name} holds numbers, which count neither its words nor its sentences. "
+            f"Column {free[0] + 1} of {name} holds numbers, and so may not be the words. "
             "Set data.column to the number of the column with the words."
         )
     if tag is not None or len(free) < 2:
         return free[0], tag, sentence
     first, last = set(table[free[0]]), set(table[free[-1]])
+    if len(free) > 2 and _is_nested(last, set(table[free[-2]])):
+        raise FirthError(
+            f"Columns {free[-2] + 1} and {free[-1] + 1} of {name} both hold entity tags of the same types. "
+            "Set data.label_column to the number of the one to use."
+        )
     if are_entity_tags(last):
         return free[0], free[-1], sentence
     if _are_typed_entities(first):
@@ -175,6 +185,11 @@ def _evident_places(
 
 def _are_typed_entities(tags: set[str]) -> bool:
     return are_entity_tags(tags) and any(len(tag) > 2 for tag in tags)
+
+
+def _is_nested(inner: set[str], outer: set[str]) -> bool:
+    """Return whether two columns tag the same types of entity, as for nested entities."""
+    return _are_typed_entities(outer) and {tag[2:] for tag in inner} <= {tag[2:] for tag in outer} | {""}
 
 
 def _numbers_words(column: Sequence[str], words: list[_Word]) -> bool:

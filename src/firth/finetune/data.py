@@ -33,7 +33,7 @@ from firth.finetune.labels import (
     usual_spellings,
 )
 from firth.finetune.squad import START_NAMES, read_questions
-from firth.finetune.tagged import SENTENCE_NAMES, read_tagged
+from firth.finetune.tagged import DOCUMENT_NAMES, SENTENCE_NAMES, read_tagged
 from firth.finetune.tasks import task_of_labels, task_of_lists
 
 log = logging.getLogger(__name__)
@@ -129,6 +129,8 @@ class Labelled(Files):
         labels = [(place, missing.spelling(cell)) for place, cell in cells]
         unlabelled = missing.Unlabelled(self.unlabelled, (label for _, label in labels), None)
         labels = [(place, label) for place, label in labels if label not in unlabelled]
+        if self.unlabelled is None and {label for _, label in labels} == {"-1", "0", "1"}:
+            log.info("Reading -1 as a class. If it marks unlabelled rows, set 'data.unlabelled=[-1]'")
         places = {label: place for place, label in reversed(labels)}
         return task_of_labels(places, Counter(label for _, label in labels), column, self.name)
 
@@ -165,6 +167,11 @@ class Labelled(Files):
             )
         names: Sequence[str]
         if self.task == "tags":
+            columns.append(
+                Column(
+                    "the document's id", None, DOCUMENT_NAMES if self.detect_layout else (), required=False
+                )
+            )
             names = SENTENCE_NAMES if self.detect_layout else ()
             columns.append(Column("data.sentence_column", self.sentence_column, names, required=False))
         elif self.task == "answers" and labelled:
@@ -298,6 +305,10 @@ class Labelled(Files):
     def _with_lists(self, rows: list[Row]) -> list[Row]:
         """Give each row a list of its labels. They may come as flags: in a column each, or in one list."""
         if isinstance(names := self.label_column, list):
+            flags = missing.Unlabelled(
+                self.unlabelled, (missing.spelling(c[-1]) for _, c in rows), ["0", "1"]
+            )
+            rows = flags.filter(rows, self.name)
             return [(place, [*cells[:2], flagged(names, cells[2:], place)]) for place, cells in rows]
         separators = self.label_separators
         lists = [

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from firth.core.errors import FirthError
 from firth.core.unpacking import suffix_of
@@ -22,15 +22,16 @@ SENTENCE_NAMES = (
     "sentence",
     "sent",
 )
+DOCUMENT_NAMES = ("doc_id", "document_id", "doc id", "doc")
 _ONE_WORD = ("word", "token", "form", "char")  # names of a column that has one word in each row
 
 
 def read_tagged(table: Table, columns: list[Column], labelled: bool, detect: bool) -> Iterator[Example]:
-    """Yield the sentences. `columns` has those of the words, of any tags, and of the sentence's id."""
+    """Yield the sentences. `columns` has those of the words, any tags, the document's id and the sentence's."""
     if isinstance(table, Content) and not _is_table(table, detect):
         yield from read_conll(table, columns, labelled, detect)
         return
-    rows = list(table.rows("lines"))
+    rows = _with_one_id(list(table.rows("lines")))
     if (detect or columns[-1].given) and _has_word_rows(rows, labelled, table.found):
         yield from _joined(rows, labelled)
         return
@@ -42,6 +43,15 @@ def read_tagged(table: Table, columns: list[Column], labelled: bool, detect: boo
             raise FirthError(f"{place}, has a word with an empty tag. Each word needs one.")
         if words or not labelled:
             yield Example(tuple(map(normalise, words)), tuple(map(str.strip, tags[0])) if labelled else ())
+
+
+def _with_one_id(rows: list[Row]) -> list[Row]:
+    """Replace the two ids of each row with a number that rises when either changes, since ids may start again."""
+    ids = ([str(cells[at] or "") for _, cells in rows] for at in (-2, -1))
+    numbers = accumulate(int(any(new)) for new in zip(*map(starts_new_id, ids), strict=True))
+    return [
+        (place, [*cells[:-2], str(n) if n else None]) for (place, cells), n in zip(rows, numbers, strict=True)
+    ]
 
 
 def _is_table(content: Content, detect: bool) -> bool:
@@ -67,7 +77,8 @@ def _has_word_rows(rows: list[Row], labelled: bool, found: list[str | None]) -> 
         return all(len((cells[1] or "").split()) <= 1 for _, cells in rows)
     is_one_word = bool(found) and (found[0] or "").strip().casefold() in _ONE_WORD
     ids = [cells[-1] for _, cells in rows if cells[-1]]
-    return is_one_word or len(set(ids)) < len(ids)
+    has_spaces = any(len((cells[0] or "").split()) > 1 for _, cells in rows)
+    return is_one_word or (len(set(ids)) < len(ids) and not has_spaces)
 
 
 def _joined(rows: list[Row], labelled: bool) -> Iterator[Example]:

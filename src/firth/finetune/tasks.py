@@ -46,10 +46,16 @@ def task_of_labels(places: dict[str, str], counts: Counter[str], column: str | N
             )
         return "classes"
     values = {number_in(label) for label in numbers}
-    if len(values) <= 2 or _count_up(values) or any(map(_PADDED.fullmatch, numbers)):
+    # Whole numbers that are called scores may be on any scale. Only ratings of up to five stars count as classes.
+    are_ids = _count_up(values) and (not is_score or max(values) <= 5)
+    if len(values) <= 2 or are_ids or any(map(_PADDED.fullmatch, numbers)):
         return "classes"
     fractions = looks_continuous(numbers) and (_fill_a_scale(values) or _rarely_repeat(counts))
-    if is_score or fractions or has_no_classes(len(counts), counts.total()):
+    if (
+        (is_score and not all(map(float.is_integer, values)))
+        or fractions
+        or has_no_classes(len(counts), counts.total())
+    ):
         return "regression"
     examples = ", ".join(list(counts)[:3])
     raise FirthError(

@@ -1,7 +1,8 @@
 """Rows that have no label: an empty cell, or one of the markers that tools write in its place."""
 
-import json
 import logging
+import re
+import shlex
 from collections.abc import Collection, Iterable, Sequence
 
 from firth.core.errors import FirthError
@@ -13,7 +14,23 @@ log = logging.getLogger(__name__)
 
 # As R, pandas, Excel and SQL spell them. "none" and "na" in lower case are ordinary words.
 MARKERS = frozenset(
-    ["NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "Null", "None", "\\N"]
+    [
+        "NA",
+        "N/A",
+        "n/a",
+        "#N/A",
+        "#NA",
+        "<NA>",
+        "NaN",
+        "nan",
+        "NAN",
+        "null",
+        "NULL",
+        "Null",
+        "None",
+        "?",
+        "\\N",
+    ]
 )
 
 
@@ -59,7 +76,7 @@ class Unlabelled:
             if (label := spelling(cells[-1])) not in self:
                 kept.append((place, cells))
             elif label_key(label) not in self.left_out:
-                raise _refusal(label, place)
+                raise _refusal(label, place, {own for _, row in rows if (own := spelling(row[-1])) in self})
         if len(kept) < len(rows):
             log.info("Leaving out %s unlabelled row(s) of %s", f"{len(rows) - len(kept):,}", name)
         return kept
@@ -77,13 +94,14 @@ def _marks_with_minus_one(others: set[str], known: Collection[str] | None) -> bo
     return min(values) >= 0 and not values <= {0, 1}
 
 
-def _refusal(label: str, place: str) -> FirthError:
+def _refusal(label: str, place: str, found: set[str]) -> FirthError:
+    """`found` has all the markers in the table. The setting that it suggests can be typed into a shell."""
+    listed = [own if re.fullmatch(r"-?[\w/]+", own) else f'"{own}"' for own in sorted(found - {""} or found)]
+    setting = shlex.quote(f"data.unlabelled=[{','.join(listed)}]")
+    remedy = f"Give it one, or leave such rows out with {setting}."
     if not label:
-        return FirthError(
-            f"{place}, has no label. Give it one, or leave such rows out with data.unlabelled=['']."
-        )
-    listed = label if label.replace("/", "").removeprefix("-").isalnum() else json.dumps(label)
+        return FirthError(f"{place}, has no label. {remedy}")
     return FirthError(
-        f"{place}, has no label: {label!r} marks a missing value. Give it one, or leave such rows out with "
-        f"data.unlabelled=[{listed}]. If it is a real label, set data.unlabelled=[]."
+        f"{place}, has no label: {label!r} marks a missing value. {remedy} "
+        "If it is a real label, set 'data.unlabelled=[]'."
     )

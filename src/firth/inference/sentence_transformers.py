@@ -76,6 +76,8 @@ def read_steps(path: Path, name: str, longest: int) -> tuple[dict[str, Any] | No
             "prompts": {str(key): str(text or "") for key, text in (model.get("prompts") or {}).items()},
             "default_prompt_name": model.get("default_prompt_name"),
             "similarity_fn_name": model.get("similarity_fn_name"),
+            "truncate_dim": model.get("truncate_dim")
+            and checks.integer("truncate_dim", model["truncate_dim"]),
         }
     except (KeyError, TypeError, AttributeError) as error:
         raise FirthError(
@@ -113,7 +115,10 @@ def write_steps(pooling: SentencePooling, dim: int, folder: Path) -> None:
     write_json(folder / _NETWORK_FILE, {key: settings[key] for key in ("max_seq_length", "do_lower_case")})
     write_json(
         folder / _MODEL_FILE,
-        {key: settings[key] for key in ("prompts", "default_prompt_name", "similarity_fn_name")},
+        {
+            key: settings[key]
+            for key in ("prompts", "default_prompt_name", "similarity_fn_name", "truncate_dim")
+        },
     )
 
 

@@ -1,12 +1,14 @@
-"""The copy of piped or in-memory text that a run or a sweep keeps until it has finished."""
+"""The copies that a run or a sweep keeps until it has finished: of piped or in-memory text, and of `init_from`."""
 
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from firth.core.atomic import atomic_file
+from firth.core.atomic import atomic_file, atomic_folder
+from firth.corpus.cache import short_hash
 from firth.corpus.private import PRIVATE
+from firth.inference.loading import locate
 
 _PATH_KEYS = ("path", "val_path", "test_path")
 
@@ -22,10 +24,21 @@ def keep_inputs(config: dict[str, Any], folder: Path) -> dict[str, Any]:
                 shutil.copyfileobj(source, file)
         return copy
 
-    if config.get("launcher") and _is_temporary(model := Path(config.get("init_from") or "")):
-        # A loaded model was saved on this machine, and the job will start on another.
-        config = config | {"init_from": str(shutil.copytree(model, folder.absolute() / PRIVATE / model.name))}
     return _with_paths(config, keep)
+
+
+def keep_init_from(config: dict[str, Any], folder: Path) -> None:
+    """Keep a copy of a local `init_from` for a job that will begin later. Hard links make it take no room."""
+    if not (name := config.get("init_from")) or not Path(name).exists():
+        return
+    if (copy := _copy_of(name, folder)).exists():
+        return
+    model = locate(name)
+    with atomic_folder(copy) as stage:
+        # The steps of a sentence-transformers model have numbered folders.
+        for file in [*model.glob("*"), *model.glob("[0-9]*_*/*")] if model.is_dir() else [model]:
+            if file.is_file():
+                _link_or_copy(file, stage / file.relative_to(model.parent))
 
 
 def find_inputs(config: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -35,12 +48,29 @@ def find_inputs(config: dict[str, Any], folder: Path) -> dict[str, Any]:
         copies = (parent / PRIVATE / path.name for parent in (folder.absolute(), folder.absolute().parent))
         return next(filter(Path.exists, copies), path) if path.parent.name == PRIVATE else path
 
+    if (name := config.get("init_from")) and not Path(str(name)).exists():
+        copies = (_copy_of(name, parent) for parent in (folder.absolute(), folder.absolute().parent))
+        config = config | {
+            "init_from": next((str(model) for copy in copies for model in copy.glob("*")), name)
+        }
     return _with_paths(config, find)
 
 
 def drop_inputs(folder: Path) -> None:
     """Delete the copies, with any tokens that were made of them."""
     shutil.rmtree(folder / PRIVATE, ignore_errors=True)
+
+
+def _copy_of(init_from: object, folder: Path) -> Path:
+    return folder / PRIVATE / f"init_from-{short_hash(str(init_from))[:8]}"
+
+
+def _link_or_copy(file: Path, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        copy.hardlink_to(file.resolve())
+    except OSError:  # as on another file system
+        shutil.copyfile(file, copy)
 
 
 def _is_temporary(path: Path) -> bool:

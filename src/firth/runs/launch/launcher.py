@@ -8,6 +8,7 @@ from firth.core.errors import FirthError
 from firth.core.instantiation import Trust
 from firth.runs.claiming import new_run
 from firth.runs.folder import RunFolder
+from firth.runs.inputs import keep_init_from
 from firth.runs.launch.hardware import Hardware
 from firth.runs.launch.placement import Placement
 from firth.runs.launch.supervisor import on_this_machine, supervise
@@ -23,6 +24,7 @@ def train_elsewhere(config: dict[str, Any], trust_code: Trust) -> RunFolder | No
         check_any([config], trust_code)
         path = None if config["run_dir"] is None else Path(str(config["run_dir"])).expanduser()
         folder = new_run(path, config["model"]["_target_"].rpartition(".")[2].lower(), config)
+        keep_init_from(config, folder.path)
         Submission(folder, trust_code, changes={}).wait()
         return folder
     if placement and hardware.devices not in (None, 1, placement.devices):

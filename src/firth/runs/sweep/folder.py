@@ -16,7 +16,7 @@ from firth.core.instantiation import Trust
 from firth.evaluation.ranking import lower_is_better
 from firth.runs.claiming import VERSIONS, check_free, claim, new_run
 from firth.runs.folder import RunFolder, read_marker
-from firth.runs.inputs import keep_inputs
+from firth.runs.inputs import keep_init_from, keep_inputs
 from firth.runs.sweep.search import Search
 from firth.storage import migrate
 
@@ -103,6 +103,8 @@ class Sweep:
             group = f"{path.resolve().name[:100]}-{secrets.token_hex(2)}"
             places = [path / str(number) if shared else own for number, own in enumerate(named)]
             jobs = [job._replace(config=keep_inputs(job.config, path)) for job in jobs]
+            for job in jobs:
+                keep_init_from(job.config, path)
             search = search and search | {"config": jobs[0].config}
             entries = [] if search else _add_jobs(path, places, jobs, probes, group)
             # Paths in a job's config are as the user gave them, until it first runs.

@@ -59,8 +59,8 @@ class SentencePooling(nn.Module):
     Args:
         dim: The width of the network.
         settings: The pooling `modes`, whose vectors are concatenated; `include_prompt`; the `layers` that follow,
-            each with its `type` and arguments; `max_seq_length`; `do_lower_case`; the `prompts` by name; and the
-            `default_prompt_name`.
+            each with its `type` and arguments; `max_seq_length`; `do_lower_case`; the `prompts` by name; the
+            `default_prompt_name`; and `truncate_dim`, the number of dimensions to keep.
     """
 
     def __init__(self, dim: int, settings: Mapping[str, Any]) -> None:
@@ -71,6 +71,7 @@ class SentencePooling(nn.Module):
         for layer in settings["layers"]:
             self.layers.append(LAYERS[layer["type"]](**{k: v for k, v in layer.items() if k != "type"}))
             self.width = layer.get("out_features", self.width)
+        self.width = min(self.width, settings.get("truncate_dim") or self.width)
         self.normalises = len(self.layers) > 0 and isinstance(self.layers[-1], Normalize)
         self.requires_grad_(False)
 
@@ -79,7 +80,7 @@ class SentencePooling(nn.Module):
         place_T = torch.arange(hidden_BTD.shape[1], device=hidden_BTD.device)
         pooled_BT = present_BT & (place_T >= prompt_length)
         vectors = [_pool(mode, hidden_BTD, pooled_BT, place_T) for mode in self.modes]
-        return self.layers(torch.cat(vectors, 1))
+        return self.layers(torch.cat(vectors, 1))[:, : self.width]
 
     def prompt(self, name: str | None = None) -> str:
         """Return the prompt with this name, or the default one. Most models have none."""
