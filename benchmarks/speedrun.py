@@ -1,4 +1,4 @@
-"""Training time to a good XLNet on `sotu`: the default and `experiment=speedrun`, beside the paper's method.
+"""Training time to a good XLNet on `sotu`: the default, its alternatives and the speedrun, beside the paper's.
 
 With --changes, what each step from that method to the speedrun is worth, in short runs of one length. Every run is
 `firth train` on one thread, and two go side by side. The seconds are of training alone.
@@ -20,9 +20,9 @@ from firth.corpus import Corpus, StateOfTheUnion
 # The slowest comes last, so that only the peer can gain from having the machine to itself.
 RECIPES = {
     "`experiment=speedrun`": "experiment=speedrun",
-    "Every token in no row": "model=xlnet permutation.every_token=0",
-    "In a quarter of the rows": "model=xlnet permutation.every_token=0.25",
-    "In half of the rows": "model=xlnet permutation.every_token=0.5",
+    "`permutation.every_token=0`": "model=xlnet permutation.every_token=0",
+    "`permutation.every_token=0.25`": "model=xlnet permutation.every_token=0.25",
+    "`model=xlnet`": "model=xlnet",
     "`permutation=mixed`": "model=xlnet permutation=mixed",
     "`experiment=paper`": "experiment=paper",
 }

@@ -9,7 +9,7 @@ size:
   k: 2 # the default of permutation.k
   masked_k: 3 # the default of model.k, for model=masked
   left_to_right: 0.75 # the default of permutation.left_to_right
-  every_token: 0.25 # the default of permutation.every_token
+  every_token: 0.5 # the default of permutation.every_token
   steps: 1050 # the default of model.default_steps
   paper_steps: 2000 # the same, under experiment=paper
 

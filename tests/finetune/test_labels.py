@@ -73,9 +73,12 @@ def test_test_file_without_labels_is_left_out(caplog):
     assert "has no labels" in caplog.text
 
 
-def test_held_out_file_among_the_training_data_is_refused():
-    Path("a.zip").write_bytes(zipped({"train.csv": table("a", "b"), "test.csv": table("b")}))
-    with pytest.raises(FirthError, match=r"test\.csv would be trained on"):
+@pytest.mark.parametrize(
+    "names", [("train.csv", "test.csv"), ("all.csv", "dev.csv"), ("train/a.csv", "test/a.csv")]
+)
+def test_held_out_file_among_the_training_data_is_refused(names):
+    Path("a.zip").write_bytes(zipped({names[0]: table("a", "b"), names[1]: table("b")}))
+    with pytest.raises(FirthError, match=f"{names[1]} would be trained on"):
         _ = Labelled("a.zip").store
     assert len(Labelled("a.zip", val_fraction=0, detect_layout=False).store.train) == 3
 

@@ -219,6 +219,8 @@ LAYOUTS = {
     "documents.csv": tagged("{s},0,{w},{t}", "doc_id,sent_id,token,tag\n", end=""),
     "documents.tsv": tagged("d{s}\t0\t{w}\t{t}", "doc_id\tsent_id\ttoken\ttag\n", end=""),
     "comments.conll": tagged("{w} _ _ {t}", "# id a1\tdomain=en\n", end="\n# id b2\tdomain=en\n"),
+    "doubled line ends.csv": tagged("{s},{w},{t}\n", "sentence_id,word,tag\n\n", end=""),
+    "lists.csv": "tokens,tags\n\n" + "".join(f'"{list(w)}","{list(t)}"\n\n' for w, t in SENTENCES),
     "both numbers.tsv": tagged("{s}\t{n}\t{w}\t{t}", end=""),
     "word rows.csv": tagged("{s},{w},{t}", "sentence_id,word,tag\n", end=""),
     "id on the first word.csv": tagged("{first},{w},X,{t}", "Sentence #,Word,POS,Tag\n", end=""),
@@ -256,6 +258,10 @@ def test_parts_of_speech_that_may_come_first_are_refused():
 def test_file_in_which_two_columns_could_serve_is_refused(content, setting):
     with pytest.raises(FirthError, match=rf"Set data\.{setting} to the number"):
         read("tags", "a.tsv", content)
+
+
+def test_word_that_looks_like_a_list_stays_a_word():
+    assert read("tags", "a.csv", "sent_id,word,tag\n0,see,O\n0,[1],O\n")[0].texts == ("see", "[1]")
 
 
 def test_words_that_are_numbers_stay_words():

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import firth
+from firth.runs.claiming import new_run
 from firth.storage import migrate
 from tests.release.recipes import STOPPED_AT
 from tests.release.recipes_459d959 import MISREAD_RUNS, RUNS, answers
@@ -79,8 +80,17 @@ def test_changed_corpus_is_still_refused():
 
 
 def test_waiting_job_of_a_sweep_reads_the_data_as_its_siblings_did():
+    firth_command("resume", "sweep/1").ok()
     firth_command("resume", "sweep").ok()
     assert_same_to_rounding("sweep/1", "finished/items")
     assert firth.load("sweep/2").words == firth.load("sweep/0").words
     assert result_of(Path("sweep/2"))["steps"] == 14
     assert len(firth.train(Path("items.txt"), min_count=1, val_fraction=0.1)) > len(firth.load("sweep/2"))
+
+
+def test_next_trial_of_an_earlier_search_is_migrated_when_it_starts():
+    sweep = json.loads(Path("sweep/sweep.json").read_text())
+    config = yaml.safe_load(Path("sweep/2/config.yaml").read_text())
+    trial = new_run(Path("trial"), "job", config, migrate.job_marker(sweep))
+    firth_command("resume", trial.path).ok()
+    assert firth.load("trial").words == firth.load("sweep/0").words

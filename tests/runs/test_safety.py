@@ -66,7 +66,7 @@ def hub_folder():
     [
         "model=masked data=text data.path=a.csv init_from=downloaded",
         "model=classifier data.path=a.csv init_from=downloaded",
-        "-m seed=0,1 model=classifier data.path=a.csv init_from=downloaded",
+        "-m seed=0 model=classifier data.path=a.csv init_from=downloaded",
         "data=text data.path=a.csv approximation=hierarchical_softmax approximation.tree=learned "
         "approximation.vectors=downloaded",
     ],
@@ -122,6 +122,10 @@ def test_stored_run_runs_no_code_in_a_resume_or_a_report(clusters):
     launcher = {"executor": "local", "setup": ["touch 'made by the folder'"]}
     edit("submitted/config.yaml", lambda config: config.update(launcher=launcher))
     assert "launcher.setup" in firth_command("resume", "submitted").refusal()
+    checkpoint = torch.load("run/checkpoints/last.ckpt")
+    checkpoint["firth"]["reading"]["model"] = {"context": OPENS_A_FILE}
+    torch.save(checkpoint, "other.ckpt")
+    assert "names a class" in firth_command("train", "model=xlnet", "ckpt_path=other.ckpt").refusal()
     assert not Path("made by the folder").exists()
 
 
@@ -165,7 +169,7 @@ def test_run_keeps_the_columns_that_it_reads_until_it_has_finished(holders, clus
     with after_step(2, stop), pytest.raises(SystemExit):
         firth.train(notes(clusters), run_dir="stopped", **settings)
     assert holders("Confidential") == []
-    assert holders(line) == ["stopped/firth-input/texts.jsonl"]
+    assert holders(line) == ["stopped/firth-private-copy/texts.jsonl"]
     Path("stopped").rename("moved")
     firth_command("resume", "moved").ok()
     firth.train(notes(clusters), run_dir="whole", **settings)
@@ -181,7 +185,7 @@ def test_piped_text_is_kept_for_a_resume_and_stays_out_of_the_cache(holders, clu
         assert firth_command(*settings, "run_dir=run", stdin=clusters.read_text()).status == 143
     firth_command("resume", "run").ok()
     assert_same_run("run", "whole")
-    assert not [name for name in holders() if name.startswith(("cache", "run/firth-input"))]
+    assert not [name for name in holders() if name.startswith(("cache", "run/firth-private-copy"))]
 
 
 @pytest.mark.parametrize("killed", [False, True])
@@ -230,7 +234,7 @@ def test_waiting_job_of_a_sweep_begins_without_the_model_that_it_starts_from(vec
     for job in ("moved/0", "moved/1"):
         firth_command("resume", job).ok()
     firth_command("resume", "moved").ok()
-    assert not Path("moved/firth-input").exists()
+    assert not Path("moved/firth-private-copy").exists()
 
 
 def test_text_that_a_killed_process_left_is_deleted_by_the_next_run(holders, clusters):

@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from firth.core.atomic import atomic_file
 
-PRIVATE = "firth-input"
+PRIVATE = "firth-private-copy"
 """The name of the folder inside a run that has not finished. The name of a temporary folder starts with it."""
 _LOCK, _IN_USE = ".lock", ".in-use"
 

@@ -150,8 +150,12 @@ class Content:
         for line, cells in read_rows(chain(head[skip:], lines), self.name, skip + 1, dialect, width):
             if is_empty := not any(cell.strip() for cell in cells):
                 # In a table of one column, a blank line is a row with an empty cell, unless it ends the file.
-                if empty == "lines" or (empty == "rows" and (len(names) == 1 or len(cells) > 1)):
-                    blank.append((f"{self.name}, line {line}", [None if at is None else "" for at in places]))
+                is_row = len(names) == 1 or len(cells) > 1
+                if empty == "lines" or (empty == "rows" and is_row):
+                    cell = "" if is_row else None
+                    blank.append(
+                        (f"{self.name}, line {line}", [None if at is None else cell for at in places])
+                    )
                 if not cells:
                     continue
             yield from blank

@@ -281,11 +281,16 @@ class Labelled(Files):
     def _refuse_held_out_files(self, names: list[str]) -> None:
         """Refuse an archive or a nested folder that has test data beside its training data."""
         given = getattr(self, "path", None) or []
-        splits = {name: splits_named(Path(name).name) for name in names if name not in given}
-        held_out = [name for name, named in splits.items() if named and "train" not in named]
-        if held_out and any("train" in named for named in splits.values()):
+
+        def is_held_out(name: str) -> bool:
+            within = next(
+                (name.removeprefix(root) for root in given if name.startswith(root)), Path(name).name
+            )
+            return splits_named(within)[:1] in (["val"], ["test"])
+
+        if len(names) > 1 and (held_out := list(filter(is_held_out, names))):
             raise FirthError(
-                f"{held_out[0]} would be trained on: only a local folder is divided by the names of its files. "
+                f"{held_out[0]} would be trained on: only a local folder with a file named train is divided. "
                 "Unpack the files into one, or set data.path, data.val_path and data.test_path. To train on all of "
                 "them, set data.detect_layout=false."
             )

@@ -33,9 +33,12 @@ def read_tagged(table: Table, columns: list[Column], labelled: bool, detect: boo
         return
     rows = _with_one_id(list(table.rows("lines")))
     if (detect or columns[-1].given) and _has_word_rows(rows, labelled, table.found):
-        yield from _joined(rows, labelled)
+        has_sentence_ids = table.found and table.found[-1]
+        yield from _joined([row for row in rows if any(row[1][:-1]) or not has_sentence_ids], labelled)
         return
     for place, cells in rows:
+        if cells[0] is None and table.format in ("csv", "tsv"):  # a blank line, and not an empty row
+            continue
         words, *tags = (_listed(cell, place) for cell in cells[:-1])
         if labelled and len(words) != len(tags[0]):
             raise FirthError(f"{place}, has {len(words)} words and {len(tags[0])} tags. Each word needs one.")
@@ -67,11 +70,9 @@ def _is_table(content: Content, detect: bool) -> bool:
 
 def _has_word_rows(rows: list[Row], labelled: bool, found: list[str | None]) -> bool:
     """Return whether each row is one word: its tag is single, or without tags, its columns' names say so."""
-    if any(
-        isinstance(cell, list) or printed_list(cell or "", place)
-        for place, cells in rows
-        for cell in cells[:-1]
-    ):
+    if any(isinstance(cell, list) for _, cells in rows for cell in cells):
+        return False
+    if all(printed_list(cells[0], place) is not None for place, cells in rows if cells[0]):
         return False
     if labelled:
         return all(len((cells[1] or "").split()) <= 1 for _, cells in rows)

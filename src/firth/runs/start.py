@@ -15,6 +15,13 @@ from firth.storage.integrity import whole_checkpoints
 log = logging.getLogger(__name__)
 
 Given = tuple[Path, dict[str, Any]]  # a checkpoint's path and content
+_KEPT_SECTIONS = (
+    "data",
+    "tokenizer",
+    "permutation",
+    "backbone",
+    "model",
+)  # that a checkpoint may give defaults
 
 
 class Start(NamedTuple):
@@ -71,15 +78,12 @@ def with_defaults_of_checkpoint(
         return config
     kind: Any = find_class("model", section(config, "model"), trust_code)
     stored = read_checkpoint(path)["firth"]
-    if classes_in(stored.get("reading")):
-        raise FirthError(
-            f"{path} names a class among the settings by which it read its data. Restore it from a copy."
-        )
-    for name, settings in stored.get("reading", {}).items():
+    for name in _KEPT_SECTIONS:
+        kept = stored.get("reading", {}).get(name, {})
+        if classes_in(kept) or any(key.endswith(("path", "url", "name")) for key in kept):
+            raise FirthError(f"{path} names a class or a file among its settings. Restore it from a copy.")
         if isinstance(node := config.get(name), dict):
-            config[name] = node | {
-                k: v for k, v in settings.items() if k in node and f"{name}.{k}" not in chosen
-            }
+            config[name] = node | {k: v for k, v in kept.items() if k in node and f"{name}.{k}" not in chosen}
     return kind.inheritance.earlier_defaults(config, stored.get("defaults", 1), chosen)
 
 

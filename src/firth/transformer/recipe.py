@@ -10,7 +10,7 @@ MUON = "firth.training.Muon"
 _TINY_WIDTH = 128  # at which the rates were tuned
 # Under size=tiny and small, and in the paper.
 _TARGETS: dict[str, dict[str, tuple[float, float]]] = {
-    "permutation": {"k": (2, 6), "left_to_right": (0.75, 0.0), "every_token": (0.25, 0.0)},
+    "permutation": {"k": (2, 6), "left_to_right": (0.75, 0.0), "every_token": (0.5, 0.0)},
     "model": {"k": (3, 6)},
 }
 _PAPERS_STEPS = {1050: 2000, 5000: 10_000}
