@@ -39,7 +39,7 @@ MODELS = {
     "xlnet": f"model=xlnet {TRANSFORMER} model.micro_batch_size=3",
     "causal": f"model=causal {TRANSFORMER} approximation=negative_sampling",
     "masked": f"model=masked {TRANSFORMER} {TREE} model.activation_checkpointing=true",
-    "mpnet": f"model=mpnet {TRANSFORMER}",
+    "mpnet": f"model=mpnet permutation.every_token=0 {TRANSFORMER}",
     "published": "model=mpnet model.dropout=0 model.lr=0.01 loader.seq_len=16 loader.val_tokens=256",
     "classifier": "model=classifier data=labelled model.dropout=0 model.lr=0.01 "
     "loader.batch_size=8 model.micro_batch_size=3",
