@@ -19,6 +19,7 @@ from lightning import Callback
 import firth
 from firth import FirthError
 from firth.corpus.private import temporary_folder
+from firth.runs.inputs import keep_init_from
 from firth.training.learner import Learner
 from firth.transformer import TransformerXL
 from tests.published.tiny import saved
@@ -313,3 +314,11 @@ def test_default_permutation_model_scores_and_generates_with_no_warning(clusters
         trained.score("fruit1 fruit2")
         trained.generate("fruit1", 3)
         assert ("was trained to predict" in caplog.text) == warns
+
+
+def test_read_only_model_can_be_kept_for_a_waiting_job(tmp_path):
+    (model := tmp_path / "vectors.txt").write_text("1 2\nword 0.5 1.5\n")
+    model.chmod(0o444)
+    (sweep := tmp_path / "sweep").mkdir()
+    keep_init_from({"init_from": str(model)}, sweep)
+    assert [file.read_text() for file in sweep.rglob("vectors.txt")] == [model.read_text()]

@@ -31,7 +31,8 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         stage.mkdir()
         yield stage
         for child in filter(Path.is_file, stage.rglob("*")):
-            with child.open("rb+") as file:
+            # A hard link to a read-only file cannot be opened for writing, which only Windows needs here.
+            with child.open("rb+" if os.name == "nt" else "rb") as file:
                 os.fsync(file.fileno())
 
 
