@@ -2,7 +2,7 @@
 _target_: firth.corpus.TextFiles
 path: null # a file, a folder, a glob, a URL, - for standard input, or a list of them
 encoding: utf-8
-format: auto # text, jsonl, csv, tsv or parquet; auto goes by the name and the content, and guess takes a doubtful file for a table
+format: auto # text, jsonl, csv, tsv or parquet; auto goes by the name and the content, and guess takes a doubtful file for a table, and a folder with test files whole
 column: null # of a table: a name, or with no header a number from 1; by default an evident one such as "text"
 document: line # a line or row, a paragraph between blank lines, or a file
 keep_whitespace: null # keep line breaks and indentation; by default with any tokenizer but those of words, except in paragraphs

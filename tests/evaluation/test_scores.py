@@ -149,18 +149,26 @@ def test_default_set_that_the_corpus_hardly_meets_gets_no_score(names, scored):
 
 
 @pytest.mark.parametrize(
-    ("content", "notice"),
+    "content",
     [
-        ("word1,word2,freq,score\nwar,peace,3,2.5\nthree,navy,400,0.4\n", ""),
-        ("word1,word2,sd (score),mean\nwar,peace,3,2.5\nthree,navy,400,0.4\n", ""),
-        ("score,word1,word2\n2.5,war,peace\n0.4,three,navy\n", ""),
-        ("1,war,peace,2.5\n2,three,navy,0.4\n", ""),
-        ("n,word1,word2,score\n1,war,peace,2.5\n2,three,navy,0.4\n", ""),
-        ("word1,word2,x,y\nwar,peace,2.5,3\nthree,navy,0.4,400\n", "column 3 (x)"),
-        ("war peace 2.5 3\nthree navy 0.4 400\n", "column 3"),
+        "word1,word2,freq,score\nwar,peace,3,2.5\nthree,navy,400,0.4\n",
+        "word1,word2,sd (score),mean\nwar,peace,3,2.5\nthree,navy,400,0.4\n",
+        "score,word1,word2\n2.5,war,peace\n0.4,three,navy\n",
+        "1,war,peace,2.5\n2,three,navy,0.4\n",
+        "n,word1,word2,score\n1,war,peace,2.5\n2,three,navy,0.4\n",
     ],
 )
-def test_score_is_found_among_other_columns(tmp_path, caplog, content, notice):
+def test_score_is_found_among_other_columns(tmp_path, caplog, content):
     (tmp_path / "set").write_text(content)
     assert similarity_sets(tmp_path / "set")[0].pairs == [("war", "peace", 2.5), ("three", "navy", 0.4)]
-    assert notice in caplog.text if notice else not caplog.text
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["word1,word2,x,y\nwar,peace,2.5,3\nthree,navy,0.4,400\n", "war peace 2.5 3\nthree navy 0.4 400\n"],
+)
+def test_score_is_not_guessed_among_unnamed_columns(tmp_path, content):
+    (tmp_path / "set").write_text(content)
+    with pytest.raises(FirthError, match="several columns of numbers"):
+        similarity_sets(tmp_path / "set")

@@ -29,6 +29,7 @@ from firth.corpus.passages import (
 from firth.corpus.private import private_folder_of
 from firth.corpus.ready import printed_list, ready_passages
 from firth.corpus.rules import RULES
+from firth.corpus.split_files import refuse_divided
 from firth.corpus.tables import FORMATS, TEXT_NAMES, Column, Content, Row, format_by_name, records
 
 
@@ -149,6 +150,9 @@ class TextFiles(Files, Source):
         self.keep_whitespace = checks.optional_flag("data.keep_whitespace", keep_whitespace)
         if self.format == "text" and self.column is not None:
             raise FirthError("Plain text has no columns. Leave data.column out.")
+        if self.format != "guess":
+            for place in self.locations["train"].paths:
+                refuse_divided(place)
 
     def columns(self) -> list[Column]:
         """Return the columns that it reads from a table."""

@@ -49,6 +49,17 @@ def held_out_files(path: str | Path) -> list[list[Path]]:
     return held_out
 
 
+def refuse_divided(path: str | Path) -> None:
+    """Refuse to train on the whole of a folder that also holds validation or test files."""
+    found = files_by_split(path)
+    if held_out := [file.name for files in found.values() for file in files if file not in found["train"]]:
+        raise FirthError(
+            f"{path} holds {held_out[0]} beside {found['train'][0].name}, and both would be trained on. "
+            "Give the training files as data.path, and the others as data.val_path or data.test_path. "
+            "To train on every file, end data.path with /**."
+        )
+
+
 def _children(path: object) -> list[Path]:
     folder = Path(path).expanduser() if isinstance(path, str | Path) and path else None
     files = sorted(folder.iterdir()) if folder and folder.is_dir() else []

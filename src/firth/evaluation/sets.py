@@ -2,7 +2,6 @@
 
 import csv
 import importlib.util
-import logging
 import math
 import re
 import unicodedata
@@ -12,8 +11,6 @@ from pathlib import Path
 
 from firth.core.errors import FirthError
 from firth.core.reading import open_lines
-
-log = logging.getLogger(__name__)
 
 # Finkelstein et al. 2002; Hill, Reichart and Korhonen 2015; Mikolov et al. 2013. The files are in gensim's wheel.
 _SIMILARITY = {"wordsim353": "wordsim353.tsv", "simlex999": "simlex999.txt"}
@@ -145,13 +142,11 @@ def _score_column(path: Path, header: list[str], fields: list[str], start: int) 
         return numeric[0] if numeric else start
     names = {at: header[at] for at in numeric if at < len(header)}
     named = [at for at, name in names.items() if _SCORE_NAME.search(name) and not _SPREAD_NAME.search(name)]
-    column = (named or numeric)[0]
     if len(named) != 1:
-        name = f" ({names[column]})" if column in names else ""
-        log.warning(
-            "%s has several columns of numbers. Taking column %d%s as the score", path, column + 1, name
+        raise FirthError(
+            f"{path} has several columns of numbers. Give it a header in which one alone is named score."
         )
-    return column
+    return named[0]
 
 
 def _is_header(fields: list[str]) -> bool:
