@@ -8,6 +8,7 @@ defaults:
 model:
   frozen: null # train only the head; by default for word vectors, and not for a Transformer
   pretrained: true # false keeps the shape and the tokenizer, with new weights: a baseline
+  truncate: false # read only the start of a text or a question that exceeds max_len; by default all of it, in windows
   dropout: 0.1
   lr: null # of the head, at the end of the warm-up; by default one that suits the model
   layer_decay: 0.9 # each layer learns at this share of the rate of the one above

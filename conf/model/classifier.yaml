@@ -9,4 +9,4 @@ model:
   _target_: firth.finetune.Classifier
   task: auto # classes, multilabel or regression; auto goes by the labels, and refuses those that allow two tasks
   pooling: null # mean; cls, the default for a published model; or sentence, the default for a frozen sentence-transformers model
-  max_len: null # tokens; by default 512, or with pooling=sentence the model's own; a longer text is cut, with a warning
+  max_len: null # tokens; by default 512, or with pooling=sentence the model's own; a longer text is read in windows

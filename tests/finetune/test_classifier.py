@@ -100,7 +100,13 @@ def test_each_layer_moves_at_its_own_rate(xlnet_run):
 
 
 def test_batching_changes_no_prediction_and_a_cut_is_reported(xlnet_run):
-    train(xlnet_run, write_labelled(Path("t.csv")), "trainer.max_steps=5", "model.max_len=8").ok()
+    train(
+        xlnet_run,
+        write_labelled(Path("t.csv")),
+        "trainer.max_steps=5",
+        "model.max_len=8",
+        "model.truncate=true",
+    ).ok()
     model, texts = firth.load("run"), ["tool1", "river1 " * 5, "", "metal1 " * 30]
     for text, together in zip(texts, model.predict(texts), strict=True):
         assert together.probabilities == pytest.approx(model.predict(text)[0].probabilities, abs=1e-5)

@@ -195,3 +195,27 @@ def test_max_len_beyond_the_models_limit_is_lowered_with_a_notice():
         in firth_command("train", *settings, f"init_from={saved('bert')}").ok().err
     )
     assert "max_len: 32" in Path("run/config.yaml").read_text()
+
+
+@pytest.mark.parametrize("pairs", [False, True])
+def test_a_classifier_learns_from_the_end_of_a_text_that_exceeds_max_len(xlnet_run, pairs):
+    filler = " ".join(f"river{n % 5}" for n in range(30))
+    rows = [(f"{filler} {kind}{n} {kind}{n}", kind) for kind in ("fruit", "tool") for n in range(5)]
+    texts = [(filler, text) if pairs else text for text, _ in rows]
+    table = pd.DataFrame(rows, columns=["text2" if pairs else "text", "label"]).assign(
+        **({"text": filler} if pairs else {})
+    )
+    settings = ["model.max_len=24", "trainer.max_steps=60", "data.val_fraction=0", "hardware.threads=1"]
+    model = firth.train(table, *settings, model="classifier", init_from=xlnet_run)
+    assert [one.label for one in model.predict(texts)] == [label for _, label in rows]
+
+
+def test_every_token_of_a_long_question_is_in_a_window():
+    question, context = " ".join(f"fruit{n}" for n in range(9)), "tool1 tool2 tool3 tool4 tool5 tool6"
+    rows = [{"question": question, "context": context, "answer": "tool2"}] * 4
+    settings = ["model.max_len=16", "trainer.max_steps=1", "data.val_fraction=0"]
+    module = firth.train(pd.DataFrame(rows), *settings, model="qa", init_from=saved("bert")).module
+    windows = module.windows([(question, context)])[0]
+    parts = dict.fromkeys(tuple(own.row.ids[own.row.starts[0] : own.row.starts[1] - 1]) for own in windows)
+    assert len(parts) > 1
+    assert [token for part in parts for token in part] == module.tokenizer.encode([question])[0]

@@ -1,6 +1,6 @@
 """From texts, or pairs of texts, to one vector each, or to one for each word.
 
-Shapes: B rows of T tokens; N words in all; width D.
+Shapes: B rows of T tokens; W windows; N words in all; width D.
 """
 
 import logging
@@ -14,11 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from firth.core.devices import send
 from firth.corpus.ngrams import NGrams, NGramTable
 from firth.corpus.tokenizer import Tokenizer
-from firth.finetune.layout import Layout, Row, batch_of
+from firth.finetune.layout import Layout, Row, batch_of, even_parts
 from firth.transformer.backbones.base import Backbone, Tokens
 from firth.transformer.vocabulary import Vocabulary
 
@@ -113,7 +114,8 @@ class ContentStream(Encoder):
 
     The pooling "sentence" gives the vector of a sentence-transformers model, scaled if it has unit length.
 
-    `dropout` is for its outputs, where the backbone has none of its own.
+    `dropout` is for its outputs, where the backbone has none of its own. A text that exceeds `max_len` is read in
+    windows, whose vectors are averaged, or with `truncate` only its start is read.
     """
 
     def __init__(
@@ -125,8 +127,10 @@ class ContentStream(Encoder):
         segmented: bool,
         pooler: str | None = None,
         dropout: float = 0.0,
+        truncate: bool = False,
     ) -> None:
         super().__init__()
+        self.truncate = truncate
         self.backbone, self.ordered, self.pooling, self.segmented = backbone, ordered, pooling, segmented
         self.max_len, self.dropout = min(max_len, backbone.max_length), nn.Dropout(dropout)
         self.width = self.word_width = backbone.embedding.embedding_dim
@@ -154,13 +158,21 @@ class ContentStream(Encoder):
         return self._layout
 
     def forward(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
-        return self.pooled(self.rows(rows, tokenizer))
+        each = self.windows(rows, tokenizer)
+        windows = list(chain(*each))
+        if len(windows) == len(rows):
+            return self.pooled(windows)
+        # Each group is computed again in the backward pass, so that long texts take no more memory than short ones.
+        groups = (windows[first : first + len(rows)] for first in range(0, len(windows), len(rows)))
+        vector_WD = torch.cat([checkpoint(self.pooled, group, use_reentrant=False) for group in groups])
+        return torch.stack([own_WD.mean(0) for own_WD in vector_WD.split(list(map(len, each)))])
 
-    def rows(self, rows: Texts, tokenizer: Tokenizer) -> list[Row]:
+    def windows(self, rows: Texts, tokenizer: Tokenizer) -> list[list[Row]]:
+        """Return the windows in which each text or pair is read."""
         if self.pooling == "sentence":
             rows = [[self.backbone.sentence_pooling.with_prompt(first), *rest] for first, *rest in rows]
         layout, encoded = self.layout(tokenizer), iter(self.vocabulary(tokenizer).encode(list(chain(*rows))))
-        return [layout.row(*self._cut([next(encoded) for _ in row], layout)) for row in rows]
+        return [self._windows_of([next(encoded) for _ in row], layout) for row in rows]
 
     def pooled(self, rows: Sequence[Row]) -> Tensor:
         if self.pooling == "sentence":
@@ -216,14 +228,21 @@ class ContentStream(Encoder):
     def _send(self, array: np.ndarray) -> Tensor:
         return send(torch.from_numpy(np.ascontiguousarray(array)), self.backbone.embedding.weight.device)
 
-    def _cut(self, texts: list[list[int]], layout: Layout) -> list[list[int]]:
+    def _windows_of(self, texts: list[list[int]], layout: Layout) -> list[Row]:
         room = self.max_len - layout.specials(len(texts))
         if sum(map(len, texts)) <= room:
-            return texts
-        if not self._has_cut:
-            log.warning(
-                "Warning: texts are cut to model.max_len=%d tokens, and some are longer.", self.max_len
-            )
-        self._has_cut = True
-        first = texts[0][: max(room - sum(map(len, texts[1:])), room // 2)]  # the longer one gives way
-        return [first, *(second[: room - len(first)] for second in texts[1:])]
+            return [layout.row(*texts)]
+        first = min(
+            len(texts[0]), max(room - sum(map(len, texts[1:])), room // 2)
+        )  # the longer one gives way
+        sizes = [first, room - first][: len(texts)]
+        if self.truncate:
+            if not self._has_cut:
+                log.warning(
+                    "Warning: with model.truncate, texts are cut to model.max_len=%d tokens.", self.max_len
+                )
+            self._has_cut = True
+            return [layout.row(*(text[:size] for text, size in zip(texts, sizes, strict=True)))]
+        parts = list(map(even_parts, texts, sizes))
+        count = max(map(len, parts))  # the text with fewer parts repeats them
+        return [layout.row(*(own[n * len(own) // count] for own in parts)) for n in range(count)]

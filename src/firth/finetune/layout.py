@@ -3,6 +3,7 @@
 Shapes: B rows of T tokens, packed into R rows.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -49,6 +50,12 @@ class Layout(NamedTuple):
             row.ids.extend(part)
             row.segments.extend([segment] * len(part))
         return row if row.ids else Row([self.filler], [0], row.starts)
+
+
+def even_parts(ids: list[int], size: int) -> list[list[int]]:
+    """Divide tokens into as few parts of at most `size` as possible, all of nearly the same length."""
+    count = math.ceil(len(ids) / size) if ids else 1
+    return [ids[n * len(ids) // count : (n + 1) * len(ids) // count] for n in range(count)]
 
 
 def batch_of(rows: Sequence[Row], ordered: bool, pack: bool) -> tuple[Columns, np.ndarray]:

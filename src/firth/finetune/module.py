@@ -55,6 +55,7 @@ class FineTuned(Learner):
         frozen: bool | None = None,
         pretrained: bool = True,
         max_len: int | None = 512,
+        truncate: bool = False,
         dropout: float = 0.1,
         lr: float | None = None,
         layer_decay: float = 0.9,
@@ -75,6 +76,7 @@ class FineTuned(Learner):
         self.frozen = None if frozen is None else checks.flag("model.frozen", frozen)
         self.pretrained = checks.flag("model.pretrained", pretrained)
         self.max_len: Any = None if max_len is None else checks.integer("model.max_len", max_len, low=8)
+        self.truncate = checks.flag("model.truncate", truncate)
         self.dropout = checks.number("model.dropout", dropout, below=1)
         self.lr = 0 if lr is None else checks.number("model.lr", lr, positive=True)
         self.layer_decay = checks.number("model.layer_decay", layer_decay, positive=True, below=2)
@@ -168,7 +170,14 @@ class FineTuned(Learner):
         dropout = 0 if self.frozen else self.dropout
         backbone.build(Shape(**shape, dropout=dropout), seed, init)
         return ContentStream(
-            backbone, ordered, self.pooling, self.max_len, segmented, pooler, dropout * backbone.published
+            backbone,
+            ordered,
+            self.pooling,
+            self.max_len,
+            segmented,
+            pooler,
+            dropout * backbone.published,
+            self.truncate,
         )
 
     def provenance(self) -> dict[str, Any]:

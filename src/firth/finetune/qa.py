@@ -6,7 +6,6 @@ point at its classification token. The answer is the best span of any window.
 Shapes: W windows of T tokens.
 """
 
-import logging
 from collections.abc import Iterator, Sequence
 from itertools import compress
 from pathlib import Path
@@ -25,12 +24,10 @@ from firth.finetune.encoders import Texts
 from firth.finetune.examples import Answer, Example
 from firth.finetune.heads.base import Head
 from firth.finetune.heads.spans import SpansHead
-from firth.finetune.layout import Row
+from firth.finetune.layout import Row, even_parts
 from firth.finetune.module import FineTuned
 from firth.finetune.trained import QuestionAnswerer, Span
 from firth.training.learner import Sums
-
-log = logging.getLogger(__name__)
 
 _WINDOWS_AT_ONCE = 32
 
@@ -69,7 +66,6 @@ class QA(FineTuned):
         self.stride = checks.integer("model.stride", stride, low=0)
         self.max_answer_len = checks.integer("model.max_answer_len", max_answer_len)
         self.may_abstain = False
-        self._has_cut = False
 
     def trained(self) -> QuestionAnswerer:
         return QuestionAnswerer(self)
@@ -89,25 +85,24 @@ class QA(FineTuned):
         return "answers or none" if self.may_abstain else "answers"
 
     def windows(self, rows: Texts) -> list[list[Window]]:
-        """Those of each question."""
+        """Return the windows of each question. Each part of a very long question is read with the whole context."""
         assert self.tokenizer is not None
         layout, vocabulary = self.encoder.layout(self.tokenizer), self.encoder.vocabulary(self.tokenizer)
         room, found = self.encoder.max_len - layout.specials(2), []
         questions = self.tokenizer.encode([question for question, _ in rows])
         contexts = self.tokenizer.encode_with_offsets([context for _, context in rows])
         for question, (ids, offsets) in zip(questions, contexts, strict=True):
+            parts = [question]
             if len(question) > room // 2 and len(question) + len(ids) > room:
-                if not self._has_cut:
-                    log.warning(
-                        "Warning: some questions are cut to half of model.max_len, %d tokens.", room // 2
-                    )
-                question, self._has_cut = question[: room // 2], True
-            size = max(room - len(question), 1)
-            overlap, own = min(self.stride, size // 2), []
-            for start in range(0, max(len(ids) - overlap, 1), size - overlap):
-                row = layout.row(question, ids[start : start + size])
-                nowhere = len(row.ids) - 1 if layout.pair[-1][0] == vocabulary.cls else 0
-                own.append(Window(row, offsets[start : start + size], nowhere))
+                parts = [question[: room // 2]] if self.truncate else even_parts(question, room // 2)
+            own = []
+            for part in parts:
+                size = max(room - len(part), 1)
+                overlap = min(self.stride, size // 2)
+                for start in range(0, max(len(ids) - overlap, 1), size - overlap):
+                    row = layout.row(part, ids[start : start + size])
+                    nowhere = len(row.ids) - 1 if layout.pair[-1][0] == vocabulary.cls else 0
+                    own.append(Window(row, offsets[start : start + size], nowhere))
             found.append(own)
         return found
 

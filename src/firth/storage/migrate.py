@@ -28,7 +28,7 @@ def model(description: dict[str, Any]) -> dict[str, Any]:
     settings = description.get("model")
     if isinstance(settings, dict) and isinstance(design := settings.get("design"), dict):
         columns = {"keep_whitespace": False} | design.get("columns", {})
-        current["model"] = settings | {"design": design | {"columns": columns}}
+        current["model"] = settings | {"truncate": True, "design": design | {"columns": columns}}
     return current
 
 
@@ -44,7 +44,8 @@ def checkpoint(content: dict[str, Any]) -> None:
         "tokenizer": {"segment": False},
         "permutation": {"every_token": 0.0},
         "backbone": {"sentence": None, "has_pooler": False},
-        "model": {key: settings[key] for key in ("task", "pooling", "max_len") if key in settings},
+        "model": {key: settings[key] for key in ("task", "pooling", "max_len") if key in settings}
+        | {"truncate": True},
     }
     content["firth"] = model(firth) | {"reading": kept}
 
@@ -61,6 +62,8 @@ def run_settings(config: Mapping[str, Any], marker: Mapping[str, Any], trust_cod
     settings = {"data": {k: v for k, v in reading.items() if k in accepted and data.get(k, v) in (v, "auto")}}
     if _cuts_words(tokenizer := config.get("tokenizer") or {}) and not tokenizer.get("segment"):
         settings["tokenizer"] = {"segment": False}
+    if labelled:
+        settings["model"] = {"truncate": True}
     return settings
 
 

@@ -31,7 +31,9 @@ class KernelCheck:
             return
         self.keys, reported = keys, {name for name, _ in self.refused}
         inputs = inputs.sample(slice(1), _spread(queries))
-        with torch.random.fork_rng(devices=[]), torch.enable_grad(), compiling.announced():
+        # The hooks keep the probes out of any activation checkpoint that surrounds this call.
+        plain = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach)
+        with torch.random.fork_rng(devices=[]), torch.enable_grad(), plain, compiling.announced():
             for depth, layer in enumerate(layers):
                 if ("attention", depth) not in self.refused and not _attention_agrees(
                     layer.attention, inputs
