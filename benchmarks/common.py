@@ -20,8 +20,8 @@ import torch
 from lightning import Trainer
 
 from firth import WordVectors
-from firth.core.formats import read_json, write_json
 from firth.corpus import Corpus, StateOfTheUnion, TextFiles, WhitespaceTokenizer, WordTokenizer
+from firth.io.formats import read_json, write_json
 
 RESULTS = Path("runs/benchmarks.json")
 

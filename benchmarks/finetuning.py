@@ -24,10 +24,10 @@ import yaml
 
 import firth
 from benchmarks.common import parser_for, print_header, print_row, processor, record
-from firth.core.formats import read_json
-from firth.core.settings import construct
+from firth.config.instantiation import instantiate
 from firth.evaluation.words import spearman
 from firth.finetune import Example
+from firth.io.formats import read_json
 
 TASKS = {  # Firth's settings, its name for the task, and the score
     "SST-2": ("model=classifier data.path={0}/sst2", "classes", "accuracy"),
@@ -93,12 +93,12 @@ class PlainLoop:
                 optimizer.step()
                 schedule.step()
                 optimizer.zero_grad()
-            if (loss := self.judge(val)[0]) < best:
+            if (loss := self.log_prob_and_correct(val)[0]) < best:
                 best, kept = loss, copy.deepcopy(self.model.state_dict())
         self.model.load_state_dict(kept)
 
     @torch.inference_mode()
-    def judge(self, rows: list[Example]) -> tuple[float, float]:
+    def log_prob_and_correct(self, rows: list[Example]) -> tuple[float, float]:
         """The mean loss, and the task's score."""
         self.model.eval()
         total, guesses, truths = 0.0, [], []
@@ -136,12 +136,12 @@ def main() -> None:
             labels = firth.train(None, *overrides, run_dir=run, **common).labels
             ours, result = time.perf_counter() - started, read_json(run / "result.json")
             config = yaml.safe_load((run / "config.yaml").read_bytes())
-        (files := construct("data", config["data"])).use_task(task)
+        (files := instantiate("data", config["data"])).use_task(task)
         store, started = files.store, time.perf_counter()
         torch.manual_seed(options.seed)
         loop = PlainLoop(options.model, task, labels, config)
         loop.fit(store.train, store.val, result["steps"], options.seed)
-        plain, theirs = loop.judge(store.test)[1], time.perf_counter() - started
+        plain, theirs = loop.log_prob_and_correct(store.test)[1], time.perf_counter() - started
         ratio = record(f"Fine-tuning on {name}", "Hugging Face", 1, [theirs / ours])
         scores = f"{100 * result[f'test/{score}']:.1f} / {100 * plain:.1f}"
         print_row(name, score, scores, f"{ours:.0f} / {theirs:.0f}", ratio)

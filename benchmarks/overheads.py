@@ -26,10 +26,10 @@ from benchmarks.common import (
 )
 from benchmarks.xlnet import firth_loss, take_step
 from firth.corpus import Corpus
+from firth.fast.word2vec.hogwild import Hogwild
 from firth.training.records import Setup
 from firth.transformer import TransformerData, XLNet
 from firth.word2vec import SkipGram, Word2VecData
-from firth.word2vec.engines.hogwild import Hogwild
 
 _WORD2VEC_STEPS, _XLNET_STEPS = 4, 20
 

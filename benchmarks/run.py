@@ -18,7 +18,7 @@ from benchmarks.common import (
     spread,
     words_of,
 )
-from firth.core.formats import read_json
+from firth.io.formats import read_json
 
 IMPORTS = """
 from firth.cli.main import set_up_process

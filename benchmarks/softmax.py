@@ -15,7 +15,7 @@ from torch import Tensor
 
 from benchmarks.common import machine_flops, parser_for, print_header, print_row, processor, record, seconds
 from firth.approximation import Softmax
-from firth.kernels.native import keep_freed_memory
+from firth.fast.native import keep_freed_memory
 
 SHAPES = [(100, 71_000), (300, 71_000), (512, 32_000)]  # width and vocabulary
 VECTORS = 1024

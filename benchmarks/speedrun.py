@@ -14,8 +14,8 @@ import torch
 import firth
 from benchmarks.common import parser_for, print_header, print_row, processor, python, spread
 from benchmarks.experiments import GAPS, SECONDS, Result, cell, metric
-from firth.core.formats import read_json
 from firth.corpus import Corpus, StateOfTheUnion
+from firth.io.formats import read_json
 
 # The slowest comes last, so that only the peer can gain from having the machine to itself.
 RECIPES = {

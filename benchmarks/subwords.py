@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import firth
 from benchmarks.common import parser_for, print_header, print_row, processor, record, words_of
-from firth.core.formats import read_json
+from firth.io.formats import read_json
 
 # A process starts with the peak memory of the one that forks it, so a small one goes between.
 _MEASURED = """

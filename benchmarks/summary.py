@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.charts import new_figure, save
 from benchmarks.common import RESULTS, parser_for, print_header, print_row, spread
-from firth.core.formats import read_json
+from firth.io.formats import read_json
 
 
 def draw(rows: list[dict[str, Any]], path: Path) -> None:

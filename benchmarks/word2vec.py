@@ -35,9 +35,9 @@ from benchmarks.common import (
 )
 from firth import WordVectors
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
+from firth.fast.word2vec.decisions import planner
+from firth.fast.word2vec.fused import FusedEngine
 from firth.word2vec import CBOW, SkipGram, Word2VecData
-from firth.word2vec.engines.decisions import planner
-from firth.word2vec.engines.fused import FusedEngine
 
 
 class Variant(NamedTuple):
@@ -107,7 +107,7 @@ def _gensim_rates(model: Any, data: Word2VecData, options: argparse.Namespace) -
 def _flops_per_word(model: Any, data: Word2VecData) -> float:
     """An input and an output vector meet three times: for their score, and for the gradient of each."""
     batch = data.train_batch(0)
-    windows = model.sampler(batch.stream, batch.spans, batch.key)
+    windows = model.sampler.cut(batch.stream, batch.spans, batch.key)
     inputs = np.diff(windows.bounds[:, ::2])[:, 0] - 1 if isinstance(model, SkipGram) else 1
     outputs = (planner(model.approximation)(windows, 0) >= 0).sum(1)
     return 6 * model.dim * (inputs * outputs).sum() / batch.tokens

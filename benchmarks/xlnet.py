@@ -23,9 +23,9 @@ from transformers import XLNetConfig, XLNetLMHeadModel
 
 from benchmarks.common import machine_flops, parser_for, print_header, print_row, processor, record, spread
 from firth.core.devices import fast_precision
-from firth.kernels.native import keep_freed_memory
+from firth.fast.native import keep_freed_memory
+from firth.interop.huggingface.xlnet_weights import to_huggingface
 from firth.transformer import Uniform, XLNet
-from firth.transformer.huggingface import to_huggingface
 from firth.transformer.text import Task, Text
 
 SHAPES = [(4, 256, 128, 16, 8000), (6, 512, 512, 2, 32_000)]  # layers, width, length, batch, vocabulary

@@ -6,6 +6,7 @@ defaults:
   - callbacks/divergence
   - callbacks: null
   - model: skipgram # brings its own default approximation and tokenizer
+  - warm_start: null # with init_from, the option for the model's family
   - sweep: null
   - experiment: null
   - debug: null
@@ -16,6 +17,7 @@ run_dir: null # must be new or empty; by default runs/DATE_TIME_MODEL
 seed: 0
 init_from: null # a trained model to go on from, or for a classifier to build on
 ckpt_path: null # a checkpoint to train on from, in a new folder, with its optimiser and its step
+fast: true # false runs the plain PyTorch definitions, with no compiled kernel in their place
 deterministic: false # the same bytes from run to run, with several threads or a GPU too; slower
 rank_by: null # the metric in the table of a sweep; by default val/gap_nll, or val/nll or val/novel_nll for word2vec
 jobs_at_once: null # jobs of a sweep that run side by side; by default one, or with SLURM all
@@ -37,13 +39,10 @@ checkpoint:
 
 hydra: # Firth makes the run folder itself
   output_subdir: null
-  callbacks:
-    compose_only:
-      _target_: firth.cli.composing.ComposeOnly
   run:
     dir: .
   sweep:
-    dir: ${oc.env:FIRTH_HYDRA_SCRATCH,.} # a temporary folder, for the files that Hydra insists on
+    dir: .
   job:
     name: firth train
     chdir: false

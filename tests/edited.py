@@ -50,7 +50,7 @@ def log_prob(module, ids, places):
     """Of the tokens at these places, from left to right, by the pass that training makes."""
     ids, target = np.array([ids]), np.isin(np.arange(len(ids)), places)[None]
     task = Task(ids, factorisation_order(np.arange(ids.size)[None], target, module.ordered_context), target)
-    log_probs = module.approximation.log_probs(module(text_of(ids), task)[0])
+    log_probs = module.approximation.log_probs(module.encode(text_of(ids), task)[0])
     return float(log_probs[range(len(places)), ids[target]].sum())
 
 

@@ -90,7 +90,7 @@ class Outcome(NamedTuple):
 def firth_command(*arguments, stdin=""):
     """In this process, which saves importing torch again."""
     out, err, status = io.StringIO(), io.StringIO(), 0
-    streams = {"argv": [], "stdin": io.TextIOWrapper(io.BytesIO(stdin.encode()))}
+    streams = {"argv": ["firth"], "stdin": io.TextIOWrapper(io.BytesIO(stdin.encode()))}
     with redirect_stdout(out), redirect_stderr(err), mock.patch.multiple(sys, **streams):
         try:
             main([str(argument) for argument in arguments])

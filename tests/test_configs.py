@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks.experiments import summarise
-from firth.cli.train import plan
-from firth.core.instantiation import conf_folder
+from firth.config.trust import conf_folder
 from firth.corpus import CharTokenizer
 from firth.runs import read_runs
-from firth.runs.config import Experiment
+from firth.runs.builder import Experiment
+from firth.runs.planning import plan
 from tests.published.tiny import saved
 from tests.support import firth_command, write_labelled
 
@@ -47,7 +47,8 @@ def jobs_of(*overrides):
     [
         pytest.param(option, marks=[pytest.mark.matrix] * (option in MANY_JOBS))
         for option in OPTIONS
-        if not option.startswith("family=")
+        if not option.startswith(("family=", "warm_start="))
+        and not option.endswith("=inherited")  # see below
     ],
 )
 def test_option_composes_into_runs_that_pass_their_checks(option):

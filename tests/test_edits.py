@@ -13,9 +13,9 @@ from torch.nn import functional as F
 
 import firth
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
+from firth.fast.transformer.decoding import attend_few
 from firth.transformer import Backbone, Causal, Layer, TransformerXL
 from firth.transformer.backbones import attention
-from firth.transformer.kernels.decoding import attend_few
 from firth.word2vec import CBOW, SkipGram
 from tests.edited import assert_uses_agree_with, digest, log_prob, trained_skipgram, trained_xlnet
 from tests.support import python_process

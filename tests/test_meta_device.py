@@ -10,8 +10,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from firth.cli.train import plan
-from firth.runs.config import Experiment
+from firth.runs.builder import Experiment
+from firth.runs.planning import plan
 from tests.published.tasks import TASKS, arguments_for
 from tests.published.tiny import saved
 from tests.support import write_labelled
@@ -51,7 +51,7 @@ def assert_trains_on_meta(*arguments):
     ((config, *_),), *_ = plan([*arguments, "hardware=cpu"])
     experiment = Experiment(config, True)
     experiment.read_init_from()
-    experiment.prepare()
+    experiment.prepare(None)
     model, data = experiment.model.to("meta"), experiment.data
     progress = SimpleNamespace(batch_progress=SimpleNamespace(total=SimpleNamespace(processed=0)))
     model._trainer = SimpleNamespace(

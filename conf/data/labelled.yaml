@@ -14,6 +14,7 @@ class_names: true # read a ClassLabel of the datasets library by its names, and 
 keep_whitespace: true # keep the line breaks within a text
 detect_layout: true # recognise headers, numbering and the like in tagged files and questions, and refuse a doubtful layout
 merge_labels: true # labels that differ only in letter case, or as 1 and 1.0, are one class
+literal: false # true reads each cell as plain text and each row as data, even a printed list or a repeated header
 val_fraction: 0.1 # the share of each label that is held out for validation
 test_fraction: 0.0 # and for one final test
 val_path: null # separate files, which take the place of the share

@@ -2,7 +2,6 @@
 # The quickest known way to a val/gap_nll of 3.69 on sotu. docs/experiments.md says what each setting is worth.
 defaults:
   - override /model: xlnet
-  - override /tokenizer: unigram
   - override /optimizer: muon
   - _self_
 

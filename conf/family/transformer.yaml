@@ -9,6 +9,8 @@ defaults:
   - /tokenizer: unigram
   - /size: tiny
 
+family: transformer # the option of warm_start that init_from chooses
+
 model:
   layers: ???
   dim: ??? # the width of a layer

@@ -7,6 +7,8 @@ defaults:
   - /scheduler: linear
   - _self_
 
+family: word2vec # the option of warm_start that init_from chooses
+
 model:
   dim: 100 # the length of a word vector
   window: 5 # each window reaches over 1 to this many words on each side

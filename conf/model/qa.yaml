@@ -7,7 +7,7 @@ defaults:
 
 model:
   _target_: firth.finetune.QA
-  max_len: 384 # tokens of a question with one window of its context
+  max_len: null # tokens of a question with one window of its context, by default 384
   stride: 128 # tokens that neighbouring windows share, up to half a window
   max_answer_len: 30 # tokens
 

@@ -7,4 +7,4 @@ defaults:
 
 model:
   _target_: firth.finetune.Tagger
-  max_len: 512 # tokens; a longer sentence is read in parts
+  max_len: null # tokens, by default 512; a longer sentence is read in parts

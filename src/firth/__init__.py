@@ -9,7 +9,7 @@ from firth.inference.word_vectors import WordVectors
 from firth.storage.folder import save
 
 if TYPE_CHECKING:
-    from firth.cli.in_python import train
+    from firth.api import train
     from firth.finetune import QuestionAnswerer, TextClassifier, TokenTagger
     from firth.inference.language_model import LanguageModel
 
@@ -31,5 +31,5 @@ __getattr__ = imported_on_use(
     QuestionAnswerer="firth.finetune",
     TextClassifier="firth.finetune",
     TokenTagger="firth.finetune",
-    train="firth.cli.in_python",
+    train="firth.api",
 )

@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from benchmarks.softmax import peak_mb
-from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax, softmax, trees
+from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax, trees
+from firth.fast import softmax
+from firth.fast.guard import Swapped
+from firth.fast.swapping import accelerate
 
 KINDS = {
     "softmax": lambda size: Softmax(),
@@ -22,6 +25,7 @@ KINDS = {
 def built(layer, counts):
     layer.build(np.array(counts), 4)
     torch.nn.init.normal_(layer.double().weight)
+    accelerate(layer)
     return layer
 
 
@@ -43,7 +47,7 @@ def test_batch_with_no_targets_is_fine(kind):
         torch.zeros(0).long(),
     )
     assert layer.loss(hidden[:, None], target[:, None]).shape == (0, 1, 1)
-    assert [part.shape for part in layer.judge(hidden, target)] == [(0,), (0,)]
+    assert [part.shape for part in layer.log_prob_and_correct(hidden, target)] == [(0,), (0,)]
 
 
 def test_negative_sampling_probabilities_are_weighted_by_the_noise():
@@ -79,7 +83,7 @@ def test_huffman_tree_has_the_shortest_paths():
 
 def test_path_length_is_the_mean_over_the_tokens():
     (layer := HierarchicalSoftmax()).build(np.array([4, 2, 1, 1]), 2)
-    assert layer.figures() == {"path_length": (4 * 1 + 2 * 2 + 3 + 3) / 8}
+    assert layer.metrics() == {"path_length": (4 * 1 + 2 * 2 + 3 + 3) / 8}
 
 
 def test_balanced_tree_is_complete():
@@ -97,7 +101,8 @@ def test_learned_tree_keeps_similar_tokens_together():
 
 def test_loading_weights_brings_their_tree():
     trained, empty = built(KINDS["learned"](9), range(1, 10)), HierarchicalSoftmax("learned")
-    empty.build_empty(np.arange(1, 10), 4)
+    empty.inherited = True
+    empty.build(np.arange(1, 10), 4)
     empty.double().load_state_dict(trained.state_dict())
     hidden = torch.randn(2, 4).double()
     assert torch.equal(empty.log_probs(hidden), trained.log_probs(hidden))
@@ -161,7 +166,8 @@ def test_likelihood_in_blocks_equals_the_definition_even_after_an_edit(kind):
     for layer in (kind(), Cooler()):
         layer.build(np.arange(30_000, 0, -1), 8)
         layer.weight.normal_()
-        assert (layer._log_prob_in_blocks(hidden, targets) is None) == isinstance(layer, Cooler)
+        accelerate(layer)
+        assert isinstance(layer.log_prob, Swapped) != isinstance(layer, Cooler)
         torch.testing.assert_close(
             layer.log_prob(hidden, targets), layer.log_probs(hidden).gather(1, targets)
         )

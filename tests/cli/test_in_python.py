@@ -18,8 +18,8 @@ import yaml
 from gensim.models import Word2Vec
 
 import firth
-from firth.cli.spooling import Texts
-from firth.training.learner import Learner
+from firth.runs.spooling import Texts
+from firth.training.module import BaseModule
 from tests.support import TOPICS, assert_same_run, firth_command, write_labelled
 
 QUICK = {"dim": 16, "epochs": 1, "analogies": []}
@@ -170,7 +170,7 @@ def test_it_leaves_no_file_and_no_changed_state(lines):
 
 def test_interrupted_run_resumes_without_its_generator(lines, from_a_file, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "on_train_batch_end", lambda self, *_: os.kill(os.getpid(), signal.SIGINT))
+        patch.setattr(BaseModule, "on_train_batch_end", lambda self, *_: os.kill(os.getpid(), signal.SIGINT))
         with pytest.raises(KeyboardInterrupt, match="firth resume run"):
             firth.train(iter(lines), run_dir="run", **QUICK)
     firth_command("resume", "run").ok()

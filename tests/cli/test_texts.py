@@ -1,5 +1,6 @@
 import json
 import math
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,9 @@ import pytest
 import firth
 from firth.corpus.passages import Passage
 from firth.corpus.store import stream_of
-from firth.transformer import Causal, LeftToRight, Masked, Mixed, XLNet
+from firth.inference.decoding.predictors import Question
+from firth.transformer import Causal, LeftToRight, Masked, Mixed, Span, XLNet
 from firth.transformer.data import held_out_text
-from firth.transformer.generation.predictors import Question
 from tests.support import firth_command, result_of
 from tests.transformer.models import language_model
 
@@ -105,13 +106,17 @@ def test_masked_gaps_in_turn_are_the_chain_rule():
     assert scores["sequential_gap_nll"] != pytest.approx(scores["gap_nll"], abs=1e-4)
 
 
+SPANS_ALONE = partial(Span, 6, 0, 0)
+
+
 @pytest.mark.parametrize(
     ("permutation", "command", "warns"),
     [
-        (None, "score", True),
-        (None, "generate a", True),
-        (None, "fill abcab[BLANK]cab", False),
-        (None, "fill a[BLANK:9]", True),
+        (Span, "score", False),
+        (SPANS_ALONE, "score", True),
+        (SPANS_ALONE, "generate a", True),
+        (SPANS_ALONE, "fill abcab[BLANK]cab", False),
+        (SPANS_ALONE, "fill a[BLANK:9]", True),
         (LeftToRight, "score", False),
         (LeftToRight, "score --order right_to_left", True),
         (LeftToRight, "fill a[BLANK]b", True),
@@ -120,9 +125,7 @@ def test_masked_gaps_in_turn_are_the_chain_rule():
 )
 def test_model_says_when_it_was_not_trained_for_the_task(permutation, command, warns):
     name, *rest = command.split()
-    outcome = firth_command(
-        name, saved(permutation=permutation and permutation()), *rest, stdin="ab\n\xe9"
-    ).ok()
+    outcome = firth_command(name, saved(permutation=permutation()), *rest, stdin="ab\n\xe9").ok()
     assert outcome.err.count("permutation=mixed") == warns
 
 
@@ -145,7 +148,7 @@ def test_model_says_when_it_was_not_trained_for_the_task(permutation, command, w
         (Causal, "fill a[BLANK]b", "after a gap"),
         (Causal, "score --order right_to_left", "Only XLNet"),
         (Masked, "generate a", "cannot continue"),
-        (None, "score", "needs a Transformer"),
+        (SPANS_ALONE, "score", "needs a Transformer"),
     ],
 )
 def test_what_does_not_suit_the_model_is_refused(vectors_run, kind, command, cause):

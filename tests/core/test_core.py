@@ -1,10 +1,10 @@
 import pytest
 
 from firth import FirthError
+from firth.config.instantiation import instantiate
 from firth.core import checks, random
-from firth.core.atomic import atomic_file, atomic_folder
-from firth.core.formats import check_stamp, stamp
-from firth.core.settings import construct
+from firth.io.atomic import atomic_file, atomic_folder
+from firth.io.formats import check_stamp, stamp
 from firth.word2vec import CBOW
 
 
@@ -51,11 +51,11 @@ def test_format_from_the_future_is_refused():
 def test_description_makes_the_same_object_again():
     description = CBOW(dim=7, input_gradient="divided").describe()
     assert description["_target_"] == "firth.word2vec.CBOW"
-    again = construct("model", description)
+    again = instantiate("model", description)
     assert (again.dim, again.input_gradient, again.approximation.noise_words) == (7, "divided", 5)
 
 
-@pytest.mark.parametrize("target", ["os.system", "firth.core.atomic.Path", "firthy.corpus.WordTokenizer"])
+@pytest.mark.parametrize("target", ["os.system", "firth.io.atomic.Path", "firthy.corpus.WordTokenizer"])
 def test_stored_name_cannot_run_foreign_code(target):
     with pytest.raises(FirthError, match="--trust-code"):
-        construct("model", {"_target_": target})
+        instantiate("model", {"_target_": target})

@@ -1,10 +1,12 @@
 """The CPU kernels that stand in for one of PyTorch's operations."""
 
+import numpy as np
 import pytest
 import torch
 
-from firth.kernels.rows import RowDots, add_rows
-from firth.kernels.search import count_at_most
+from firth.approximation.noise import Noise
+from firth.fast.rows import RowDots, add_rows
+from firth.fast.search import count_at_most
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -44,4 +46,6 @@ def test_adding_rows_gives_the_same_bytes_with_any_threads(dim):
 def test_search(shape):
     torch.set_num_threads(2)
     lists, values = torch.randint(30, shape).sort().values, torch.randint(-1, 31, (3000, 5))
-    assert torch.equal(count_at_most(lists, values), torch.searchsorted(lists, values, right=True))
+    assert torch.equal(
+        count_at_most(Noise(np.ones(2), 1), lists, values), torch.searchsorted(lists, values, right=True)
+    )

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from firth import FirthError
 from firth.corpus import Corpus, TextFiles, WhitespaceTokenizer, WordTokenizer
-from firth.corpus.cache import cache_folder
 from firth.corpus.passages import read_passages
+from firth.io.cache import cache_folder
 from tests.support import corpus_of
 
 TEXT = "The café isn't open.\n\nThe naïve cat, the dog!\n"

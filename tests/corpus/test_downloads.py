@@ -81,7 +81,7 @@ def test_download_may_take_long_but_not_fall_silent(server, monkeypatch):
     monkeypatch.setattr(aiohttp.client, "DEFAULT_TIMEOUT", aiohttp.ClientTimeout(total=0.3))
     server.content, server.pause = b"slow text", 0.2
     assert [passage.text for passage in TextFiles(f"{server.url}/slow").passages()] == ["slow text"]
-    monkeypatch.setattr("firth.corpus.downloads.SILENCE", 0.1)
+    monkeypatch.setattr("firth.io.downloads.SILENCE", 0.1)
     server.pause = 2
     with pytest.raises(FirthError, match="Cannot download"):
         next(TextFiles(f"{server.url}/silent").passages())

@@ -165,7 +165,7 @@ def test_fault_is_refused_with_its_place(name):
 
 
 def test_archive_that_explodes_is_refused(monkeypatch):
-    monkeypatch.setattr("firth.core.unpacking._FREE_BYTES", 1000)
+    monkeypatch.setattr("firth.io.unpacking._FREE_BYTES", 1000)
     with pytest.raises(FirthError, match="500 times"):
         read("a", bz2.compress(b"a b\n" * 1_000_000))
     assert len(read("a", zipped({"z": b"stored first, read last", "a": LONG * 9}))) == 180_001
@@ -272,5 +272,5 @@ def test_any_cutting_into_blocks_gives_the_same_passages(text, cuts, size, docum
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
 @pytest.mark.parametrize("name", ["utf16", "nfd", "excel.CSV", "a.jsonl"])
 def test_any_size_of_read_gives_the_same_text(monkeypatch, name, size):
-    monkeypatch.setattr("firth.core.reading._BLOCK", size)
+    monkeypatch.setattr("firth.io.reading._BLOCK", size)
     assert read(name, FORMS[name]) == LINES

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 import firth
 from firth.corpus import ChineseTokenizer, Corpus, TextFiles, WhitespaceTokenizer, WordTokenizer
-from firth.corpus.cache import cache_folder
 from firth.corpus.store import stream_of
+from firth.io.cache import cache_folder
 from tests.support import corpus_of, firth_command, python_process, result_of
 
 CHINESE = "我们喜欢自然语言处理，北京是中国的首都。\n他在北京大学研究GPT模型。\n" * 20
@@ -31,8 +31,8 @@ CHINESE = "我们喜欢自然语言处理，北京是中国的首都。\n他在�
 )
 def test_compiled_counting_equals_plain_python(monkeypatch, lines, kind, phrases, batch):
     monkeypatch.setattr("firth.corpus.store._CHARACTERS_AT_ONCE", batch)
-    monkeypatch.setattr("firth.corpus.counting._FEW_SLOTS", 8)
-    monkeypatch.setattr("firth.corpus.counting._REMEMBERED_CHUNKS", 5)
+    monkeypatch.setattr("firth.fast.counting._FEW_SLOTS", 8)
+    monkeypatch.setattr("firth.fast.counting._REMEMBERED_CHUNKS", 5)
     monkeypatch.setattr("firth.corpus.phrases._PAIRS_AT_ONCE", 4)
     Path("text").write_text("\n".join(lines * 2))
     tokenizer = kind(min_count=1, phrases=phrases)
@@ -106,8 +106,8 @@ def test_separate_files_are_the_held_out_splits(clusters):
 
 
 def test_edit_that_keeps_the_size_and_the_time_is_noticed(monkeypatch):
-    monkeypatch.setattr("firth.corpus.cache._WORTH_REMEMBERING", 0)
-    monkeypatch.setattr("firth.corpus.cache._SETTLED", 0.05)
+    monkeypatch.setattr("firth.io.cache._WORTH_REMEMBERING", 0)
+    monkeypatch.setattr("firth.io.cache._SETTLED", 0.05)
     digests = []
     for text in ("aa bb", "aa cc"):
         Path("text").write_text(text)

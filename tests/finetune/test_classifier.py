@@ -10,7 +10,7 @@ import torch
 import firth
 from firth.corpus import StateOfTheUnion
 from firth.finetune import Classifier, Eras, Labelled, LabelledData
-from firth.training.learner import Learner
+from firth.training.module import BaseModule
 from firth.training.records import Setup
 from tests.support import (
     TOPICS,
@@ -117,7 +117,7 @@ def test_stopped_fine_tuning_resumes_exactly(xlnet_run, monkeypatch):
     settings = [xlnet_run, write_labelled(Path("t.csv")), "trainer.max_steps=20", "hardware.threads=1"]
     with monkeypatch.context() as patch:
         patch.setattr(
-            Learner, "on_train_batch_end", lambda s, *_: s.global_step == 9 and signal.raise_signal(15)
+            BaseModule, "on_train_batch_end", lambda s, *_: s.global_step == 9 and signal.raise_signal(15)
         )
         assert train(*settings).status == 143
     firth_command("resume", "run").ok()

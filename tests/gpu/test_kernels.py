@@ -9,16 +9,16 @@ import torch
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
 from firth.corpus import WordTokenizer
 from firth.corpus.store import Stream
+from firth.fast.word2vec.cuda import tokens
+from firth.fast.word2vec.cuda.engine import defined_step
 from firth.training import RowAdagrad
 from firth.word2vec import CBOW, PaddedWindows, SkipGram, Word2VecData
-from firth.word2vec.data import Stretches
-from firth.word2vec.engines.cuda import tokens
-from firth.word2vec.engines.cuda.engine import defined_step
+from firth.word2vec.data import SpanBatch
 from tests.support import Freeze, corpus_of, plain_trainer
 
 pytestmark = pytest.mark.cuda
 pytest.importorskip("triton")
-from firth.word2vec.engines.cuda import step, windows  # noqa: E402
+from firth.fast.word2vec.cuda import step, windows  # noqa: E402
 
 # A dozen words, so that they repeat within a window, in a tree deeper than a block of outputs. Id 12 is dropped.
 WORDS = ["a", "aaaaaa", "naïve", "banana", "ban", "band", "中文", "x1", "x2", "x3", "x4", "x5"]
@@ -51,7 +51,7 @@ def assert_steps_agree(model):
     reference, kernels = copy.deepcopy(model).double(), step.KernelStep(model, resident=STREAM)
     ours, theirs = (RowAdagrad(each.tables, 0.5, 2.0) for each in (model, reference))
     for key in (KEY, 7):  # the second step would show what the first left behind
-        batch = Stretches(STREAM, SPANS, key)
+        batch = SpanBatch(STREAM, SPANS, key)
         outcome, (loss, predictions) = kernels(batch, key, ours), defined_step(reference, batch, key, theirs)
         assert outcome.predictions == predictions > 50
         assert outcome.loss_sum.item() == pytest.approx(loss.item(), 1e-4)
@@ -70,9 +70,9 @@ def test_windows_and_their_keys_are_those_of_the_host(device, monkeypatch, fits,
     kernels = step.KernelStep(model := built(device, window=window, subsample=subsample), resident=STREAM)
     assert (kernels.tokens.resident is STREAM) == fits
     for key in (KEY, 0, 1):
-        placed = kernels.tokens.place(Stretches(STREAM, SPANS, key))
+        placed = kernels.tokens.place(SpanBatch(STREAM, SPANS, key))
         cut = windows.cut(placed, kernels.thresholds, window, key, KEY)
-        expected = PaddedWindows.on(device, model.sampler(STREAM, SPANS, key), window, KEY)
+        expected = PaddedWindows.on(device, model.sampler.cut(STREAM, SPANS, key), window, KEY)
         assert len(expected.centre_B) > 10
         torch.testing.assert_close(
             [part[cut.present_BW.any(1)] for part in cut], list(expected), rtol=0, atol=0
@@ -114,7 +114,7 @@ def test_deterministic_sums_do_not_depend_on_their_order(device):
     ):  # a tree has no noise, whose keys would follow the order
         torch.manual_seed(0)
         model = built(device, approximation=HierarchicalSoftmax, deterministic=True, subwords=True)
-        step.KernelStep(model)(Stretches(STREAM, SPANS[order].copy(), KEY), 0, RowAdagrad(model.tables))
+        step.KernelStep(model)(SpanBatch(STREAM, SPANS[order].copy(), KEY), 0, RowAdagrad(model.tables))
         results.append(model.tables)
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
@@ -124,7 +124,7 @@ def test_step_never_waits_for_the_device(device, resident):
     if device.type != "cuda":
         pytest.skip("Only CUDA reports this.")
     kernels = step.KernelStep(model := built(device, subwords=True), resident=resident)
-    arguments = Stretches(STREAM, SPANS, KEY), 0, RowAdagrad(model.tables)
+    arguments = SpanBatch(STREAM, SPANS, KEY), 0, RowAdagrad(model.tables)
     first = kernels(*arguments)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -145,7 +145,7 @@ def fitted(clusters, device, engine, *callbacks):
 
 def test_engine_trains_as_autograd_does(clusters, device, monkeypatch, caplog):
     expected = fitted(clusters, device, "autograd")
-    monkeypatch.setattr("firth.word2vec.engines.autograd.AutogradEngine.step", None)
+    monkeypatch.setattr("firth.word2vec.autograd.AutogradEngine.step", None)
     model = fitted(clusters, device, "fused")
     assert "autograd" not in caplog.text
     torch.testing.assert_close(model.tables, expected.tables, atol=1e-5, rtol=1e-4)

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import firth
-from firth.corpus.ngrams import NGrams
+from firth.corpus.tokenizers.ngrams import NGrams
 from tests.support import firth_command
 
 UNSEEN = ["landlady", "Unheardofword", "naïveté", "хозяйками", "který", "日本語", "a🙂b"]

@@ -13,9 +13,9 @@ import transformers
 
 import firth
 from firth.cli.train import plan
-from firth.training.learner import Learner
+from firth.inference.decoding.predictors import Question
+from firth.training.module import BaseModule
 from firth.transformer import Full, MPNet, XLNet
-from firth.transformer.generation.predictors import Question
 from tests.published.tiny import ALL, BERTS, LIMIT, converted, saved, theirs
 from tests.support import assert_same_run, firth_command, history_of, result_of
 from tests.transformer.models import language_model
@@ -187,7 +187,7 @@ def test_first_step_starts_from_the_published_weights(clusters):
 def test_stopped_run_resumes_exactly(clusters, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(
-            Learner, "on_train_batch_end", lambda s, *_: s.global_step == 3 and signal.raise_signal(15)
+            BaseModule, "on_train_batch_end", lambda s, *_: s.global_step == 3 and signal.raise_signal(15)
         )
         assert train(saved("bert"), clusters, "model=mpnet").status == 143
     firth_command("resume", "run").ok()
@@ -294,7 +294,7 @@ def test_xlnet_export_suits_classifiers_pairs_and_the_mask_pipeline():
 def test_settings_of_an_experiment_count_as_chosen():
     Path("mine/experiment").mkdir(parents=True)
     header = "# @package _global_\n"
-    Path("mine/experiment/base.yaml").write_text(f"{header}model: {{dropout: 0.3, dim: 64}}")
+    Path("mine/experiment/base.yaml").write_text(f"{header}model: {{dropout: 0.3}}")
     Path("mine/experiment/own.yaml").write_text(
         f"{header}defaults: [base, {{override /model: masked}}, _self_]\nloader: {{seq_len: 16}}"
     )

@@ -13,7 +13,7 @@ from sentence_transformers.sentence_transformer import modules
 
 import firth
 from firth import FirthError
-from firth.transformer.backbones.sentence import MODES
+from firth.interop.huggingface.sentence_pooling import MODES
 from tests.published.tiny import saved
 from tests.support import firth_command, write_labelled
 
@@ -97,6 +97,7 @@ def test_frozen_classifier_reads_the_librarys_vectors():
     data = write_labelled(Path("a.csv"))
     firth.train(data, "trainer.max_steps=2", model="classifier", init_from=folder, frozen=True, run_dir="run")
     module = firth.load("run").module
+    module.encoder.truncate = True  # as the library does
     ours = module.encoder([[text] for text in TEXTS], module.tokenizer)[[0, 1, 3]]
     theirs = SentenceTransformer(folder, device="cpu").encode(TEXTS)[[0, 1, 3]]
     np.testing.assert_allclose(ours.detach() / 6**0.5, theirs, atol=1e-4)

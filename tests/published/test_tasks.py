@@ -12,7 +12,7 @@ from scipy import stats
 
 import firth
 from firth.finetune.layout import Row
-from firth.training.learner import Learner
+from firth.training.module import BaseModule
 from tests.published.tasks import MODELS, TASKS, arguments_for, example
 from tests.published.tiny import ALL, saved, theirs
 from tests.support import TOPICS, assert_same_run, firth_command, result_of
@@ -200,7 +200,7 @@ def test_stopped_fine_tuning_resumes_exactly(task, monkeypatch):
     settings = [task, saved("distilbert"), "trainer.max_steps=8", "hardware.threads=1"]
     with monkeypatch.context() as patch:
         patch.setattr(
-            Learner, "on_train_batch_end", lambda s, *_: s.global_step == 3 and signal.raise_signal(15)
+            BaseModule, "on_train_batch_end", lambda s, *_: s.global_step == 3 and signal.raise_signal(15)
         )
         assert train(*settings).status == 143
     firth_command("resume", "run").ok()

@@ -1,9 +1,10 @@
 """The runs in `stored/`, and the questions put to their models. It uses only names that the release has."""
 
 import inspect
+import re
 
 import firth
-from firth.core.settings import parameters
+from firth.config.settings import parameters
 
 COMMON = "hardware=cpu hardware.threads=1 trainer.log_every_n_steps=2"
 TEXT = f"data=text data.path=corpus.txt data.val_fraction=0.1 {COMMON}"
@@ -71,3 +72,10 @@ def arguments_of(function):
     own = [] if function is firth.FirthError else inspect.signature(function).parameters.values()
     named = [p.name for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     return [p.name for p in own if p.kind is p.POSITIONAL_OR_KEYWORD], sorted({*named, *inherited})
+
+
+def upgraded(program):
+    """The text of a released program, after the renamings that CHANGELOG.md asks for."""
+    names = {"pose": "make_task", "pose_gaps": "make_gap_task", "pose_held_out": "make_held_out_task"}
+    names["rank_BT"] = "order_BT"
+    return re.sub(r"\w+", lambda found: names.get(found[0], found[0]), program)

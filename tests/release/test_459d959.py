@@ -66,7 +66,8 @@ def test_earlier_reading_is_recorded_as_ordinary_settings():
 def test_migration_that_was_cut_short_after_the_config_is_completed():
     path = Path("stopped/items/config.yaml")
     config = yaml.safe_load(path.read_text())
-    for name, settings in migrate.run_settings(config, {"format_version": 2}, False).items():
+    marker = json.loads(path.with_name("run.json").read_text())
+    for name, settings in migrate.run_settings(config, marker, False).items():
         config[name] |= settings
     path.write_text(yaml.safe_dump(config))
     firth_command("resume", "stopped/items").ok()

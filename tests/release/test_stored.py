@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file
 
 import firth
-from firth.cli.train import plan
 from firth.runs import read_runs
-from tests.release.recipes import MISREAD_RUNS, RUNS, STOPPED_AT, TEXTS, answers
+from firth.runs.planning import plan
+from tests.release.recipes import MISREAD_RUNS, RUNS, STOPPED_AT, TEXTS, answers, upgraded
 from tests.support import firth_command, history_of, result_of
 
 STORED = Path(__file__).parent / "stored" / "05fe381"
@@ -22,6 +22,8 @@ ANSWERS = json.loads((STORED / "answers.json").read_text())
 def _in_a_copy_with_an_empty_cache(_fresh_state, tmp_path, monkeypatch):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     monkeypatch.setenv("FIRTH_CACHE", str(tmp_path / "cache"))
+    for program in tmp_path.glob("extending/*.py"):
+        program.write_text(upgraded(program.read_text()))
     monkeypatch.syspath_prepend(tmp_path / "extending")
 
 

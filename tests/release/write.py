@@ -15,7 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 import firth
-from firth.training.learner import Learner
+from firth.training.module import BaseModule
 from tests.release import recipes_459d959
 from tests.release.recipes import (
     MISREAD,
@@ -35,7 +35,7 @@ def stop(*arguments):
         if model.global_step == STOPPED_AT:
             signal.raise_signal(signal.SIGTERM)
 
-    with mock.patch.object(Learner, "on_train_batch_end", hook):
+    with mock.patch.object(BaseModule, "on_train_batch_end", hook):
         assert firth_command(*arguments).status == 143
 
 

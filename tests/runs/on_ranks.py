@@ -11,8 +11,9 @@ from pathlib import Path
 import torch
 from lightning import Callback
 
-from firth.cli.train import plan
-from firth.runs.config import Experiment
+from firth.runs.builder import Experiment
+from firth.runs.launch.placement import Placement
+from firth.runs.planning import plan
 from firth.runs.trainer import make_trainer
 
 
@@ -44,9 +45,9 @@ def observe(arguments, gradient=True):
     ((config, *_),), *_ = plan(arguments)
     experiment, probe = Experiment(config, True), Probe()
     experiment.read_init_from()
-    experiment.prepare()
+    experiment.prepare(Placement.current())
     trainer, model = make_trainer(experiment, None), experiment.model
-    trainer.callbacks = [probe] if gradient and model.uses_autograd else []
+    trainer.callbacks = [probe] if gradient and getattr(model, "engine", None) != "fused" else []
     trainer.validate(model, datamodule=experiment.data, verbose=False)
     before = dict(model.scores)
     trainer.fit(model, datamodule=experiment.data)

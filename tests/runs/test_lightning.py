@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import firth
 from firth.runs import read_runs
-from firth.training.learner import Learner
+from firth.training.module import BaseModule
 from tests.support import assert_same_run, firth_command, history_of, python_process, result_of
 
 RUN = Path("run")
@@ -50,7 +50,7 @@ def weights_of(run):
 def stop_at(step, monkeypatch, arguments):
     with monkeypatch.context() as patch:
         stop = lambda self, *_: self.global_step == step and signal.raise_signal(signal.SIGTERM)  # noqa: E731
-        patch.setattr(Learner, "on_train_batch_end", stop)
+        patch.setattr(BaseModule, "on_train_batch_end", stop)
         assert firth_command(*arguments).status == 143
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import firth
-from firth.core.formats import write_json
+from firth.io.formats import write_json
 from firth.runs import read_runs
 from firth.runs.claiming import new_run
 from tests.support import firth_command, python_process, result_of

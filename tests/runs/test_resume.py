@@ -9,7 +9,7 @@ import torch
 
 from firth.runs.claiming import locked
 from firth.runs.folder import RunFolder
-from firth.training.learner import Learner
+from firth.training.module import BaseModule
 from tests.support import assert_same_run, firth_command, python_process
 
 MODELS = {
@@ -26,9 +26,9 @@ MODELS = {
 KILLED = """
 import os, sys
 from firth.cli.main import main
-from firth.training.learner import Learner
+from firth.training.module import BaseModule
 step, signal, *arguments = sys.argv[1:]
-Learner.on_train_batch_end = lambda self, *_: self.global_step == int(step) and os.kill(os.getpid(), int(signal))
+BaseModule.on_train_batch_end = lambda self, *_: self.global_step == int(step) and os.kill(os.getpid(), int(signal))
 main(arguments)
 """
 
@@ -41,7 +41,7 @@ def command(corpus, name, run="run"):
 def stopped_at(step, monkeypatch, arguments, number=signal.SIGTERM):
     with monkeypatch.context() as patch:
         patch.setattr(
-            Learner,
+            BaseModule,
             "on_train_batch_end",
             lambda self, *_: self.global_step == step and os.kill(os.getpid(), number),
         )

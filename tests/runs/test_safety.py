@@ -18,9 +18,9 @@ from lightning import Callback
 
 import firth
 from firth import FirthError
-from firth.corpus.private import temporary_folder
+from firth.io.private import temporary_folder
 from firth.runs.inputs import keep_init_from
-from firth.training.learner import Learner
+from firth.training.module import BaseModule
 from firth.transformer import TransformerXL
 from tests.published.tiny import saved
 from tests.support import assert_same_run, firth_command, python_process, write_labelled
@@ -36,7 +36,7 @@ def after_step(step, action):
         if model.global_step == step:
             action()
 
-    with mock.patch.object(Learner, "on_train_batch_end", hook):
+    with mock.patch.object(BaseModule, "on_train_batch_end", hook):
         yield
 
 
@@ -240,7 +240,7 @@ def test_waiting_job_of_a_sweep_begins_without_the_model_that_it_starts_from(vec
 
 def test_text_that_a_killed_process_left_is_deleted_by_the_next_run(holders, clusters):
     program = (
-        "import os; from firth.corpus.private import copy_pipe; import io; "
+        "import os; from firth.io.private import copy_pipe; import io; "
         "copy_pipe(io.BytesIO(b'Confidential')); os.kill(os.getpid(), 9)"
     )
     python_process("-c", program, env=os.environ | {"TMPDIR": tempfile.gettempdir()})

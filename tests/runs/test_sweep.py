@@ -12,9 +12,10 @@ from types import SimpleNamespace
 import pytest
 
 from firth import FirthError
+from firth.config.compose import Planned
 from firth.runs import read_runs
 from firth.runs.launch.hardware import Hardware
-from firth.runs.sweep.folder import Planned, Sweep
+from firth.runs.sweep.folder import Sweep
 from firth.runs.sweep.jobs import share_of_machine
 from tests.support import firth_command, result_of, write_labelled
 

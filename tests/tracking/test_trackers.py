@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from firth.corpus import StateOfTheUnion
 from firth.tracking.dashboard import workspace
-from firth.training.learner import Learner
+from firth.training.module import BaseModule
 from tests.support import firth_command, firth_process, history_of, processes_of, python_process, result_of
 
 
@@ -35,7 +35,7 @@ def small(corpus):
 def stop_and_resume(monkeypatch, *arguments):
     with monkeypatch.context() as patch:
         stop = lambda self, *_: self.global_step == 4 and signal.raise_signal(signal.SIGTERM)  # noqa: E731
-        patch.setattr(Learner, "on_train_batch_end", stop)
+        patch.setattr(BaseModule, "on_train_batch_end", stop)
         assert firth_command(*arguments).status == 128 + signal.SIGTERM
     return firth_command("resume", "run").ok()
 

@@ -10,6 +10,7 @@ from lightning.pytorch.plugins import MixedPrecision
 from torch.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau, StepLR
 
 from firth.training import ConstantSchedule, CosineSchedule, LinearSchedule, Muon, WSDSchedule
+from firth.training.callbacks import Throughput
 from firth.transformer import Causal, TransformerData
 from firth.word2vec import SkipGram, Word2VecData
 from tests.support import corpus_of, plain_trainer
@@ -130,7 +131,7 @@ def test_lightning_accumulates_different_batches_over_micro_batches(clusters):
     model = fit(Causal(dim=8, clip=0, micro_batch_size=3), clusters, 1, accumulate_grad_batches=2)
     assert not torch.allclose(*seen)
     torch.testing.assert_close(model.approximation.bias.grad, (seen[0] + seen[1]) / 2)
-    assert model.tokens_seen == 2 * 4 * 8
+    assert Throughput.of(model.trainer).tokens == 2 * 4 * 8
 
 
 @pytest.mark.parametrize(("algorithm", "size"), [("norm", torch.norm), ("value", lambda x: x.abs().max())])

@@ -2,6 +2,7 @@ import numpy as np
 import torch
 
 from firth.corpus import CharTokenizer
+from firth.fast.swapping import accelerate
 from firth.inference.language_model import LanguageModel
 from firth.transformer import XLNet
 from firth.transformer.text import Text
@@ -15,6 +16,8 @@ def random_model(size, kind=XLNet, **settings):
     generator = torch.Generator().manual_seed(0)
     for name, parameter in model.named_parameters():
         torch.nn.init.normal_(parameter, float("norm.weight" in name), 0.4, generator)
+    if model.fast:
+        accelerate(model)
     return model.eval()
 
 

@@ -7,16 +7,15 @@ import pytest
 import torch
 from transformers import XLNetConfig, XLNetLMHeadModel
 
-from firth.kernels import native
-from firth.kernels.linear import Linear
-from firth.transformer import kernels
+from firth.fast import native
+from firth.fast.linear import linear
+from firth.fast.swapping import accelerate
+from firth.fast.transformer.attention import Attend
+from firth.fast.transformer.feed_forward import FeedForward
+from firth.interop.huggingface.xlnet_weights import to_huggingface
 from firth.transformer.backbones.attention import AttentionInputs
 from firth.transformer.backbones.base import PADDING, Queries, Shape, Tokens, remember
-from firth.transformer.backbones.transformer_xl import TransformerXL
-from firth.transformer.huggingface import to_huggingface
-from firth.transformer.kernels.attention import Attend
-from firth.transformer.kernels.dropout import dropout
-from firth.transformer.kernels.feed_forward import FeedForward
+from firth.transformer.backbones.transformer_xl import Dropout, TransformerXL
 from tests.transformer.models import random_model
 
 ROWS, LENGTH, SIZE = 4, 9, 13
@@ -39,7 +38,7 @@ def gradients_of(model):
 )
 @pytest.mark.parametrize("kernel", [False, True], ids=["formula", "kernel"])
 def test_logits_and_gradients_match_hugging_face(features, query, kernel):
-    model = random_model(SIZE).train(kernel)  # without dropout, that only turns the kernels on
+    model = random_model(SIZE, fast=kernel).train()
     theirs = twin(model, mem_len=7, reuse_len=5, bi_data="backwards" in features)
     backwards = torch.tensor([0, 0, 1, 1]) if "backwards" in features else None
     memory = mems = None
@@ -105,10 +104,14 @@ def loss_and_gradients(backbone, length=7):
 def test_kernels_equal_the_formulas(monkeypatch, dim, heads, length):
     (backbone := TransformerXL()).build(Shape(SIZE, dim, 2, heads, 3 * dim + 1))
     backbone.initialise(0, std=dim**-0.5)
-    compiled = loss_and_gradients(backbone, length)
-    assert all(layer.kernel_agrees and layer.attention.kernel_agrees for layer in backbone.layers)
-    monkeypatch.setattr(kernels, "apply_to", lambda x: False)
-    torch.testing.assert_close(compiled, loss_and_gradients(backbone, length))
+    plain = loss_and_gradients(backbone, length)
+    accelerate(backbone)
+    monkeypatch.delattr(
+        torch.nn.functional, "scaled_dot_product_attention"
+    )  # only the definitions call these
+    for layer in backbone.layers:
+        layer.expand.forward = None
+    torch.testing.assert_close(loss_and_gradients(backbone, length), plain)
 
 
 def test_gradient_under_dropout_is_the_slope_of_the_loss():
@@ -153,6 +156,11 @@ def test_activation_checkpointing_changes_nothing_even_with_dropout():
     expected = loss_and_gradients(backbone)
     backbone.activation_checkpointing = True
     torch.testing.assert_close(loss_and_gradients(backbone), expected)
+
+
+def dropout(x, p):
+    accelerate(module := Dropout())
+    return module(x, p)
 
 
 def test_dropout_drops_at_its_rate_and_keeps_the_mean():
@@ -202,9 +210,8 @@ def test_hook_on_a_feed_forward_layer_is_not_passed_over():
 @pytest.mark.parametrize("bias", [True, False])
 def test_linear_kernel_of_decoding_equals_torchs(monkeypatch, shape, outputs, bias):
     torch.set_num_threads(2)
-    layer, x = Linear(shape[-1], outputs, bias), torch.randn(*shape, 2)[..., 0]
+    layer, x = torch.nn.Linear(shape[-1], outputs, bias), torch.randn(*shape, 2)[..., 0]
     expected = layer(x)
-    monkeypatch.setattr("firth.kernels.linear._BLAS_IS_SLOW", True)
     monkeypatch.delattr(torch.nn.functional, "linear")
     with torch.inference_mode():
-        torch.testing.assert_close(layer(x), expected)
+        torch.testing.assert_close(linear(x, layer.weight, layer.bias), expected)

@@ -9,9 +9,10 @@ import torch
 from scipy.stats import chisquare
 
 from firth.approximation import HierarchicalSoftmax
+from firth.inference.decoding.predictors import Question
+from firth.inference.decoding.search import Sampler
+from firth.inference.decoding.windows import predictor_for
 from firth.transformer import Causal, Masked, XLNet
-from firth.transformer.generation.decoding import Sampler
-from firth.transformer.generation.predictors import Question
 from firth.transformer.objectives.permutations import factorisation_order
 from firth.transformer.text import Task
 from tests.transformer.models import language_model, text_of
@@ -31,7 +32,7 @@ def one_pass(module, ids, order):
     turn, target = np.zeros((1, len(ids))), np.zeros((1, len(ids)), bool)
     turn[0], turn[0, order], target[0, order] = np.arange(len(ids)), np.arange(len(order)), True
     task = Task(ids[None], factorisation_order(turn, target, module.ordered_context), target)
-    log_probs = module.approximation.log_probs(module(text_of(ids), task)[0])
+    log_probs = module.approximation.log_probs(module.encode(text_of(ids), task)[0])
     return log_probs[np.argsort(np.argsort(order)), ids[order]].numpy()
 
 
@@ -47,7 +48,7 @@ def step_by_step(predictor, question):
 @pytest.mark.parametrize("settings", [{}, {"context": "ordered"}, {"approximation": HierarchicalSoftmax}])
 def test_cached_decoding_equals_one_pass_in_any_order(missing, settings):
     module = language_model(**{k: v() if callable(v) else v for k, v in settings.items()}).module
-    random, predictor = np.random.default_rng(missing), module.predictor()
+    random, predictor = np.random.default_rng(missing), predictor_for(module)
     question = Question(random.integers(257, 260, 12), random.permutation(12)[:missing])
     expected = one_pass(module, *question)
     np.testing.assert_allclose(predictor.score([question])[0], expected, atol=2e-4)
@@ -56,7 +57,7 @@ def test_cached_decoding_equals_one_pass_in_any_order(missing, settings):
 
 @pytest.mark.parametrize(("kind", "order"), [(XLNet, 1), (XLNet, -1), (Causal, 1), (Masked, 1)])
 def test_decoding_equals_scoring_far_beyond_the_memory(kind, order):
-    predictor = language_model(kind, seq_len=8, mem_len=4).module.predictor()
+    predictor = predictor_for(language_model(kind, seq_len=8, mem_len=4).module)
     question = Question(np.random.default_rng(0).integers(257, 260, 150), np.arange(19, 150)[::order].copy())
     np.testing.assert_allclose(step_by_step(predictor, question), predictor.score([question])[0], atol=2e-4)
 
@@ -66,7 +67,7 @@ def test_causal_score_is_the_training_loss():
     (score,) = model.score("abcabbc", end=True)
     text = text_of(score.ids)[:, 1:]
     log_probs = model.module.approximation.log_probs(
-        model.module(text, model.module.make_task(text, None))[0]
+        model.module.encode(text, model.module.make_task(text, None))[0]
     )
     assert score.ids[0] == score.ids[-1] == model.vocabulary.eod
     assert score.token_log_probs[0] is None
@@ -78,7 +79,9 @@ def test_masked_score_hides_one_token_at_a_time(caplog):
     (score,) = model.score("abca")
     text, expected = text_of(score.ids), []
     for place in range(1, 5):
-        hidden, _ = model.module(text, model.module.make_gap_task(text, np.eye(5, dtype=bool)[[place]], None))
+        hidden, _ = model.module.encode(
+            text, model.module.make_gap_task(text, np.eye(5, dtype=bool)[[place]], None)
+        )
         expected.append(float(model.module.approximation.log_probs(hidden)[0, score.ids[place]]))
     assert score.token_log_probs[1:] == pytest.approx(expected, abs=2e-4)
     assert score.pseudo

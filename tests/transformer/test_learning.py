@@ -11,6 +11,7 @@ from lightning import Trainer
 import firth
 from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax
 from firth.corpus import CharTokenizer, Corpus, TextFiles
+from firth.training.callbacks import Throughput
 from firth.transformer import Causal, Full, Masked, Shape, TransformerData, TransformerXL, XLNet
 from firth.transformer.backbones.attention import sinusoids
 from firth.transformer.data import HeldOut
@@ -95,7 +96,7 @@ def test_barebones_trainer_is_enough(clusters):
     Trainer(barebones=True, max_steps=2, limit_val_batches=0, accelerator="cpu").fit(
         model := Causal(**SMALL), data
     )
-    assert model.tokens_seen == 32
+    assert Throughput.of(model.trainer).tokens == 32
 
 
 def test_bits_per_character_of_a_character_model_is_its_nll_in_bits(clusters):
@@ -117,8 +118,8 @@ def test_xlnet_fills_correlated_gaps_jointly_and_the_masked_model_cannot(tmp_pat
         eod = model.vocabulary.eod
         text = text_of([[eod, *row, eod, row[0]] for row in rows])
         gaps = np.tile(np.isin(np.arange(7), [2, 3]), (k, 1))
-        hidden, _ = model(text, model.make_gap_task(text, gaps, np.random.default_rng(0)))
-        log_probs, _ = model.approximation.judge(hidden, torch.tensor(text.ids_BT[gaps]))
+        hidden, _ = model.encode(text, model.make_gap_task(text, gaps, np.random.default_rng(0)))
+        log_probs, _ = model.approximation.log_prob_and_correct(hidden, torch.tensor(text.ids_BT[gaps]))
         joint[type(model)] = -log_probs.sum().item() / k
     assert joint == pytest.approx({XLNet: math.log(k), Masked: 2 * math.log(k)}, abs=0.15)
 
@@ -171,7 +172,7 @@ def test_saved_model_predicts_as_before(clusters, approximation):
     text = text_of(np.arange(20))
     task = model.make_task(text, np.random.default_rng(0))
     assert torch.equal(
-        *(m.approximation.log_probs(m(text, task)[0]) for m in (model, firth.load("model").module))
+        *(m.approximation.log_probs(m.encode(text, task)[0]) for m in (model, firth.load("model").module))
     )
 
 

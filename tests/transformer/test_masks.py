@@ -27,7 +27,7 @@ def influence(text, rank, target, memory=None, reuse_len=None, model=MODEL):
     """For each target's position, the positions whose token changes its prediction."""
 
     def predict(ids):
-        return model(text, Task(ids, rank, target), memory, reuse_len)[0]
+        return model.encode(text, Task(ids, rank, target), memory, reuse_len)[0]
 
     positions, unchanged = np.flatnonzero(target), predict(text.ids_BT)
     found = {position: set() for position in positions}
@@ -43,7 +43,7 @@ def memory_of(ids, present=None):
     text = text_of(ids)
     text = text if present is None else replace(text, present_BT=np.array([present]))
     with torch.no_grad():
-        return MODEL(text, Task(text.ids_BT, 0 * text.ids_BT, text.eligible_BT))[1]
+        return MODEL.encode(text, Task(text.ids_BT, 0 * text.ids_BT, text.eligible_BT))[1]
 
 
 @functools.cache
@@ -58,7 +58,7 @@ def model_called(name):
 @pytest.mark.parametrize("name", ["xlnet", "mpnet", "xlnet on bert", "mpnet on bert"])
 @given(
     kinds=st.lists(st.sampled_from(["text", "text", "text", "special", "padding"]), min_size=1, max_size=9),
-    permutation=st.sampled_from([Full(), Uniform(2), Span(1.5, 0.75)]),
+    permutation=st.sampled_from([Full(), Uniform(2), Span(1.5, every_token=0)]),
     ordered=st.booleans(),
     remembers=st.booleans(),
     backwards=st.booleans(),
@@ -104,7 +104,7 @@ def test_worked_examples_of_orders(order, seen):
     text, rank = text_of([1, 2, 3, 4]), np.argsort(order)[None]
     assert {j + 1 for j in influence(text, rank, text.eligible_BT, memory_of([5, 6]))[2]} == seen
     x3 = [
-        MODEL(text, Task(text.ids_BT, rank, text.eligible_BT), memory_of(ids))[0][2]
+        MODEL.encode(text, Task(text.ids_BT, rank, text.eligible_BT), memory_of(ids))[0][2]
         for ids in ([5, 6], [0, 6])
     ]
     assert not torch.allclose(*x3)
@@ -113,19 +113,19 @@ def test_worked_examples_of_orders(order, seen):
 def test_padding_in_the_memory_is_unseen():
     text = text_of([1, 2])
     task = Task(text.ids_BT, np.array([[0, 1]]), text.eligible_BT)
-    assert torch.equal(*(MODEL(text, task, memory_of([3, pad], [True, False]))[0] for pad in (4, 5)))
+    assert torch.equal(*(MODEL.encode(text, task, memory_of([3, pad], [True, False]))[0] for pad in (4, 5)))
 
 
 def test_targets_with_the_same_context_differ_by_their_position():
     text, rank = text_of([1, 0, 2, 3, 0, 4]), np.array([[0, 1, 0, 0, 1, 0]])
     assert influence(text, rank, rank == 1) == {1: {0, 2, 3, 5}, 4: {0, 2, 3, 5}}
-    first, second = MODEL.approximation.log_probs(MODEL(text, Task(text.ids_BT, rank, rank == 1))[0])
+    first, second = MODEL.approximation.log_probs(MODEL.encode(text, Task(text.ids_BT, rank, rank == 1))[0])
     assert (first - second).abs().max() > 0.01
 
 
 def total_probability(model, text, task):
-    hidden, _ = model(text, task)
-    log_probs, _ = model.approximation.judge(hidden, torch.tensor(text.ids_BT).flatten())
+    hidden, _ = model.encode(text, task)
+    log_probs, _ = model.approximation.log_prob_and_correct(hidden, torch.tensor(text.ids_BT).flatten())
     return log_probs.view(text.ids_BT.shape).sum(1).exp().sum().item()
 
 

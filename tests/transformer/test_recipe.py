@@ -9,7 +9,7 @@ import yaml
 
 import firth
 from firth.cli.train import plan
-from firth.runs.config import Experiment
+from firth.runs.builder import Experiment
 from firth.transformer import Causal, Span, Uniform, XLNet
 from tests.published.tiny import saved
 from tests.support import firth_command
@@ -81,7 +81,7 @@ def test_automatic_rate_suits_the_optimiser_that_runs(train, overrides, lr):
 @pytest.mark.parametrize(("recipe", "epochs"), [("model=xlnet", 5), ("experiment=paper", 40)])
 def test_default_length_on_a_small_corpus_is_a_number_of_epochs(clusters, recipe, epochs):
     experiment = Experiment(planned(f"{recipe} data=text data.path={clusters} tokenizer=word"), False)
-    experiment.prepare()
+    experiment.prepare(None)
     assert experiment.steps == epochs * experiment.data.steps_per_epoch
 
 

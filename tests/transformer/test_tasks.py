@@ -1,5 +1,6 @@
 """The batches, and the targets and orders that are drawn on them."""
 
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -25,21 +26,21 @@ from tests.transformer.models import text_of
 BLANK = text_of(np.zeros((4000, 64), int))
 
 
-def posed(permutation, text=BLANK, **settings):
+def task_of(permutation, text=BLANK, **settings):
     return XLNet(permutation=permutation, **settings).make_task(text, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("k", [1, 2.5, 6])
-@pytest.mark.parametrize("kind", [Span, Uniform, Blockwise])
+@pytest.mark.parametrize("kind", [partial(Span, every_token=0), Uniform, Blockwise])
 def test_one_token_in_k_is_a_target_at_every_position(kind, k):
-    target = posed(kind(k)).target_BT
+    target = task_of(kind(k)).target_BT
     assert target.mean() == pytest.approx(1 / k, abs=0.004)
     assert target.mean(0) == pytest.approx(1 / k, abs=0.035)
 
 
 def test_spans_are_whole_words_with_a_chance_of_one_over_their_length():
     starts = np.random.default_rng(1).random((20, 20_000)) < 0.6
-    target = posed(Span(), text_of(np.zeros(starts.shape, int), starts)).target_BT
+    target = task_of(Span(6, every_token=0), text_of(np.zeros(starts.shape, int), starts)).target_BT
     assert (target[:, 1:] == target[:, :-1])[~starts[:, 1:]].all()
     lengths = [
         len(list(run))
@@ -52,7 +53,7 @@ def test_spans_are_whole_words_with_a_chance_of_one_over_their_length():
 
 
 def test_context_comes_first_and_is_ordered_only_on_request():
-    together, ordered = posed(Span()), posed(Span(), context="ordered")
+    together, ordered = task_of(Span()), task_of(Span(), context="ordered")
     target, count = together.target_BT, together.target_BT.sum(1)
     assert ((together.order_BT > 0) == target).all()
     assert (together.order_BT.sum(1) == count * (count + 1) // 2).all()
@@ -61,12 +62,12 @@ def test_context_comes_first_and_is_ordered_only_on_request():
 
 
 def test_each_permutation_has_its_order():
-    assert (posed(LeftToRight()).order_BT == np.arange(64)).all()
-    assert (posed(RightToLeft()).order_BT == np.arange(64)[::-1]).all()
-    _, counts = np.unique(posed(Full(), BLANK[:, :3]).order_BT, axis=0, return_counts=True)
+    assert (task_of(LeftToRight()).order_BT == np.arange(64)).all()
+    assert (task_of(RightToLeft()).order_BT == np.arange(64)[::-1]).all()
+    _, counts = np.unique(task_of(Full(), BLANK[:, :3]).order_BT, axis=0, return_counts=True)
     assert len(counts) == 6
     assert chisquare(counts).pvalue > 0.001
-    rank = posed(Blockwise(k=1, block_size=4)).order_BT - 1
+    rank = task_of(Blockwise(k=1, block_size=4)).order_BT - 1
     assert (rank // 4 == np.arange(64) // 4).all()
     assert chisquare(np.bincount(rank[:, 0])).pvalue > 0.001
 

@@ -16,8 +16,8 @@ import firth
 from firth.cli.main import main
 from firth.core.errors import FirthError
 from firth.corpus import BPETokenizer
+from firth.inference.decoding.rules import DEAD, WHOLE, Rules
 from firth.transformer import Causal, Masked, MPNet, XLNet
-from firth.transformer.generation.rules import DEAD, WHOLE, Rules
 from tests.transformer.models import language_model
 
 BYTES = language_model()

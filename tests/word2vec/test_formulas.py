@@ -9,9 +9,9 @@ import torch
 from numba.core.codegen import get_host_cpu_features
 
 from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax
-from firth.word2vec import CBOW, SkipGram, Word2VecData
-from firth.word2vec.engines import autograd
-from firth.word2vec.engines.hogwild import Hogwild
+from firth.fast.word2vec.hogwild import Hogwild
+from firth.fast.word2vec.support import kernel_inputs
+from firth.word2vec import CBOW, SkipGram, Word2VecData, autograd
 from firth.word2vec.windows import PaddedWindows, Windows
 from tests.support import corpus_of, plain_trainer, python_process
 
@@ -113,7 +113,7 @@ def test_fused_update_equals_autograd_sgd(kind, settings, approximation, dim, sc
         torch.optim.SGD(reference.parameters(), lr=0.1).step()
 
         layer = model.approximation
-        engine = Hogwild(model.embedding.weight, layer, model.sampler, model.kernel_inputs(), threads)
+        engine = Hogwild(model.embedding.weight, layer, model.sampler, kernel_inputs(model), threads)
         decisions = engine.plan(Windows(WORDS, bounds), 0)
         if approximation is NegativeSampling:
             decisions[:, 1:] = 2 * noise_of(model, windows).numpy() + 1

@@ -3,10 +3,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from firth.fast.word2vec.replicas import OVERSHOOT, Replicas
 from firth.training.ranks import Ranks
 from firth.word2vec import SkipGram, Word2VecData
-from firth.word2vec.data import Stretches
-from firth.word2vec.engines.replicas import OVERSHOOT, Replicas
+from firth.word2vec.data import SpanBatch
 from tests.support import corpus_of, plain_trainer
 
 NO_DECISIONS = np.full((1, 1), -1, np.int32)
@@ -55,7 +55,7 @@ def test_merge_exchanges_the_touched_rows_that_are_due():
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=9), st.integers(1, 5), st.integers(1, 6))
 def test_parts_cover_each_token_once_and_evenly(lengths, size, each):
     spans = np.array([(100 * row, 100 * row + length) for row, length in enumerate(lengths)])
-    parts = [p for rank in range(size) for p in Stretches(None, spans, 0).cut(size * each, Ranks(rank, size))]
+    parts = [p for rank in range(size) for p in SpanBatch(None, spans, 0).cut(size * each, Ranks(rank, size))]
     tokens = [[token for span in part for token in range(*span)] for part in parts]
     assert [token for part in tokens for token in part] == [token for span in spans for token in range(*span)]
     assert np.ptp([len(part) for part in tokens]) <= 1

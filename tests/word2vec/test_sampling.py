@@ -8,8 +8,8 @@ from scipy.stats import binomtest, chisquare
 
 from firth.approximation import NegativeSampling
 from firth.corpus.store import Stream
+from firth.fast.word2vec.decisions import planner
 from firth.word2vec.data import epoch_batch
-from firth.word2vec.engines.decisions import planner
 from firth.word2vec.windows import Windows, WindowSampler
 
 
@@ -21,7 +21,7 @@ def stream_of(ids, offsets=None):
 
 def windows_of(stream, spans=None, window=5, subsample=0.0, key=0):
     counts = np.bincount(stream.ids)
-    return WindowSampler(counts, len(counts), window, subsample)(
+    return WindowSampler(counts, len(counts), window, subsample).cut(
         stream, np.array(spans or [[0, len(stream)]]), key
     )
 

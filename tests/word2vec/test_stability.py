@@ -6,9 +6,9 @@ import torch
 
 import firth
 from firth.approximation import NegativeSampling
+from firth.fast.word2vec import kernel
+from firth.fast.word2vec.hogwild import Hogwild
 from firth.word2vec import SkipGram
-from firth.word2vec.engines import kernel
-from firth.word2vec.engines.hogwild import Hogwild
 from firth.word2vec.windows import Windows
 
 CASES = {

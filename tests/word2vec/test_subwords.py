@@ -10,8 +10,9 @@ from gensim.models.fasttext import ft_ngram_hashes
 import firth
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
 from firth.corpus import WhitespaceTokenizer
+from firth.fast.word2vec.hogwild import Hogwild
+from firth.fast.word2vec.support import kernel_inputs
 from firth.word2vec import CBOW, SkipGram
-from firth.word2vec.engines.hogwild import Hogwild
 from firth.word2vec.windows import PaddedWindows, Windows
 from tests.support import TOPICS, firth_command, write_labelled
 
@@ -60,7 +61,7 @@ def test_fused_update_equals_autograd_sgd(kind, settings, approximation):
     torch.optim.SGD(reference.parameters(), lr=0.1).step()
 
     layer, rows = model.approximation, model.embedding.word_rows()
-    engine = Hogwild(model.embedding.weight, layer, model.sampler, model.kernel_inputs(), word_rows=rows)
+    engine = Hogwild(model.embedding.weight, layer, model.sampler, kernel_inputs(model), word_rows=rows)
     decisions = engine.plan(windows, 0)
     if approximation is NegativeSampling:
         decisions[:, 1:] = 2 * layer.draw(padded.centre_B[:, None], padded.context_BW, padded.key_B)[:, 0] + 1

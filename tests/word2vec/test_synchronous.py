@@ -64,7 +64,9 @@ def test_touched_rows_give_the_step_of_whole_gradients(clusters, kind, approxima
 
 def test_gradient_holds_only_the_touched_rows(clusters, monkeypatch):
     seen = []
-    monkeypatch.setattr("firth.training.row_adagrad._update", lambda _, gradient, *__: seen.append(gradient))
+    monkeypatch.setattr(
+        "firth.training.RowAdagrad.update", lambda _, table, gradient, *__: seen.append(gradient)
+    )
     model = SkipGram(dim=8, window=1, subsample=0, engine="autograd", similarity=[], analogies=[])
     plain_trainer(max_steps=1, limit_val_batches=0).fit(model, Word2VecData(corpus_of(clusters), 3))
     assert [gradient.is_sparse and 0 < len(gradient.values()) <= 24 for gradient in seen] == [True, True]
@@ -84,19 +86,17 @@ class WithALayer(SkipGram):
 
 
 @pytest.mark.parametrize(
-    ("kind", "settings", "setup", "defaults", "expected"),
+    ("kind", "settings", "setup", "expected"),
     [
-        (SkipGram, {}, Setup(), 2, ("adagrad", 0.6)),
-        (SkipGram, {"lr": 0.3}, Setup(), 2, ("adagrad", 0.3)),
-        (SkipGram, {"lr": 0.02}, Setup(), 2, ("adam", 0.02)),  # a released command keeps its meaning
-        (SkipGram, {}, Setup(), 1, ("adam", 0.01)),  # and so does a waiting job of a released sweep
-        (SkipGram, {}, Setup(gradient_user="trainer.gradient_clip_val"), 2, ("adam", 0.01)),
-        (WithALayer, {}, Setup(), 2, ("adam", 0.01)),
+        (SkipGram, {}, Setup(), ("adagrad", 0.6)),
+        (SkipGram, {"lr": 0.3}, Setup(), ("adagrad", 0.3)),
+        (SkipGram, {"lr": 0.02}, Setup(), ("adagrad", 0.02)),
+        (SkipGram, {}, Setup(gradient_user="trainer.gradient_clip_val"), ("adam", 0.01)),
+        (WithALayer, {}, Setup(), ("adam", 0.01)),
     ],
 )
-def test_default_optimiser(clusters, kind, settings, setup, defaults, expected):
+def test_default_optimiser(clusters, kind, settings, setup, expected):
     model = kind(engine="autograd", similarity=[], analogies=[], **settings)
-    model.defaults = defaults
     model.prepare(Word2VecData(corpus_of(clusters)), setup)
     assert (model.optimizer, model.lr) == expected
 

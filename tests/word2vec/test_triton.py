@@ -9,7 +9,7 @@ import torch
 from firth.training import RowAdagrad
 from firth.training.records import Setup
 from firth.word2vec import SkipGram, Word2VecData
-from firth.word2vec.data import Stretches
+from firth.word2vec.data import SpanBatch
 from tests.gpu.test_kernels import SPANS, STREAM, built, fitted, step
 from tests.support import corpus_of, python_process
 
@@ -63,7 +63,7 @@ def test_kernels_compile_for_real_gpus(monkeypatch, tmp_path, capability, settin
 
     monkeypatch.setattr(triton.JITFunction, "run", compile_only)
     model = built("cpu", **settings)
-    step.KernelStep(model)(Stretches(STREAM, SPANS, 0), 0, RowAdagrad(model.tables))
+    step.KernelStep(model)(SpanBatch(STREAM, SPANS, 0), 0, RowAdagrad(model.tables))
     assert set(compiled) == {"cut_windows", "average", "sum_gradients", "spread", "adagrad"}
     assert all(f".target sm_{capability}" in asm["ptx"] and asm["cubin"] for asm in compiled.values())
 

@@ -7,6 +7,7 @@ The two turns at a node have probabilities that sum to 1, and so do the leaves. 
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,20 +19,29 @@ from firth.approximation import trees
 from firth.approximation.base import Approximation
 from firth.core import checks, random
 from firth.core.errors import FirthError
+from firth.corpus import Corpus
 
 
 class HierarchicalSoftmax(Approximation):
-    """`tree="learned"` clusters `vectors`: one row for each token, or a function that returns them."""
+    """An output layer that walks down a binary tree to the target.
+
+    Args:
+        tree: "learned" puts similar tokens in one subtree, "huffman" has the shortest mean path, and "balanced"
+            places the tokens at random. The default is "learned" in a model, or if there are `vectors`, and
+            "huffman" for a layer that is built alone.
+        vectors: What a learned tree clusters: an array with a row for each token, or a function that returns one.
+            In a model, the default is the result of a short CBOW run on its corpus.
+    """
 
     tree_children: Tensor
     path_VL: Tensor
 
     def __init__(
-        self, tree: str = "huffman", vectors: np.ndarray | Callable[[], np.ndarray] | None = None
+        self, tree: str | None = None, vectors: np.ndarray | Callable[[], np.ndarray] | None = None
     ) -> None:
         super().__init__()
-        self.tree = checks.choice("approximation.tree", tree, ("huffman", "balanced", "learned"))
-        if tree != "learned" and vectors is not None:
+        self.tree = tree and checks.choice("approximation.tree", tree, ("huffman", "balanced", "learned"))
+        if tree not in (None, "learned") and vectors is not None:
             raise FirthError(f"approximation.vectors applies to approximation.tree=learned, not to {tree}.")
         self._vectors = vectors
         self.register_load_state_dict_post_hook(HierarchicalSoftmax._trace_paths)
@@ -39,11 +49,17 @@ class HierarchicalSoftmax(Approximation):
     def settings(self) -> dict[str, Any]:
         return {"tree": self.tree}
 
-    def build(self, counts_V: np.ndarray, dim: int, seed: int = 0) -> None:
-        self._build(counts_V, dim, "balanced" if self.inherited else self.tree, seed)
+    def use_corpus(self, corpus: Corpus, seed: int) -> None:
+        if self._vectors is None:
+            self._vectors = partial(_pilot_vectors, corpus, seed)
 
-    def build_empty(self, counts_V: np.ndarray, dim: int) -> None:
-        self._build(counts_V, dim, "balanced", 0)
+    def build(self, counts_V: np.ndarray, dim: int, seed: int = 0) -> None:
+        super().build(counts_V, dim, seed)
+        self.tree = self.tree or ("huffman" if self._vectors is None else "learned")
+        self._counts_V = np.maximum(counts_V, 1)
+        children = self._grow("balanced" if self.inherited else self.tree, random.generator(seed, "tree"))
+        self.register_buffer("tree_children", torch.from_numpy(children))
+        self._trace_paths()
 
     def tie(self, embedding_VD: Tensor, log_share_V: Tensor) -> None:
         """Nodes are not tokens, so they keep their own vectors, and gain only the bias."""
@@ -75,7 +91,7 @@ class HierarchicalSoftmax(Approximation):
         if not len(hidden_BD):  # embedding_bag refuses an empty table
             return self.weight.new_empty(0, self.vocabulary_size)
         # P inner nodes and E edges, after one edge of log-probability 0 that stands for the padding.
-        score_PB = F.linear(hidden_BD, self.weight, self.bias).T.to(self.weight.dtype)
+        score_PB = self.scores(hidden_BD).T.to(self.weight.dtype)
         turn_EB = F.logsigmoid(torch.stack([score_PB, -score_PB], 1)).flatten(0, 1)
         return F.embedding_bag(self.path_VL + 1, F.pad(turn_EB, (0, 0, 1, 0)), mode="sum").T
 
@@ -83,19 +99,11 @@ class HierarchicalSoftmax(Approximation):
         # The plain mean too, since a model may predict rare tokens more often than they occur.
         return max(self._path_length(self._counts_V), self._path_length(None)) * math.log(2)
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         return {"path_length": self._path_length(self._counts_V)}
 
     def _path_length(self, weight_V: np.ndarray | None) -> float:
         return float(np.average((self.path_VL >= 0).sum(1).cpu().numpy(), weights=weight_V))
-
-    def _build(self, counts_V: np.ndarray, dim: int, tree: str, seed: int) -> None:
-        super().build(counts_V, dim, seed)
-        self._counts_V = np.maximum(counts_V, 1)
-        self.register_buffer(
-            "tree_children", torch.from_numpy(self._grow(tree, random.generator(seed, "tree")))
-        )
-        self._trace_paths()
 
     def _grow(self, tree: str, generator: np.random.Generator) -> np.ndarray:
         if tree == "huffman":
@@ -115,3 +123,9 @@ class HierarchicalSoftmax(Approximation):
     def _trace_paths(self, *_: object) -> None:
         path_VL = torch.from_numpy(trees.paths(self.tree_children.cpu().numpy()))
         self.register_buffer("path_VL", path_VL.to(self.tree_children.device), persistent=False)
+
+
+def _pilot_vectors(corpus: Corpus, seed: int) -> np.ndarray:
+    from firth.fast.word2vec.pilot import pilot_vectors
+
+    return pilot_vectors(corpus, seed)

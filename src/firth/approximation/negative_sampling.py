@@ -17,13 +17,16 @@ from torch import Tensor
 from firth.approximation.base import Approximation
 from firth.approximation.noise import Noise, keyed_integers
 from firth.core import checks
-from firth.kernels.linear import linear
 
 
 class NegativeSampling(Approximation):
-    """`exclude` keeps the target and its `window`, the `target` alone, or `none` out of the noise.
+    """An output layer that learns to tell the target from a few noise tokens.
 
-    By default the model chooses that, and the number of `noise_words`.
+    Args:
+        noise_words: The number of noise tokens for each target. By default it is 5, or 64 in a Transformer.
+        power: The noise is drawn in proportion to each token's count, raised to this power.
+        exclude: What is never drawn as noise: the target and its "window" (the default), the "target" alone, or
+            "none" (the default in a Transformer).
     """
 
     def __init__(
@@ -56,7 +59,7 @@ class NegativeSampling(Approximation):
         return self.loss_against(hidden_BND, target_BT, self.draw(target_BT, window_BW, key_B))
 
     def draw(self, target_BT: Tensor, window_BW: Tensor | None = None, key_B: Tensor | None = None) -> Tensor:
-        """The noise for each target, as BTK, with -1 where every token is excluded."""
+        """Return K noise tokens for each target, with the shape BTK. They are -1 if every token is excluded."""
         excluded_XW = target_BT.reshape(-1, 1)
         if self.exclude == "none":
             excluded_XW = excluded_XW[:, :0]
@@ -68,17 +71,18 @@ class NegativeSampling(Approximation):
         return self.noise.draw(random_XK, excluded_XW).unflatten(0, target_BT.shape)
 
     def loss_against(self, hidden_BND: Tensor, target_BT: Tensor, noise_BTK: Tensor) -> Tensor:
+        """Return the loss of telling each target from the given noise tokens."""
         target_BT1 = target_BT[:, :, None]
         row_BTM = torch.cat([target_BT1, noise_BTK.clamp(min=0)], 2)
         sign_BTM = torch.cat([torch.ones_like(target_BT1), -(noise_BTK >= 0).long()], 2)
         return self.binary_loss(hidden_BND, row_BTM, sign_BTM)
 
     def log_probs(self, hidden_BD: Tensor) -> Tensor:
-        return linear(hidden_BD, self.weight, self.offsets()).log_softmax(-1, dtype=self.weight.dtype)
+        return (self.scores(hidden_BD) + self.log_noise()).log_softmax(-1, dtype=self.weight.dtype)
 
-    def offsets(self) -> Tensor:
-        log_q_V = self.noise.probabilities().log().to(self.weight.dtype)
-        return log_q_V if self.bias is None else log_q_V + self.bias
+    def log_noise(self) -> Tensor:
+        """Return log q for every token."""
+        return self.noise.probabilities().log().to(self.weight.dtype)
 
     def chance_loss(self) -> float:
         return (1 + self.noise_words) * math.log(2)

@@ -5,13 +5,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from firth.kernels.search import count_at_most
-
 _RESOLUTION = 1 << 48
 
 
 def keyed_integers(key_B: Tensor, count: int) -> Tensor:
-    """For each key, `count` uniform 63-bit integers, the same on any device (SplitMix64, Steele et al. 2014)."""
+    """Return `count` uniform 63-bit integers for each key, on any device (SplitMix64, Steele et al. 2014)."""
 
     def mix(z: Tensor) -> Tensor:  # int64 wraps as uint64 does, but its shifts need a mask
         z = z * (0x9E3779B97F4A7C15 - 2**64)
@@ -23,7 +21,7 @@ def keyed_integers(key_B: Tensor, count: int) -> Tensor:
 
 
 class Noise(nn.Module):
-    """Tokens lie end to end on a line of integers, each as long as its probability. Integers keep it exact."""
+    """The tokens lie end to end on a line of integers, where each is as long as its probability."""
 
     length_V: Tensor
     end_V: Tensor
@@ -40,7 +38,7 @@ class Noise(nn.Module):
         return self.length_V / self.total
 
     def draw(self, random_BK: Tensor, excluded_BW: Tensor) -> Tensor:
-        """For each random integer, a token from q without its row's excluded tokens; -1 if none is left.
+        """Turn each random integer into a token from q without its row's excluded tokens, or -1 if none is left.
 
         Nothing is rejected and drawn again: the point is drawn on a line from which the excluded tokens
         have been cut, and then moved past each cut that it reaches.
@@ -52,6 +50,10 @@ class Noise(nn.Module):
 
         point_BK = random_BK % left_B1.clamp(min=1)
         cut_so_far_BW = cut_BW.cumsum(1)
-        reached_BK = count_at_most(self.end_V.take(excluded_BW) - cut_so_far_BW, point_BK)
+        reached_BK = self.count_at_most(self.end_V.take(excluded_BW) - cut_so_far_BW, point_BK)
         point_BK += F.pad(cut_so_far_BW, (1, 0)).gather(1, reached_BK)
-        return count_at_most(self.end_V, point_BK).masked_fill(left_B1 == 0, -1)
+        return self.count_at_most(self.end_V, point_BK).masked_fill(left_B1 == 0, -1)
+
+    def count_at_most(self, sorted_XW: Tensor, value_BK: Tensor) -> Tensor:
+        """Count the entries of a sorted list that do not exceed each value. Each row may have its own list."""
+        return torch.searchsorted(sorted_XW, value_BK, right=True)

@@ -10,8 +10,8 @@ from firth.cli.printing import print_json, print_table
 from firth.core.errors import FirthError
 from firth.evaluation.words import TOP_WORDS
 from firth.inference.loading import FINE_TUNED, load, load_for, load_vectors
-from firth.inference.vector_files import FORMATS
 from firth.inference.word_vectors import Neighbour, WordVectors
+from firth.interop.vector_files import FORMATS
 
 COLUMNS = ("column", "pair_column", "label_column")
 

@@ -11,14 +11,14 @@ import yaml
 
 from firth.cli.printing import print_table
 from firth.cli.summary import print_summary
+from firth.config.trust import Trust
 from firth.core.errors import Failed, FirthError
-from firth.core.instantiation import Trust
 from firth.core.signals import stop_with_parent
 from firth.runs.claiming import locked
 from firth.runs.folder import RunFolder
 from firth.runs.inputs import drop_inputs
-from firth.runs.launch.launcher import resume_elsewhere
-from firth.runs.launch.placement import Placement, leads
+from firth.runs.launch.launcher import resume_distributed
+from firth.runs.launch.placement import Placement, is_rank_zero
 from firth.runs.report import write_report
 from firth.runs.sweep.folder import MARKER, Sweep
 from firth.runs.sweep.jobs import run_jobs
@@ -48,17 +48,17 @@ def _resume(options: Namespace) -> None:
     if folder.result.exists():
         print(f"The run in {path} has already finished.", file=sys.stderr)
         _complete_report(folder)
-    elif not resume_elsewhere(folder, trust_code, changes):
+    elif not resume_distributed(folder, trust_code, changes):
         from firth.runs import run  # imports torch
 
         run.resume(folder, trust_code, changes)
-    if leads():
+    if is_rank_zero():
         print_summary(folder)
 
 
 def _complete_report(folder: RunFolder) -> None:
     """A run can be killed after its result, before it has deleted its inputs and written its report."""
-    if not (leads() and folder.result.exists() and os.access(folder.path, os.W_OK)):
+    if not (is_rank_zero() and folder.result.exists() and os.access(folder.path, os.W_OK)):
         return
     drop_inputs(folder.path)
     if not folder.report.exists() or folder.report.stat().st_mtime < folder.result.stat().st_mtime:

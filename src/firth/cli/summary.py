@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from firth.cli.printing import print_table, visible
-from firth.core.formats import read_json
 from firth.evaluation.sets import INSTALL_HINT, named_sets_installed
 from firth.inference.loading import FINE_TUNED
+from firth.io.formats import read_json
 from firth.runs.folder import RunFolder
 from firth.storage.folder import ModelFolder
 

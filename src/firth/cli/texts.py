@@ -14,10 +14,10 @@ import numpy as np
 
 from firth.cli.printing import json_line, marked, print_json, visible
 from firth.cli.queries import add_model_command
-from firth.core.atomic import atomic_file
 from firth.core.errors import FirthError
 from firth.inference.loading import FINE_TUNED, load_for
 from firth.inference.texts import ORDERS, POOLINGS
+from firth.io.atomic import atomic_file
 
 _LINES_AT_ONCE = 1024
 _SAMPLING = ("temperature", "top_k", "top_p", "seed")
@@ -109,7 +109,7 @@ def _lines() -> Iterator[list[str]]:
 
 def _trimmed(lines: list[str], model: Any) -> list[str]:
     """Strip the lines. Their indentation stays if the model was trained on indented text."""
-    indented = model.tokenizer.published or model.tokenizer.layout & {"indentation", "line_breaks"}
+    indented = model.tokenizer.keeps_line_breaks or "indentation" in model.tokenizer.layout
     return [line.rstrip() if indented else line.strip() for line in lines]
 
 
@@ -129,7 +129,7 @@ def _fill(options: Namespace) -> None:
     if options.json:
         print_json([filling._asdict() | {"probability": math.exp(filling.log_prob)} for filling in fillings])
         return
-    from firth.transformer.generation.gaps import split_at_gaps
+    from firth.inference.decoding.gaps import split_at_gaps
 
     pieces = split_at_gaps(options.text, model.vocabulary)[0]
     chances = [f"{math.exp(filling.log_prob):.3g}" for filling in fillings]

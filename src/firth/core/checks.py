@@ -19,6 +19,11 @@ def integer(name: str, value: object, low: int = 1, high: float = math.inf) -> i
     return int(value)
 
 
+def optional_integer(name: str, value: object, low: int = 1, high: float = math.inf) -> int | None:
+    """Check an integer setting that may be None."""
+    return None if value is None else integer(name, value, low, high)
+
+
 def number(name: str, value: object, *, positive: bool = False, below: float = math.inf) -> float:
     """A finite number that is not negative."""
     if isinstance(value, Real) and not isinstance(value, bool):

@@ -1,12 +1,22 @@
 """Files to text, text to tokens, and the memory-mapped token store."""
 
+from typing import TYPE_CHECKING
+
+from firth.core.extras import imported_on_use
 from firth.corpus.corpus import Corpus
 from firth.corpus.passages import Passage
-from firth.corpus.published import PublishedTokenizer
 from firth.corpus.sources import HuggingFaceDataset, Source, StateOfTheUnion, Text8, TextFiles
-from firth.corpus.subwords import BPETokenizer, CharTokenizer, PretrainedTokenizer, UnigramTokenizer
-from firth.corpus.tokenizer import Tokenizer
-from firth.corpus.words import ChineseTokenizer, WhitespaceTokenizer, WordTokenizer
+from firth.corpus.tokenizers.base import Tokenizer
+from firth.corpus.tokenizers.subwords import (
+    BPETokenizer,
+    CharTokenizer,
+    PretrainedTokenizer,
+    UnigramTokenizer,
+)
+from firth.corpus.tokenizers.words import ChineseTokenizer, WhitespaceTokenizer, WordTokenizer
+
+if TYPE_CHECKING:
+    from firth.interop.huggingface.tokenizer import PublishedTokenizer
 
 __all__ = [
     "BPETokenizer",
@@ -26,3 +36,5 @@ __all__ = [
     "WhitespaceTokenizer",
     "WordTokenizer",
 ]
+
+__getattr__ = imported_on_use(PublishedTokenizer="firth.interop.huggingface.tokenizer")

@@ -12,21 +12,22 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from firth.config.instantiation import instantiate
+from firth.config.trust import Trust
 from firth.core import checks
-from firth.core.atomic import atomic_folder
 from firth.core.errors import FirthError
-from firth.core.formats import stamp
-from firth.core.instantiation import Trust
-from firth.core.settings import construct
-from firth.corpus.cache import cache_folder, cache_lock, file_digest, short_hash
+from firth.corpus.counting import write_words
 from firth.corpus.overlap import count_repeated
 from firth.corpus.passages import Passage, normalise
 from firth.corpus.sources import Source
 from firth.corpus.splits import SPLITS, assign
 from firth.corpus.store import TokenStore, complete_store, open_store, open_stream, write_tokens
-from firth.corpus.subwords import even_sample
-from firth.corpus.tokenizer import Tokenizer
-from firth.corpus.words import WordLevelTokenizer
+from firth.corpus.tokenizers.base import Tokenizer
+from firth.corpus.tokenizers.subwords import even_sample
+from firth.corpus.tokenizers.words import WordLevelTokenizer
+from firth.io.atomic import atomic_folder
+from firth.io.cache import cache_folder, cache_lock, file_digest, short_hash
+from firth.io.formats import stamp
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,9 @@ class Corpus:
         val_fraction: float = 0.01,
         test_fraction: float = 0.0,
         train_all_words: bool = True,
+        fast: bool = True,
     ) -> None:
+        self.fast = checks.flag("fast", fast)
         self.source = checks.instance("The source of a Corpus", source, Source, "TextFiles(path)")
         self.tokenizer = checks.instance("The tokenizer of a Corpus", tokenizer, Tokenizer, "WordTokenizer()")
         self.train_all_words = checks.flag("data.train_all_words", train_all_words)
@@ -70,11 +73,12 @@ class Corpus:
         source = {key: value for key, value in data.items() if key not in (*CORPUS_KEYS, *_FOR_LABELS)}
         if stray := [key for key in _FOR_LABELS if data.get(key) is not None]:
             raise FirthError(f"data.{stray[0]} is for fine-tuning. Leave it out.")
-        return cls(construct("data", source, trust_code), tokenizer, **own)
+        return cls(instantiate("data", source, trust_code), tokenizer, **own)
 
     def reading(self) -> dict[str, dict[str, Any]]:
         """Return, by section of the config, the settings that decide the tokens and are not in the fingerprint."""
         data = {"keep_whitespace": self.source.keep_whitespace, "train_all_words": self.train_all_words}
+        data["literal"] = getattr(self.source, "literal", False)
         guesses = {"format": "guess"} if getattr(self.source, "format", None) == "guess" else {}
         return {"data": data | guesses, "tokenizer": self.tokenizer.reading()}
 
@@ -88,9 +92,7 @@ class Corpus:
                     f"The corpus is empty: there is no text in {self.source.name}. Check data.path."
                 )
         self.tokenizer.check_suits(sample)
-        key = short_hash(
-            source.rules, self.tokenizer.rules, source.cache_key(), source.keep_whitespace, self.reading()
-        )
+        key = short_hash(source.cache_key(), source.keep_whitespace, self.reading())
         folder = (source.private_folder or cache_folder()) / "corpora" / f"{self.fingerprint()}-{key[:12]}"
         try:
             return self._open(folder)
@@ -119,12 +121,10 @@ class Corpus:
             shutil.rmtree(leftover, ignore_errors=True)
         with atomic_folder(folder) as stage:
             if isinstance(tokenizer := self.tokenizer, WordLevelTokenizer) and not tokenizer.frozen:
-                from firth.corpus.counting import write_words  # imports Numba
-
                 if tokenizer.assumes_segmented:
                     tokenizer.check_assumption(even_sample((p.text for p in source.passages()), _SAMPLE))
                 counted = [split for split, share in self.fractions.items() if share and self.train_all_words]
-                write_words(stage, self._passages(source), tokenizer, counted)
+                write_words(stage, self._passages(source), tokenizer, counted, self.fast)
             else:
                 if not tokenizer.frozen:
                     tokenizer.fit(
@@ -143,7 +143,7 @@ class Corpus:
             yield from ((split, passage) for passage in source.passages(split))
 
     def fingerprint(self) -> str:
-        """Return a digest that, with the rules and the `reading` that a run records, decides the tokens."""
+        """Return a digest that, with the `reading` that a run records, decides the tokens."""
         tokenizer = _content(self.tokenizer) if self.tokenizer.frozen else self.tokenizer.fingerprint()
         identity = [stamp("firth-token-store"), self.source.fingerprint(), tokenizer, self.fractions]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]

@@ -40,12 +40,12 @@ _passage = partial(tuple.__new__, Passage)
 
 
 def normalise(text: str) -> str:
-    """NFC, with plain spaces, and without the byte-order marks that joining files leaves."""
+    """Return the text in Unicode's NFC form, with plain spaces."""
     if text.isascii():
         return text
     for space in _SPACES:
         text = text.replace(space, " ")
-    return unicodedata.normalize("NFC", text.replace("\ufeff", ""))
+    return unicodedata.normalize("NFC", text)
 
 
 def read_passages(

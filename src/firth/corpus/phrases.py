@@ -6,14 +6,14 @@ Pairs join from left to right, and never across documents. A pair is held as the
 """
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 
 from firth.corpus.store import Stream, mapped
 
-_PAIRS_AT_ONCE = 1 << 24
+_PAIRS_AT_ONCE, _IDS_AT_ONCE = 1 << 24, 1 << 20
 
 
 def find_phrases(
@@ -27,8 +27,9 @@ def find_phrases(
     turn = np.where(possible, np.cumsum(counts * possible) // _PAIRS_AT_ONCE, -1)
     found: list[tuple[int, int]] = []
     for own in np.unique(turn[possible]):
-        keys = _pairs(stream.ids, stream.offsets, turn, own, counts[turn == own].sum())
-        keys, together = np.unique(keys, return_counts=True)
+        blocks = (key_N[key_N >= 0] for _, key_N, _ in _pairs(stream))
+        wanted = [key_N[(turn[key_N >> 32] == own) & (turn[key_N & 0xFFFFFFFF] >= 0)] for key_N in blocks]
+        keys, together = np.unique(np.concatenate(wanted), return_counts=True)
         first, second = keys >> 32, keys & 0xFFFFFFFF
         good = (together - min_count) * float(len(stream)) / counts[first] / counts[second] > threshold
         found += zip(first[good].tolist(), second[good].tolist(), strict=True)
@@ -37,41 +38,34 @@ def find_phrases(
 
 def join_phrases(ids: Path, offsets: Path, joined: dict[tuple[int, int], int]) -> None:
     """Rewrite the two files of a stream, with the given id for each pair."""
-    if joined and ids.stat().st_size:
-        keys, values = np.array(
-            sorted((first << 32 | second, own) for (first, second), own in joined.items())
-        ).T
-        length = _join(
-            mapped(ids, np.int32, "r+"), mapped(offsets, np.int64, "r+"), keys.copy(), values.copy()
-        )
-        os.truncate(ids, 4 * length)
+    if not (joined and ids.stat().st_size):
+        return
+    keys, values = np.array(sorted((first << 32 | second, own) for (first, second), own in joined.items())).T
+    stream = Stream(mapped(ids, np.int32, "r+"), mapped(offsets, np.int64, "r+"))
+    written, first_is_taken = 0, False
+    for start, key_N, ends in _pairs(stream):
+        place_N, at_N = np.arange(len(key_N)), np.searchsorted(keys, key_N).clip(max=len(keys) - 1)
+        found_N = keys[at_N] == key_N
+        found_N[0] &= not first_is_taken
+        # In a run of overlapping pairs, every second one is joined.
+        joins_N = found_N & ((place_N - np.maximum.accumulate((place_N + 1) * ~found_N)) % 2 == 0)
+        kept_N, first_is_taken = ~np.append(first_is_taken, joins_N[:-1]), joins_N[-1]
+        new = np.where(joins_N, values[at_N], stream.ids[start : start + len(key_N)])[kept_N]
+        stream.offsets[ends] = written + kept_N.cumsum()[stream.offsets[ends] - 1 - start]
+        stream.ids[written : written + len(new)] = new
+        written += len(new)
+    del stream  # a file cannot be truncated while it is mapped
+    os.truncate(ids, 4 * written)
 
 
-@njit(cache=True)
-def _pairs(ids: np.ndarray, offsets: np.ndarray, turn: np.ndarray, own: int, most: int) -> np.ndarray:
-    keys, size = np.empty(most, np.int64), 0
-    for document in range(len(offsets) - 1):
-        for at in range(offsets[document], offsets[document + 1] - 1):
-            if turn[ids[at]] == own and turn[ids[at + 1]] >= 0:
-                keys[size] = np.int64(ids[at]) << 32 | ids[at + 1]
-                size += 1
-    return keys[:size]
+def _pairs(stream: Stream) -> Iterator[tuple[int, np.ndarray, slice]]:
+    """Yield the start of each block, the pair that each of its tokens begins, and the offsets that end in it.
 
-
-@njit(cache=True)
-def _join(ids: np.ndarray, offsets: np.ndarray, keys: np.ndarray, values: np.ndarray) -> int:
-    read = written = 0
-    for document in range(1, len(offsets)):
-        while read < offsets[document]:
-            word = ids[read]
-            read += 1
-            if read < offsets[document]:
-                key = np.int64(word) << 32 | ids[read]
-                at = np.searchsorted(keys, key)
-                if at < len(keys) and keys[at] == key:
-                    word = values[at]
-                    read += 1
-            ids[written] = word
-            written += 1
-        offsets[document] = written
-    return written
+    The last token of a document begins no pair, and gets -1.
+    """
+    for start in range(0, len(stream), _IDS_AT_ONCE):
+        ids = stream.ids[start : start + _IDS_AT_ONCE + 1].astype(np.int64)
+        key_N = np.append(ids[:-1] << 32 | ids[1:], -1)[:_IDS_AT_ONCE]
+        ends = slice(*np.searchsorted(stream.offsets, [start, start + len(key_N)], "right"))
+        key_N[stream.offsets[ends] - 1 - start] = -1
+        yield start, key_N, ends

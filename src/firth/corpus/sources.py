@@ -10,12 +10,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
+from firth.config.settings import Configurable
 from firth.core import checks
 from firth.core.errors import FirthError, in_one_line
 from firth.core.extras import require
-from firth.core.reading import check_encoding
-from firth.core.settings import Configurable
-from firth.corpus.locations import Location, Paths
 from firth.corpus.passages import (
     DOCUMENTS,
     END,
@@ -26,17 +24,17 @@ from firth.corpus.passages import (
     unwrap,
     verbatim_passages,
 )
-from firth.corpus.private import private_folder_of
 from firth.corpus.ready import printed_list, ready_passages
-from firth.corpus.rules import RULES
-from firth.corpus.split_files import refuse_divided
-from firth.corpus.tables import FORMATS, TEXT_NAMES, Column, Content, Row, format_by_name, records
+from firth.io.locations import Location, Paths
+from firth.io.private import private_folder_of
+from firth.io.reading import check_encoding
+from firth.io.split_files import refuse_divided
+from firth.io.tables import FORMATS, TEXT_NAMES, Column, Content, Row, format_by_name, records
 
 
 class Source(Configurable, ABC):
     name: str
     """For messages."""
-    rules = RULES
     keep_whitespace: bool | None = None
     """Whether a document keeps its line breaks and indentation. With None, the tokenizer decides."""
     private_folder: Path | None = None
@@ -70,7 +68,7 @@ class Source(Configurable, ABC):
 class Files(Configurable):
     """The files of each split, and how to read them. The settings are explained in `conf/data/text.yaml`."""
 
-    rules = RULES
+    literal = False
 
     def __init__(
         self,
@@ -81,7 +79,9 @@ class Files(Configurable):
         column: str | int | None = None,
         val_path: Paths | None = None,
         test_path: Paths | None = None,
+        literal: bool = False,
     ) -> None:
+        self.literal = checks.flag("data.literal", literal)
         if path is None:
             raise FirthError(
                 "This data option needs its files. Add data.path=FILE, or a folder, a glob or a URL."
@@ -114,7 +114,7 @@ class Files(Configurable):
                 f"{min(both)} is in data.{split}_path and in data.path. Held-out text must be apart."
             )
         for part in self.locations[split].parts():
-            yield Content(part, self.encoding, self.format, columns, self.rules)
+            yield Content(part, self.encoding, self.format, columns, self.literal)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.encoding.encode())
@@ -124,8 +124,6 @@ class Files(Configurable):
         tables: list[Any] = [
             (at, format) for at, file in enumerate(files) if (format := format_by_name(file.name))
         ]
-        if self.rules == 1:
-            tables = [f.suffixes for f in self.files if {".csv", ".tsv", ".json", ".jsonl"} & set(f.suffixes)]
         reading = {k: v for k, v in vars(self).items() if k.endswith(("column", "format", "document"))}
         unstated = (None, "auto", "guess", "line")
         if changed := [*tables, *(item for item in reading.items() if item[1] not in unstated)]:
@@ -162,7 +160,7 @@ class TextFiles(Files, Source):
         keep = bool(self.keep_whitespace)
         for content in self.contents(split, self.columns()):
             if content.format != "text":
-                printed = self.rules > 1 and content.format in ("csv", "tsv")
+                printed = not self.literal and content.format in ("csv", "tsv")
                 yield from _passages(_cells(content.rows(), printed, keep), content.name, self.document, keep)
             elif keep:
                 blocks = mark_ends(normalised(content.text.read()), self.document)

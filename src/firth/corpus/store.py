@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firth.core.errors import FirthError
-from firth.core.formats import check_stamp, read_json, stamp, write_json
 from firth.corpus.passages import Passage
 from firth.corpus.splits import SPLITS
-from firth.corpus.tokenizer import Tokenizer
+from firth.corpus.tokenizers.base import Tokenizer
+from firth.io.formats import check_stamp, read_json, stamp, write_json
 
 log = logging.getLogger(__name__)
 

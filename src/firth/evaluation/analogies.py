@@ -4,62 +4,23 @@ By 3CosAdd, and by 3CosMul (Levy and Goldberg 2014) with s = (1 + cos) / 2, the 
 
     cos(d, b) - cos(d, a) + cos(d, c)        s(d, b) s(d, c) / (s(d, a) + 1e-6)
 
-Questions share their words, so each of the U distinct words meets each candidate only once. The candidates come
-in blocks of C, and a question drops out as soon as its right answer has come and lost.
-
 Shapes: Q questions; V candidates, with vectors of width D.
 """
 
 import numpy as np
-from numba import njit
 
-_CANDIDATES_AT_ONCE = 512  # a block of scores stays in the cache
+_SCORES_AT_ONCE = 1 << 22
 
 
 def answered_rightly(unit_VD: np.ndarray, word_V: np.ndarray, question_Q4: np.ndarray) -> np.ndarray:
-    """By each of the two methods, as Q2. Candidate v is a spelling of `word_V[v]`, and questions name those."""
-    word_U, place = np.unique(question_Q4[:, :3], return_inverse=True)
-    place_Q3, right_Q, unit_UD = place.reshape(-1, 3), question_Q4[:, 3], unit_VD[word_U]
-    place_V, last_V = np.full((2, len(word_V)), -1)
-    place_V[word_U] = np.arange(len(word_U))
-    np.maximum.at(last_V, word_V, np.arange(len(word_V)))
-    best_2Q = np.array([[-np.inf], [0]], np.float32).repeat(len(right_Q), 1)
-    answer_2Q, open_2Q = np.full(best_2Q.shape, -1), np.ones(best_2Q.shape, bool)
-    for start in range(0, len(word_V) if len(word_U) else 0, _CANDIDATES_AT_ONCE):
-        word_C = word_V[start : start + _CANDIDATES_AT_ONCE]
-        cos_UC = unit_UD @ unit_VD[start : start + _CANDIDATES_AT_ONCE].T
-        _improve(cos_UC, word_C, place_V[word_C], place_Q3, open_2Q, best_2Q, answer_2Q)
-        open_2Q = (answer_2Q == right_Q) | (last_V[right_Q] >= start + len(word_C))
-    return (answer_2Q == right_Q).T
+    """Return whether each method answers each question correctly, with the shape Q2.
 
-
-@njit(cache=True, error_model="numpy")
-def _improve(
-    cos_UC: np.ndarray,
-    word_C: np.ndarray,
-    place_C: np.ndarray,
-    place_Q3: np.ndarray,
-    open_2Q: np.ndarray,
-    best_2Q: np.ndarray,
-    answer_2Q: np.ndarray,
-) -> None:
-    """`place_C` is a candidate's row in `cos_UC`, or -1. A question's own words are not among its answers."""
-    for q in range(len(place_Q3)):
-        a, b, c = place_Q3[q, 0], place_Q3[q, 1], place_Q3[q, 2]
-        for method in range(2):
-            best, any_better, size = best_2Q[method, q], False, len(word_C) * open_2Q[method, q]
-            for d in range(size):  # with no branch, so that it is vectorised
-                any_better |= _score(method, cos_UC[a, d], cos_UC[b, d], cos_UC[c, d]) > best
-            for d in range(size * any_better):
-                score = _score(method, cos_UC[a, d], cos_UC[b, d], cos_UC[c, d])
-                if score > best and place_C[d] != a and place_C[d] != b and place_C[d] != c:
-                    best = best_2Q[method, q] = score
-                    answer_2Q[method, q] = word_C[d]
-
-
-@njit(inline="always", error_model="numpy")
-def _score(multiply: int, a: np.float32, b: np.float32, c: np.float32) -> np.float32:
-    half = np.float32(0.5)
-    if multiply:
-        return (half + half * b) * (half + half * c) / (half + half * a + np.float32(1e-6))
-    return b - a + c
+    Candidate v is a spelling of the word `word_V[v]`. A question's own three words are not among its answers.
+    """
+    right = []
+    for part_Q4 in np.array_split(question_Q4, 1 + len(question_Q4) * len(word_V) // _SCORES_AT_ONCE):
+        a, b, c = unit_VD[part_Q4[:, :3].T] @ unit_VD.T
+        score_2QV = np.stack([b - a + c, (1 + b) / 2 * (1 + c) / 2 / ((1 + a) / 2 + 1e-6)])
+        score_2QV[:, (part_Q4.T[:3, :, None] == word_V).any(0)] = -np.inf
+        right.append((word_V[score_2QV.argmax(2)] == part_Q4[:, 3]) & np.isfinite(score_2QV.max(2)))
+    return np.concatenate(right, 1).T

@@ -45,8 +45,9 @@ class WordScores(Metric):
     full_state_update = False
     vectors: list[Tensor]
 
-    def __init__(self, similarity: SetNames, analogies: SetNames) -> None:
+    def __init__(self, similarity: SetNames, analogies: SetNames, fast: bool = True) -> None:
         super().__init__(sync_on_compute=False)
+        self.fast = fast
         self.similarity, self.analogies = similarity_sets(similarity), analogy_sets(analogies)
         self._unasked = {test.name for test in self.similarity if similarity is None}
         self._unasked |= {test.name for test in self.analogies if analogies is None}
@@ -57,7 +58,7 @@ class WordScores(Metric):
         self.vectors = [vectors_VD.detach()]
 
     def compute(self) -> dict[str, float]:
-        scorer = Scorer(self.words, self.vectors[0][:TOP_WORDS].float().cpu().numpy())
+        scorer = Scorer(self.words, self.vectors[0][:TOP_WORDS].float().cpu().numpy(), fast=self.fast)
         results: dict[str, dict[str, Any]] = {test.name: scorer.similarity(test) for test in self.similarity}
         for test in self.analogies:
             results[test.name] = scorer.analogies(test)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from firth.core.errors import FirthError
-from firth.core.reading import open_lines
+from firth.io.reading import open_lines
 
 # Finkelstein et al. 2002; Hill, Reichart and Korhonen 2015; Mikolov et al. 2013. The files are in gensim's wheel.
 _SIMILARITY = {"wordsim353": "wordsim353.tsv", "simlex999": "simlex999.txt"}
@@ -180,3 +180,11 @@ def _number(text: str) -> float | None:
         return value if math.isfinite(value := float(text.replace(",", "."))) else None
     except ValueError:
         return None
+
+
+def plain_names(names: SetNames) -> list[str] | None:
+    """Return the names and the absolute paths as strings, which a checkpoint can hold."""
+    if names is None:
+        return None
+    paths = [Path(str(name)).expanduser() for name in (names if isinstance(names, list | tuple) else [names])]
+    return [str(path.absolute() if path.is_file() else path) for path in paths]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from firth.evaluation import analogies
 from firth.evaluation.sets import AnalogySet, SimilaritySet
 
 TOP_WORDS = 300_000
@@ -26,7 +27,10 @@ def unit_rows(vectors_VD: np.ndarray) -> np.ndarray:
 
 
 class Scorer:
-    def __init__(self, words: Sequence[str], vectors_VD: np.ndarray, top: int = TOP_WORDS) -> None:
+    def __init__(
+        self, words: Sequence[str], vectors_VD: np.ndarray, top: int = TOP_WORDS, fast: bool = True
+    ) -> None:
+        self.fast = fast
         self.unit_VD = unit_rows(vectors_VD[:top])
         upper = list(map(str.upper, words[:top]))
         self.index = dict(zip(reversed(upper), reversed(range(len(upper))), strict=True))
@@ -42,8 +46,12 @@ class Scorer:
 
     def analogies(self, test: AnalogySet) -> dict[str, Any]:
         """The share of the questions whose best answer, other than their own three words, is right."""
-        from firth.evaluation.analogies import answered_rightly  # imports Numba
+        answered_rightly = analogies.answered_rightly
+        if self.fast:
+            from firth.fast import guard
 
+            if not guard.changed(analogies, "answered_rightly"):
+                from firth.fast.analogies import answered_rightly
         index_Q4 = self._indices([question for section in test.sections.values() for question in section])
         known_Q = index_Q4.min(1) >= 0
         right_Q2 = np.zeros((len(index_Q4), 2), bool)

@@ -45,8 +45,6 @@ class Classifier(FineTuned):
     ) -> None:
         super().__init__(init_from, **settings)
         self.task = checks.choice("model.task", task, ("auto", *_REASONS))
-        if self.task == "auto" and self.design is not None:  # stored before there were other tasks
-            self.task = "classes"
         self.pooling = pooling and checks.choice("model.pooling", pooling, ("mean", "cls", "sentence"))
 
     def trained(self) -> TextClassifier:
@@ -54,26 +52,25 @@ class Classifier(FineTuned):
 
     def choose_task(self, files: Labelled) -> None:
         if self.task == "auto":
-            self.task = files.evident_task() if self.defaults > 1 else "classes"
+            self.task = files.evident_task()
             log.info("Using model.task=%s, since %s", self.task, _REASONS[self.task])
         super().choose_task(files)
 
     def plan(self, files: Labelled) -> dict[str, Any]:
         if self.backbone is None and self.pooling == "cls":
             raise FirthError("Word vectors can only be averaged. Leave model.pooling out.")
-        has_own = bool(self.backbone and self.backbone.sentence)
+        has_own = self.traits.sentence is not None
         if self.pooling == "sentence" and not has_own:
             raise FirthError(
                 "model.pooling=sentence needs a sentence-transformers model in init_from. Leave it out."
             )
         # A frozen model cannot learn to put a summary in its first token, so it keeps its own pooling.
-        published = "sentence" if has_own and self.frozen else "cls"
-        self.pooling = self.pooling or (published if self.backbone and self.backbone.published else "mean")
+        self.pooling = self.pooling or ("sentence" if has_own and self.frozen else self.traits.pooling)
         train = files.store.train
         design: dict[str, Any] = {"pairs": len(train[0].texts) == 2}
         if self.task == "regression":
             value_N = np.array([example.label for example in train])
-            origin = float(value_N.mean()) if self.backbone is None or self.backbone.output_bias else 0.0
+            origin = float(value_N.mean()) if self.traits.output_bias else 0.0
             design["scale"] = {
                 "mean": float(value_N.mean()),
                 "deviation": float(value_N.std()),
@@ -82,7 +79,6 @@ class Classifier(FineTuned):
         return design | ({} if self.task == "classes" else {"rows": len(train)})
 
     def make_head(self, counts_C: np.ndarray) -> Head:
-        assert self.design is not None
         if self.task == "regression":
             return RegressionHead(self.encoder.width, self.design["rows"], **self.design["scale"])
         if self.task == "multilabel":
@@ -90,10 +86,10 @@ class Classifier(FineTuned):
         return ClassesHead(self.encoder.width, self.labels, counts_C)
 
     def head_has_bias(self) -> bool:
-        return self.pooling != "cls" or self.backbone is None or self.backbone.output_bias
+        return self.pooling != "cls" or self.traits.output_bias
 
-    def task_outline(self) -> str:
-        return "a score" if self.task == "regression" else super().task_outline()
+    def task_summary(self) -> str:
+        return "a score" if self.task == "regression" else super().task_summary()
 
     def forward(self, rows: Texts) -> Tensor:
         """The head's outputs, as BC. For classes, they are the log-probabilities of the labels."""

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 
 from firth.core.errors import FirthError
-from firth.corpus.tables import TEXT_NAMES, Column
 from firth.finetune.conll import TAG_NAMES, WORD_NAMES
 from firth.finetune.squad import ANSWER_NAMES, CONTEXT_NAMES, QUESTION_NAMES
 from firth.finetune.tasks import SCORE_NAMES
+from firth.io.tables import TEXT_NAMES, Column
 
 _FIRST_NAMES = ("text", "sentence1", "text1", "text_a", "premise", "question1", "question", *TEXT_NAMES)
 _SECOND_NAMES = (

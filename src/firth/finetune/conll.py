@@ -11,11 +11,11 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from firth.core.errors import FirthError
-from firth.core.unpacking import suffix_of
 from firth.corpus.passages import normalise
-from firth.corpus.tables import Column, Content
 from firth.evaluation.entities import are_entity_tags
 from firth.finetune.examples import Example
+from firth.io.tables import Column, Content
+from firth.io.unpacking import suffix_of
 
 WORD_NAMES = ("tokens", "words", "word", "token", "form", "char", "text", "sentence")
 TAG_NAMES = ("tags", "ner_tags", "labels", "label", "tag", "ner_tag", "ner", "upos", "pos_tags", "pos")
@@ -39,7 +39,7 @@ def read_conll(content: Content, columns: list[Column], labelled: bool, detect: 
     Without `detect`, only the default layout is read.
     """
     name = content.name
-    lines = [line.strip("\n\ufeff") for line in content.text.read(by_line=True)]
+    lines = [line.strip("\n") for line in content.text.read(by_line=True)]
     first = next((line for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))), "")
     if not first:
         return

@@ -10,12 +10,8 @@ from typing import Any, NamedTuple
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.corpus.cache import short_hash
-from firth.corpus.locations import Paths
 from firth.corpus.ready import printed_list
 from firth.corpus.sources import Files
-from firth.corpus.split_files import files_by_split, report_unused, splits_named
-from firth.corpus.tables import Column, Row
 from firth.finetune import unlabelled as missing
 from firth.finetune.columns import label_columns, text_columns
 from firth.finetune.examples import Cell, Example, Table, text_of
@@ -35,10 +31,14 @@ from firth.finetune.labels import (
 from firth.finetune.squad import START_NAMES, read_questions
 from firth.finetune.tagged import DOCUMENT_NAMES, SENTENCE_NAMES, read_tagged
 from firth.finetune.tasks import task_of_labels, task_of_lists
+from firth.io.cache import short_hash
+from firth.io.locations import Paths
+from firth.io.split_files import files_by_split, report_unused, splits_named
+from firth.io.tables import Column, Row
 
 log = logging.getLogger(__name__)
 
-READING = ("unlabelled", "label_separators", "detect_layout", "class_names", "keep_whitespace")
+READING = ("unlabelled", "label_separators", "detect_layout", "class_names", "keep_whitespace", "literal")
 """The settings that decide how a table is read, apart from its columns."""
 _TOTALS = ("total", "grand total", "sum", "mean", "average", "合计")
 
@@ -195,7 +195,7 @@ class Labelled(Files):
     def store(self) -> Examples:
         self._drop_test_without_labels()
         train = list(self.read("train"))
-        if self.merge_labels and self.rules > 1 and self.task in ("classes", "multilabel"):
+        if self.merge_labels and not self.literal and self.task in ("classes", "multilabel"):
             usual = usual_spellings(self.label_counts(train).elements())
             train = [Example(texts, _respelled(label, usual)) for texts, label in train]
         self._check(train, labels := sorted(self.label_counts(train)))
@@ -301,7 +301,7 @@ class Labelled(Files):
         if labelled and self.task == "multilabel":
             rows = self._with_lists(rows)
         for place, cells in rows:
-            if self.rules > 1 and table.format in ("csv", "tsv"):
+            if not self.literal and table.format in ("csv", "tsv"):
                 cells[:2] = [text and (printed_list(text, place) or text) for text in cells[:2]]
             elif not labelled and table.found[1]:  # a second text that is null
                 cells[1] = cells[1] or ""

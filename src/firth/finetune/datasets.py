@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from firth.core import checks
-from firth.corpus.arrow import named
-from firth.corpus.cache import short_hash
 from firth.corpus.sources import HuggingFaceDataset
-from firth.corpus.tables import Column, Empty, Row, records
 from firth.finetune import unlabelled as missing
 from firth.finetune.data import Labelled
+from firth.io.arrow import named
+from firth.io.cache import short_hash
+from firth.io.tables import Column, Empty, Row, records
 
 OWN_KEYS = ("val_fraction", "test_fraction", "unlabelled", "label_separators", "detect_layout")
 """The keys of `data` that a `LabelledDataset` takes, beside those of its data set."""

@@ -17,9 +17,10 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from firth.core.devices import send
-from firth.corpus.ngrams import NGrams, NGramTable
-from firth.corpus.tokenizer import Tokenizer
+from firth.corpus.tokenizers.base import Tokenizer
+from firth.corpus.tokenizers.ngrams import NGrams, NGramTable
 from firth.finetune.layout import Layout, Row, batch_of, even_parts
+from firth.interop.huggingface.sentence_pooling import sentence_pooling_of
 from firth.transformer.backbones.base import Backbone, Tokens
 from firth.transformer.vocabulary import Vocabulary
 
@@ -132,7 +133,7 @@ class ContentStream(Encoder):
         super().__init__()
         self.truncate = truncate
         self.backbone, self.ordered, self.pooling, self.segmented = backbone, ordered, pooling, segmented
-        self.max_len, self.dropout = min(max_len, backbone.max_length), nn.Dropout(dropout)
+        self.max_len, self.dropout = min(max_len, backbone.traits.max_length or max_len), nn.Dropout(dropout)
         self.width = self.word_width = backbone.embedding.embedding_dim
         self.pooler = nn.Sequential()
         if pooler:
@@ -144,9 +145,9 @@ class ContentStream(Encoder):
         self._has_cut = False
         backbone.drop_readout()
         if pooling == "sentence":
-            self.width = backbone.sentence_pooling.width
-        elif backbone.sentence:
-            backbone.sentence_pooling = None
+            self.width = sentence_pooling_of(backbone).width
+        elif backbone.traits.sentence:
+            backbone.register_module("sentence_pooling", None)
         backbone.freeze_unused(queries=False, segments=self.segmented)
 
     def vocabulary(self, tokenizer: Tokenizer) -> Vocabulary:
@@ -170,13 +171,13 @@ class ContentStream(Encoder):
     def windows(self, rows: Texts, tokenizer: Tokenizer) -> list[list[Row]]:
         """Return the windows in which each text or pair is read."""
         if self.pooling == "sentence":
-            rows = [[self.backbone.sentence_pooling.with_prompt(first), *rest] for first, *rest in rows]
+            rows = [[sentence_pooling_of(self.backbone).with_prompt(first), *rest] for first, *rest in rows]
         layout, encoded = self.layout(tokenizer), iter(self.vocabulary(tokenizer).encode(list(chain(*rows))))
         return [self._windows_of([next(encoded) for _ in row], layout) for row in rows]
 
     def pooled(self, rows: Sequence[Row]) -> Tensor:
         if self.pooling == "sentence":
-            pooling = self.backbone.sentence_pooling
+            pooling = sentence_pooling_of(self.backbone)
             assert self._vocabulary is not None
             vector_BD = pooling(*self.states(rows), pooling.prompt_length(self._vocabulary.tokenizer))
             return vector_BD * self.width**0.5 if pooling.normalises else vector_BD
@@ -184,8 +185,8 @@ class ContentStream(Encoder):
             hidden_BTD, present_BT = self.states(rows)
             return (hidden_BTD * present_BT[:, :, None]).sum(1) / present_BT.sum(1, keepdim=True)
         tokens, place_BT = self._batch(rows)
-        place_B = self._send(place_BT[:, self.backbone.summary])
-        if self.backbone.published:
+        place_B = self._send(place_BT[:, self.backbone.traits.summary_token])
+        if self.backbone.traits.packs_rows:
             vector_BD = self.backbone(tokens)[0].flatten(0, 1)[place_B]
         else:  # its last layer computes only what is read
             vector_BD = self.backbone(tokens, place_B[:, None] % place_BT.shape[1])[0][:, 0]
@@ -221,7 +222,7 @@ class ContentStream(Encoder):
         return self.backbone.stages()
 
     def _batch(self, rows: Sequence[Row]) -> tuple[Tokens, np.ndarray]:
-        columns, place_BT = batch_of(rows, self.ordered, pack=self.backbone.published)
+        columns, place_BT = batch_of(rows, self.ordered, pack=self.backbone.traits.packs_rows)
         columns = columns if self.segmented else columns._replace(segment_BT=None)
         return Tokens(*(None if array is None else self._send(array) for array in columns)), place_BT  # type: ignore[arg-type]
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from firth.core import checks
 from firth.corpus import StateOfTheUnion
-from firth.corpus.cache import short_hash
 from firth.finetune.data import Labelled
 from firth.finetune.examples import Example
+from firth.io.cache import short_hash
 
 _ERAS = {1850: "1790-1849", 1900: "1850-1899", 1950: "1900-1949", 2000: "1950-1999", 3000: "2000-"}
 _SPLITS = {3: "val", 6: "test", 9: "test"}  # by the last digit of the year

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from firth.corpus.passages import normalise
 from firth.corpus.sources import one_line
-from firth.corpus.tables import Empty, Row
+from firth.io.tables import Empty, Row
 
 Cell = str | list[str] | None
 

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
-from firth.corpus.cache import short_hash
 from firth.finetune.examples import Example
+from firth.io.cache import short_hash
 
 
 def hold_out_by_label(

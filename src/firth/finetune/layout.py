@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firth.corpus.published import FIRST, SECOND, PublishedTokenizer, Template
+from firth.interop.huggingface.tokenizer import FIRST, SECOND, PublishedTokenizer, Template
 from firth.transformer.backbones.base import NEVER, PADDING
 from firth.transformer.text import Columns
 from firth.transformer.vocabulary import Vocabulary

@@ -1,21 +1,24 @@
 """The DataModule of the fine-tuned models."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from firth.config.instantiation import find_target, instantiate
+from firth.config.trust import Trust
 from firth.core import checks, random
 from firth.core.errors import FirthError
-from firth.core.instantiation import Trust
-from firth.core.settings import construct, find_class, section
 from firth.corpus import HuggingFaceDataset
 from firth.finetune.data import Labelled
 from firth.finetune.datasets import OWN_KEYS, LabelledDataset
 from firth.finetune.examples import Example
 from firth.finetune.labels import in_order
-from firth.training.data import LABELS_NEED_A_CLASSIFIER, CorpusData
+from firth.training.data import CorpusData
+
+NEEDS_LABELS = (
+    "data=labelled and model=classifier, tagger or qa go together. For a table's text alone, use data=text."
+)
 
 
 class LabelledData(CorpusData):
@@ -31,21 +34,6 @@ class LabelledData(CorpusData):
         self.batch_size = checks.integer("loader.batch_size", batch_size)
         self._order: tuple[int, np.ndarray] = (-1, np.empty(0))
 
-    @classmethod
-    def make_corpus(cls, config: Mapping[str, Any], trust_code: Trust) -> Labelled:
-        data = section(config, "data")
-        if not issubclass(kind := find_class("data", data, trust_code), Labelled | HuggingFaceDataset):
-            raise FirthError(LABELS_NEED_A_CLASSIFIER)
-        if "tokenizer" in config:
-            raise FirthError(
-                "A fine-tuned model has the tokenizer of the model in init_from. Leave tokenizer out."
-            )
-        if issubclass(kind, Labelled):
-            return construct("data", data, trust_code)
-        given = {key: value for key in OWN_KEYS if (value := data.pop(key, None)) is not None}
-        data.pop("train_all_words", None)  # it has the vocabulary of its model
-        return LabelledDataset(construct("data", data, trust_code), **given)
-
     @property
     def smallest_batch(self) -> float:
         return len(self.corpus.store.train) // self.steps_per_epoch
@@ -53,7 +41,7 @@ class LabelledData(CorpusData):
     @property
     def label_counts(self) -> dict[str, int]:
         counts = self.corpus.label_counts(self.corpus.store.train)
-        return {label: counts[label] for label in (in_order if self.corpus.rules > 1 else sorted)(counts)}
+        return {label: counts[label] for label in (sorted if self.corpus.literal else in_order)(counts)}
 
     @property
     def steps_per_epoch(self) -> int:
@@ -75,3 +63,14 @@ class LabelledData(CorpusData):
     def held_out_batches(self, stream: Any) -> list[list[Example]]:
         rows = sorted(stream, key=lambda example: sum(map(len, example.texts)))
         return [rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size)]
+
+
+def labelled_described_by(data: dict[str, Any], trust_code: Trust) -> Labelled:
+    """Return the examples that the `data` section of a config describes."""
+    if not issubclass(kind := find_target("data", data, trust_code), Labelled | HuggingFaceDataset):
+        raise FirthError(NEEDS_LABELS)
+    if issubclass(kind, Labelled):
+        return instantiate("data", data, trust_code)
+    given = {key: value for key in OWN_KEYS if (value := data.pop(key, None)) is not None}
+    data.pop("train_all_words", None)  # it has the vocabulary of its model
+    return LabelledDataset(instantiate("data", data, trust_code), **given)

@@ -9,40 +9,38 @@ Shapes: C outputs.
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from firth.core import checks, random
-from firth.core.devices import fast_precision
 from firth.core.errors import FirthError
-from firth.corpus.ngrams import NGrams
-from firth.corpus.tokenizer import Tokenizer
+from firth.corpus.tokenizers.base import Tokenizer
+from firth.corpus.tokenizers.ngrams import NGrams
 from firth.finetune.data import Labelled
 from firth.finetune.encoders import ContentStream, Encoder, MeanOfSubwords, MeanOfWords
 from firth.finetune.examples import Example
 from firth.finetune.heads.base import Head, LinearHead
-from firth.finetune.inheritance import AsEncoder
+from firth.finetune.warm_start import EncoderWarmStart
 from firth.inference.loading import load_for
 from firth.training.accumulation import accumulate
 from firth.training.data import CorpusData, Padding
-from firth.training.learner import Learner, Sums
+from firth.training.module import BaseModule
 from firth.training.optimizers import Factory
-from firth.training.records import Setup, Step
+from firth.training.records import Setup, Step, Sums
 from firth.transformer import Backbone, Shape, TransformerXL
+from firth.transformer.backbones.traits import Traits
 
 
-class FineTuned(Learner):
+class FineTuned(BaseModule):
     """The settings are explained in `conf/family/finetuning.yaml`.
 
     It finds out its `design` and its `backbone` from its model and its data. They are given when it is loaded.
     """
 
-    token_name = "examples"
-    inheritance: ClassVar[AsEncoder] = AsEncoder()
-    keeps_best = True
+    default_max_len = 512
     lr: float
     task: str
     pooling: str | None = None
@@ -54,7 +52,7 @@ class FineTuned(Learner):
         *,
         frozen: bool | None = None,
         pretrained: bool = True,
-        max_len: int | None = 512,
+        max_len: int | None = None,
         truncate: bool = False,
         dropout: float = 0.1,
         lr: float | None = None,
@@ -64,18 +62,19 @@ class FineTuned(Learner):
         clip: float = 1.0,
         design: dict[str, Any] | None = None,
         seed: int = 0,
+        fast: bool = True,
         backbone: Backbone | None = None,
         optimizer: Factory | None = None,
         scheduler: Factory | None = None,
         micro_batch_size: int | None = None,
     ) -> None:
-        super().__init__(seed, optimizer, scheduler)
+        super().__init__(seed, fast, optimizer, scheduler)
         if not init_from and design is None:
             raise FirthError("This model is built on a trained one. Add init_from=MODEL.")
-        self.init_from, self.design = str(init_from), design
+        self.init_from, self.design = str(init_from), design or {}
         self.frozen = None if frozen is None else checks.flag("model.frozen", frozen)
         self.pretrained = checks.flag("model.pretrained", pretrained)
-        self.max_len: Any = None if max_len is None else checks.integer("model.max_len", max_len, low=8)
+        self.max_len: Any = checks.optional_integer("model.max_len", max_len, low=8)
         self.truncate = checks.flag("model.truncate", truncate)
         self.dropout = checks.number("model.dropout", dropout, below=1)
         self.lr = 0 if lr is None else checks.number("model.lr", lr, positive=True)
@@ -83,15 +82,18 @@ class FineTuned(Learner):
         self.warmup = checks.number("model.warmup", warmup, below=1)
         self.weight_decay = checks.number("model.weight_decay", weight_decay)
         self.clip = checks.number("model.clip", clip)
-        if micro_batch_size is not None:
-            checks.integer("model.micro_batch_size", micro_batch_size)
-        self.micro_batch_size = micro_batch_size
+        self.micro_batch_size = checks.optional_integer("model.micro_batch_size", micro_batch_size)
         self.backbone: Backbone | None
         self.use_backbone(backbone)
         self._counting = True  # whether the held-out batch is this rank's own
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"lr": self.lr or None}
+
+    @property
+    def traits(self) -> Traits:
+        """The limits and defaults of its backbone. Word vectors have the usual ones."""
+        return self.backbone.traits if self.backbone else Traits()
 
     def use_backbone(self, backbone: Backbone | None) -> None:
         vars(self)["backbone"] = backbone  # not as a submodule: its weights are stored as the encoder's
@@ -115,7 +117,7 @@ class FineTuned(Learner):
     def head_has_bias(self) -> bool:
         return True
 
-    def task_outline(self) -> str:
+    def task_summary(self) -> str:
         return f"{len(self.labels):,} labels"
 
     def predictions(self, batch: Sequence[Example]) -> int:
@@ -127,28 +129,31 @@ class FineTuned(Learner):
 
     # Setting up.
 
-    def prepare(self, data: CorpusData, setup: Setup, source: Any = None) -> None:
+    def prepare(self, data: CorpusData, setup: Setup) -> None:
         if isinstance(data.corpus, Labelled):
             self.choose_task(data.corpus)
         data.check_suits(self, setup.ranks)
-        if self.tokenizer is None:  # under a plain Trainer, nothing else has read init_from
-            source = load_for("fine-tuning", self.init_from, False, *self.inheritance.accepts)
-            self.inheritance.design(self, source, data)
-        if source is not None and not self.built_shapes:
-            self.inheritance.check_data(source, data.corpus.store.train)  # type: ignore[arg-type]
-        super().prepare(data, setup, source)
+        if self.tokenizer is not None:
+            super().prepare(data, setup)
+            return
+        warm_start, is_new = (
+            EncoderWarmStart(),
+            not self.built_shapes,
+        )  # under a plain Trainer, it is not read yet
+        source = load_for("fine-tuning", self.init_from, False, *warm_start.accepts)
+        warm_start.design(self, source, data)
+        super().prepare(data, setup)
+        if is_new:
+            warm_start.copy_weights(self, source, data)
 
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
-        assert self.design is not None
-        self.labels = self.design["labels"]
+        self.labels, self.max_len = self.design["labels"], self.max_len or self.default_max_len
         self.encoder = self.make_encoder(dict(self.design["encoder"]), self.design["pairs"])
         if self.frozen:
             getattr(self.encoder, "backbone", self.encoder).requires_grad_(False)
         self.head = self.make_head(counts_V)
-        if self.backbone and self.backbone.published and isinstance(self.head, LinearHead):
-            nn.init.normal_(
-                self.head.weight, std=0.02
-            )  # as in the library: so low a rate is slow to leave zero
+        if self.traits.head_std and isinstance(self.head, LinearHead):
+            nn.init.normal_(self.head.weight, std=self.traits.head_std)
             if not self.head_has_bias():
                 self.head.bias.requires_grad_(False).zero_()
 
@@ -166,7 +171,7 @@ class FineTuned(Learner):
         ordered, init = shape.pop("ordered"), shape.pop("init", "paper")
         backbone = self.backbone or TransformerXL()
         segmented = shape.pop("segmented", pairs or self.pooling == "cls")
-        pooler = shape.pop("pooler", backbone.pooler if self.pooling == "cls" else None)
+        pooler = shape.pop("pooler", backbone.traits.pooler if self.pooling == "cls" else None)
         dropout = 0 if self.frozen else self.dropout
         backbone.build(Shape(**shape, dropout=dropout), seed, init)
         return ContentStream(
@@ -176,27 +181,16 @@ class FineTuned(Learner):
             self.max_len,
             segmented,
             pooler,
-            dropout * backbone.published,
+            0 if backbone.traits.drops_output else dropout,
             self.truncate,
         )
 
-    def provenance(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         return {"tokenizer_size": self.tokenizer and self.tokenizer.size}
 
-    def set_tokenizer(self, tokenizer: Tokenizer, provenance: Mapping[str, Any]) -> bool:
+    def set_tokenizer(self, tokenizer: Tokenizer, metadata: Mapping[str, Any]) -> bool:
         self.tokenizer = tokenizer
-        return tokenizer.size == provenance.get("tokenizer_size", tokenizer.size)
-
-    def outline(self) -> str:
-        return f"{self.task_outline()}, {'a frozen' if self.frozen else 'fine-tuning the'} model"
-
-    def trainer_defaults(self, steps_per_epoch: int, steps: int | None, device: str) -> dict[str, Any]:
-        epochs = max(
-            10 if self.frozen else 3 if self.backbone and self.backbone.published else 4,
-            -(-200 // steps_per_epoch),
-        )
-        precision = fast_precision(device) if isinstance(self.encoder, ContentStream) else None
-        return {"max_steps": steps or epochs * steps_per_epoch, "precision": precision}
+        return tokenizer.size == metadata.get("tokenizer_size", tokenizer.size)
 
     def chance_loss(self) -> float:
         return self.head.chance_loss()

@@ -27,7 +27,7 @@ from firth.finetune.heads.spans import SpansHead
 from firth.finetune.layout import Row, even_parts
 from firth.finetune.module import FineTuned
 from firth.finetune.trained import QuestionAnswerer, Span
-from firth.training.learner import Sums
+from firth.training.records import Sums
 
 _WINDOWS_AT_ONCE = 32
 
@@ -52,17 +52,17 @@ class QA(FineTuned):
 
     kind = "qa"
     task = "answers"
+    default_max_len = 384
 
     def __init__(
         self,
         init_from: str | Path | None = None,
         *,
-        max_len: int = 384,
         stride: int = 128,
         max_answer_len: int = 30,
         **settings: Any,
     ) -> None:
-        super().__init__(init_from, max_len=max_len, **settings)
+        super().__init__(init_from, **settings)
         self.stride = checks.integer("model.stride", stride, low=0)
         self.max_answer_len = checks.integer("model.max_answer_len", max_answer_len)
         self.may_abstain = False
@@ -81,7 +81,7 @@ class QA(FineTuned):
         self.may_abstain = bool(self.design and self.design["unanswerable"])
         return SpansHead(self.encoder.word_width, self.max_len)
 
-    def task_outline(self) -> str:
+    def task_summary(self) -> str:
         return "answers or none" if self.may_abstain else "answers"
 
     def windows(self, rows: Texts) -> list[list[Window]]:

@@ -8,8 +8,8 @@ from typing import Any
 import regex
 
 from firth.core.errors import FirthError
-from firth.corpus.tables import Column, Content, Row, records
 from firth.finetune.examples import Answer, Example, Table
+from firth.io.tables import Column, Content, Row, records
 
 QUESTION_NAMES = ("question", "query", "query_text", "text")
 CONTEXT_NAMES = ("context", "context_text", "passage", "paragraph", "text_pair")

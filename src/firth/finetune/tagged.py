@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
 from firth.core.errors import FirthError
-from firth.core.unpacking import suffix_of
 from firth.corpus.passages import normalise
 from firth.corpus.ready import printed_list
-from firth.corpus.tables import Column, Content, Row
 from firth.finetune.conll import WORD_NAMES, read_conll, starts_new_id
 from firth.finetune.examples import Cell, Example, Table
+from firth.io.tables import Column, Content, Row
+from firth.io.unpacking import suffix_of
 
 SENTENCE_NAMES = (
     "sentence_id",

@@ -13,8 +13,6 @@ import torch
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.corpus.split_files import held_out_files
-from firth.corpus.tables import keys_to_read, records
 from firth.evaluation.entities import are_entity_tags, entities
 from firth.finetune.columns import text_columns
 from firth.finetune.data import Labelled
@@ -22,8 +20,10 @@ from firth.finetune.examples import Example
 from firth.finetune.words import cut, joined
 from firth.inference.exporting import folder_to_export
 from firth.inference.language_model import move
-from firth.inference.published_tasks import export_task_model
 from firth.inference.texts import as_texts, check_texts, with_empty_cells
+from firth.interop.huggingface.tasks import export_task_model
+from firth.io.split_files import held_out_files
+from firth.io.tables import keys_to_read, records
 from firth.storage.stored import StoredModel
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Collection, Iterable, Sequence
 
 from firth.core.errors import FirthError
-from firth.corpus.tables import Row
 from firth.finetune.examples import Cell
 from firth.finetune.labels import NUMBER, label_key, number_in
+from firth.io.tables import Row
 
 log = logging.getLogger(__name__)
 

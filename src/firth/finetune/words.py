@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import regex
 
-from firth.corpus.segmentation import needs_segmenting, segment
+from firth.corpus.tokenizers.segmentation import needs_segmenting, segment
 
 # Between spaces, punctuation comes off both ends of a word, unless it is like U.S. or 's.
 _WORD = regex.compile(

@@ -6,11 +6,11 @@ from firth.core.extras import imported_on_use
 from firth.inference.word_vectors import Neighbour, WordVectors
 
 if TYPE_CHECKING:
+    from firth.inference.decoding.gaps import Filling
     from firth.inference.language_model import Generation, LanguageModel, Score
-    from firth.transformer.generation.gaps import Filling
 
 __all__ = ["Filling", "Generation", "LanguageModel", "Neighbour", "Score", "WordVectors"]
 __getattr__ = imported_on_use(
-    Filling="firth.transformer.generation.gaps",
+    Filling="firth.inference.decoding.gaps",
     **dict.fromkeys(["Generation", "LanguageModel", "Score"], "firth.inference.language_model"),
 )

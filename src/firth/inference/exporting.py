@@ -4,7 +4,7 @@ from pathlib import Path
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.core.unpacking import suffix_of
+from firth.io.unpacking import suffix_of
 
 # A name with such an ending promises a format that Firth does not write.
 _OTHER_FORMATS = (

@@ -3,8 +3,8 @@
 import logging
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,25 +12,34 @@ import torch
 from firth.core import checks
 from firth.core.errors import FirthError
 from firth.corpus.sources import TextFiles
-from firth.corpus.split_files import held_out_files
-from firth.corpus.store import stream_of
+from firth.corpus.store import Stream, stream_of
+from firth.io.split_files import held_out_files
+from firth.training.callbacks.kernels import use_kernels
+from firth.training.records import Sums
+from firth.transformer import Masked, Transformer
+from firth.transformer.held_out import held_out_text
+from firth.word2vec import Word2Vec
+from firth.word2vec.data import held_out_spans
 
 log = logging.getLogger(__name__)
 
 
 @torch.inference_mode()
-def score_text(model: Any, path: str | Path, max_tokens: int | None, encoding: str) -> dict[str, float]:
+def score_text(
+    model: Transformer | Word2Vec, path: str | Path, max_tokens: int | None, encoding: str
+) -> dict[str, float]:
     """With `max_tokens`, on so many tokens from all over the file."""
     assert model.tokenizer is not None
     if files := next(iter(held_out_files(path)), None):
         log.info("Scoring %s", ", ".join(map(str, files)))
-    uses_whitespace = bool(model.tokenizer.layout) or model.tokenizer.published
+    uses_whitespace = bool(model.tokenizer.layout) or model.tokenizer.keeps_line_breaks
     source = TextFiles(files or path, encoding).for_tokenizer(uses_whitespace)
     stream = stream_of(source.passages(), model.tokenizer)
     limit = 1 << 62 if max_tokens is None else checks.integer("max_tokens", max_tokens)
     sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    for batch in model.held_out_batches(stream, limit):
-        for name, (total, count) in model.evaluate_fully(batch).items():
+    use_kernels(model)
+    for own in _evaluations(model, stream, limit):
+        for name, (total, count) in own.items():
             sums[name] += float(total), float(count)
     if not sums["nll"][1]:
         raise FirthError(f"{path} has nothing to predict. Give more text, in words that the model knows.")
@@ -38,3 +47,13 @@ def score_text(model: Any, path: str | Path, max_tokens: int | None, encoding: s
     if not model.counts_V.any():  # a model from elsewhere
         means = {name: mean for name, mean in means.items() if "unigram" not in name}
     return means | {"perplexity": math.exp(min(means["nll"], 700)), "predictions": int(sums["nll"][1])}
+
+
+def _evaluations(model: Transformer | Word2Vec, stream: Stream, tokens: int) -> Iterator[Sums]:
+    if isinstance(model, Word2Vec):
+        yield from map(model.evaluate, held_out_spans(stream, tokens) if len(stream) else [])
+        return
+    for batch in held_out_text(stream, model.vocabulary, tokens):
+        yield model.evaluate(batch)
+        if isinstance(model, Masked) and not model.sequential:  # this costs too much for every validation
+            yield {**model.unmask_in_turn(batch)}

@@ -16,18 +16,18 @@ import torch
 
 from firth.core import checks, random
 from firth.core.errors import FirthError
+from firth.inference.decoding.gaps import Filling, GappedText, longest_word
+from firth.inference.decoding.predictors import NextToken, Predictor, Question, Unmasking
+from firth.inference.decoding.rules import Rules
+from firth.inference.decoding.search import Sampler
+from firth.inference.decoding.windows import predictor_for, vectors_in_windows
 from firth.inference.exporting import folder_to_export
 from firth.inference.held_out import score_text
-from firth.inference.huggingface import export_folder
-from firth.inference.published import export_language_model
-from firth.inference.sentence_transformers import SentenceEncoder
 from firth.inference.texts import ORDERS, POOLINGS, as_texts, check_texts
+from firth.interop.huggingface.language_models import export_language_model
+from firth.interop.huggingface.sentence_transformers import SentenceEncoder
+from firth.training.callbacks.kernels import use_kernels
 from firth.transformer import Transformer
-from firth.transformer.generation.decoding import Sampler
-from firth.transformer.generation.gaps import Filling, GappedText, longest_word
-from firth.transformer.generation.predictors import NextToken, Predictor, Question, Unmasking
-from firth.transformer.generation.rules import Rules
-from firth.transformer.generation.windows import vectors_in_windows
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -230,7 +230,7 @@ class LanguageModel:
             prompt_name: The name of one of a sentence-transformers model's prompts, such as "query".
             prompt: A text to put before each text, in the place of such a prompt.
         """
-        if pooling is None and self.module.backbone.sentence:
+        if pooling is None and self.module.backbone.traits.sentence:
             return self._sentence_vectors(check_texts(texts), prompt_name, prompt)
         if prompt_name is not None or prompt is not None:
             raise FirthError(
@@ -239,7 +239,7 @@ class LanguageModel:
         pooling = checks.choice("pooling", pooling or "mean", POOLINGS)
 
         def read(batch: list[np.ndarray]) -> list[np.ndarray]:
-            if self.module.backbone.published:
+            if self.module.backbone.traits.max_length:
                 found = vectors_in_windows(self.module, batch)
             else:
                 hidden_BTD = torch.cat(list(self._predictor.content(batch)), 1).float().cpu().numpy()
@@ -282,12 +282,12 @@ class LanguageModel:
 
     def export(self, path: str | Path, format: str | None = None) -> None:
         """Write a new folder that `transformers` loads."""
-        export = export_language_model if self.module.backbone.published else export_folder
-        export(self.module, folder_to_export(path, format, "A Transformer"))
+        export_language_model(self.module, folder_to_export(path, format, "A Transformer"))
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return self.module.predictor()
+        use_kernels(self.module)
+        return predictor_for(self.module)
 
     def _rules(self) -> Rules:
         return self._rules_on.setdefault(self.module.device, Rules(self.vocabulary, self.module.device))
@@ -315,7 +315,7 @@ class LanguageModel:
             return places if order == "left_to_right" else places[::-1].copy()
         # A text's order is the same in any batch. On a long one, windows still come from left to right.
         noise = random.generator(seed, "order", sample, ids.tobytes().hex()).random(len(places))
-        return places[np.argsort(places // self.module.reach + noise)]
+        return places[np.argsort(places // self.module.max_context + noise)]
 
     @torch.inference_mode()
     def _write(

@@ -4,14 +4,14 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from firth.config.trust import Trust
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.core.formats import read_json
-from firth.core.instantiation import Trust
-from firth.inference.gensim_objects import from_gensim, is_gensim
-from firth.inference.hub import download, is_hub_name
-from firth.inference.vector_files import read_vectors
 from firth.inference.word_vectors import WordVectors
+from firth.interop.gensim_objects import from_gensim, is_gensim
+from firth.interop.huggingface.hub import download, is_hub_name
+from firth.interop.vector_files import read_vectors
+from firth.io.formats import read_json
 from firth.storage.folder import DESCRIPTION_FILE, ModelFolder
 from firth.storage.integrity import whole_checkpoints
 from firth.storage.stored import StoredModel
@@ -70,8 +70,10 @@ def _load(model: Any, trust_code: Trust, kinds: tuple[str, ...]) -> Any:
 
 def _published(path: Path, name: str, trust_code: Trust, kinds: tuple[str, ...]) -> Any:
     """Where a Transformer is wanted, a fine-tuned one serves without its head."""
-    from firth.inference import huggingface, published, published_tasks  # these import torch
-    from firth.transformer.architectures import check_architecture
+    from firth.interop.huggingface import language_models as published
+    from firth.interop.huggingface import tasks as published_tasks  # these import torch
+    from firth.interop.huggingface import xlnet as huggingface
+    from firth.interop.huggingface.architectures import check_architecture
 
     check_architecture(config := read_json(path / "config.json"), name)
     kind = published_tasks.kind_of(config)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from firth.corpus.ngrams import NGrams, NGramTable, sum_rows
-from firth.corpus.words import WordLevelTokenizer
-from firth.inference.fasttext_files import Tables
+from firth.corpus.tokenizers.ngrams import NGrams, NGramTable, sum_rows
+from firth.corpus.tokenizers.words import WordLevelTokenizer
+from firth.interop.fasttext_files import Tables
 from firth.storage.memory import InMemory
 from firth.storage.stored import DERIVED, StoredModel
 
@@ -32,7 +32,6 @@ def tables_in(stored: StoredModel, tokenizer: Any, arrays: dict[str, np.ndarray]
 def as_stored(tables: Tables, tokenizer: WordLevelTokenizer, origin: StoredModel | None) -> InMemory:
     """With all else that the stored model of their `origin` has."""
     description: dict[str, Any] = {"kind": "word-vectors", "model": None, "tokenizer": tokenizer.describe()}
-    description["tokenizer_rules"] = tokenizer.rules
     arrays = origin.arrays() if origin else {}
     if origin:
         description["model"] = origin.description.get("model")

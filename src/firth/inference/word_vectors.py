@@ -15,16 +15,16 @@ import numpy as np
 
 from firth.core import checks
 from firth.core.errors import FirthError, UnknownWord, close_spellings
-from firth.corpus.ngrams import NGramTable
-from firth.corpus.words import WordLevelTokenizer, WordTokenizer
+from firth.corpus.tokenizers.ngrams import NGramTable
+from firth.corpus.tokenizers.words import WordLevelTokenizer, WordTokenizer
 from firth.evaluation import sets
 from firth.evaluation.words import TOP_WORDS, Scorer, lengths, unit_rows
 from firth.inference.exporting import vector_format
-from firth.inference.fasttext_files import Tables
-from firth.inference.gensim_objects import from_gensim, instead_of, is_gensim, to_gensim
 from firth.inference.stored_vectors import as_stored, rotated, tables_in
 from firth.inference.texts import as_texts, refuse_table, with_empty_cells
-from firth.inference.vector_files import FORMATS, write_vectors
+from firth.interop.fasttext_files import Tables
+from firth.interop.gensim_objects import from_gensim, instead_of, is_gensim, to_gensim
+from firth.interop.vector_files import FORMATS, write_vectors
 from firth.storage.memory import InMemory
 from firth.storage.stored import StoredModel
 

@@ -14,16 +14,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from firth.core.atomic import remove_leftovers
-from firth.core.defaults import DEFAULTS
 from firth.core.errors import FirthError
-from firth.core.formats import stamp, write_json
-from firth.corpus.private import PRIVATE
-from firth.corpus.rules import RULES
+from firth.io.atomic import remove_leftovers
+from firth.io.formats import stamp, write_json
+from firth.io.private import PRIVATE
 from firth.runs.folder import RunFolder
 from firth.runs.inputs import drop_inputs, keep_inputs
 
-VERSIONS = {"text_rules": RULES, "defaults": DEFAULTS}  # that a run or a sweep keeps to
 _LOCK, _MARKERS = ".lock", ("run.json", "sweep.json")
 
 
@@ -76,13 +73,13 @@ def claim(path: Path | None, name: str, marker: str = "run.json") -> Iterator[Pa
 
 
 def new_run(
-    path: Path | None, name: str, config: dict[str, Any], versions: Mapping[str, int] = VERSIONS
+    path: Path | None, name: str, config: dict[str, Any], marker: Mapping[str, Any] | None = None
 ) -> RunFolder:
     """A folder from which the run can start, or go on."""
     with claim(path, name) as claimed:
         folder = RunFolder(claimed)
         folder.write_config(keep_inputs(config, claimed) | {"run_dir": str(folder.path)})
-        write_json(folder.marker, stamp("firth-run") | dict(versions))
+        write_json(folder.marker, stamp("firth-run") | dict(marker or {}))
     return folder
 
 

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from firth.config.trust import Trust
 from firth.core.errors import FirthError
-from firth.core.instantiation import Trust
 from firth.runs.folder import RunFolder
 from firth.storage import migrate
 
 # Where things are, where the run is watched, and how it fits the hardware.
 _OPEN_TO_CHANGE = re.compile(
-    r"(hardware|launcher|logger)(\..*)?|run_dir|init_from|checkpoint\.every_.*|.*(path|_dir)"
+    r"(hardware|launcher|logger)(\..*)?|fast|run_dir|init_from|checkpoint\.every_.*|.*(path|_dir)"
     r"|data\.url|tokenizer\.name|approximation\.vectors|trainer\.(precision|enable_.*|strategy.*)"
     r"|model\.(micro_batch_size|activation_checkpointing|compile)"
 )
@@ -37,19 +37,15 @@ def up_to_date(
     marker = migrate.run_marker(config, marker)
     if "settings" in marker:
         marker["settings"] = marker["settings"] | fixed_settings(added)
-    return config | {name: config[name] | settings for name, settings in added.items()}, marker
+    return migrate.with_settings(config, added), marker
 
 
 def refuse_edits(
     folder: RunFolder, config: Mapping[str, Any], marker: Mapping[str, Any], checkpoint: Mapping[str, Any]
 ) -> None:
-    """A run of format version 1 recorded only its model's settings, in its checkpoint."""
-    now, began = fixed_settings(config), marker.get("settings")
-    if began is None:
-        model = dict(checkpoint["firth"]["model"])
-        apart = {key: model.pop(key) for key in list(model) if key in config and key not in config["model"]}
-        stored = fixed_settings({"model": model} | apart)
-        began = now | {key: stored[key] for key in stored.keys() & now.keys() if "_target_" not in key}
+    """Refuse a config that differs from the one that its run began with."""
+    now = fixed_settings(config)
+    began = marker.get("settings") or fixed_settings(migrate.first_config(config, checkpoint))
     if edited := [key for key in began | now if not _same(began.get(key, "null"), now.get(key, "null"))]:
         changes = ", ".join(
             f"{key} was {began.get(key, 'null')} and is {now.get(key, 'null')}" for key in edited

@@ -9,12 +9,12 @@ from typing import Any
 
 import yaml
 
-from firth.core.atomic import write_text
+from firth.config.settings import section
+from firth.config.trust import needs_trust
 from firth.core.errors import FirthError, in_one_line
-from firth.core.formats import check_stamp, read_json
-from firth.core.instantiation import needs_trust
-from firth.core.reading import open_lines
-from firth.core.settings import section
+from firth.io.atomic import write_text
+from firth.io.formats import check_stamp, read_json
+from firth.io.reading import open_lines
 from firth.runs.inputs import find_inputs
 
 _COMMAND_KEYS = ("setup", "teardown", "python", "srun_args", "additional_parameters")

@@ -9,7 +9,7 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger
 
-from firth.core.atomic import write_text
+from firth.io.atomic import write_text
 from firth.runs.folder import RunFolder
 from firth.tracking import Tracker
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from firth.core.atomic import atomic_file, atomic_folder
-from firth.corpus.cache import short_hash
-from firth.corpus.private import PRIVATE
 from firth.inference.loading import locate
+from firth.io.atomic import atomic_file, atomic_folder
+from firth.io.cache import short_hash
+from firth.io.private import PRIVATE
 
 _PATH_KEYS = ("path", "val_path", "test_path")
 

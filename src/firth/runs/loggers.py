@@ -10,24 +10,14 @@ from typing import Any
 from lightning import Trainer
 from lightning.pytorch.loggers import Logger
 
+from firth.config.instantiation import accepted_by, check_keys, find_target, instantiate
+from firth.config.settings import section
+from firth.config.trust import Trust
 from firth.core.errors import FirthError
-from firth.core.instantiation import Trust, accepted_by, check_node, find_target, instantiate
-from firth.core.settings import construct, section
 from firth.runs.folder import RunFolder
 from firth.runs.history import History
 from firth.tracking import Findings, Tracker
 from firth.tracking.shielding import shield
-
-_TRACKER_METHODS = ("open", "log", "conclude", "close")
-_LOGGER_METHODS = (
-    "log_hyperparams",
-    "log_graph",
-    "log_metrics",
-    "save",
-    "flush",
-    "after_save_checkpoint",
-    "finalize",
-)
 
 
 class Loggers:
@@ -38,15 +28,15 @@ class Loggers:
         self.trackers: list[Tracker] = []
         self.nodes: dict[str, Mapping[str, Any]] = {}
         for name, node in logger_nodes(config, trust_code).items():
-            kind = find_target(name, node, trust_code)
+            kind = find_target(name, node, trust_code, any_class=True)
             if isinstance(kind, type) and issubclass(kind, Tracker):
-                self.trackers.append(construct(name, node, trust_code))
+                self.trackers.append(instantiate(name, node, trust_code))
             elif isinstance(kind, type) and not issubclass(kind, Logger):
                 raise FirthError(
                     f"{name} is a {node['_target_']}, which is neither a Lightning logger nor a Tracker."
                 )
             else:
-                check_node(name, node, kind)
+                check_keys(name, node, kind)
                 self.nodes[name] = node
 
     @contextmanager
@@ -59,16 +49,19 @@ class Loggers:
         self.history.open(folder, step, self.trackers)
         others = [self._make(name, node, folder) for name, node in self.nodes.items()]
         for logger in others:
-            _keep_in_step(logger)
-        for watcher in (*self.trackers, *others):
-            shield(watcher, _TRACKER_METHODS if isinstance(watcher, Tracker) else _LOGGER_METHODS)
-        trainer.loggers = [*others, self.history]
-        for logger in others:
+            shield(logger)
             logger.log_hyperparams(config)
         with ExitStack() as closing:
             for tracker in self.trackers:
+                failures = shield(tracker)
                 tracker.open(folder.path, run_id, config, step)
                 closing.callback(lambda opened: opened.close(finished=folder.result.exists()), tracker)
+                if tracker.logger:
+                    shield(tracker.logger, failures, type(tracker).__name__)
+                    others.append(tracker.logger)
+            for logger in others:
+                _keep_in_step(logger)
+            trainer.loggers = [*others, self.history]
             yield
 
     def conclude(self, findings: Findings) -> None:
@@ -76,9 +69,11 @@ class Loggers:
             tracker.conclude(findings)
 
     def _make(self, name: str, node: Mapping[str, Any], folder: RunFolder) -> Logger:
-        if "save_dir" in accepted_by(find_target(name, node, self.trust_code)) and not node.get("save_dir"):
+        if "save_dir" in accepted_by(
+            find_target(name, node, self.trust_code, any_class=True)
+        ) and not node.get("save_dir"):
             node = {**node, "save_dir": str(folder.path)}
-        return instantiate(name, node, self.trust_code)
+        return instantiate(name, node, self.trust_code, any_class=True)
 
 
 def _keep_in_step(logger: Any) -> None:
@@ -103,7 +98,7 @@ def logger_nodes(config: Mapping[str, Any], trust_code: Trust) -> dict[str, Mapp
             key: value for key, value in node.items() if (key, value) != ("name", "csv") and value is not None
         }
         return {f"logger.{key}": value for key, value in node.items()}
-    arguments = accepted_by(find_target("logger", {"_target_": node["_target_"]}, trust_code))
+    arguments = accepted_by(find_target("logger", node, trust_code, any_class=True))
     named = {
         k: v for k, v in node.items() if isinstance(v, Mapping) and "_target_" in v and k not in arguments
     }

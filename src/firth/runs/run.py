@@ -10,25 +10,26 @@ from typing import Any
 import torch
 from lightning import Trainer
 
-from firth.core.atomic import remove_leftovers
+from firth.config.trust import Trust
 from firth.core.devices import describe
 from firth.core.errors import FirthError
-from firth.core.formats import write_json
-from firth.core.instantiation import Trust
+from firth.io.atomic import remove_leftovers
+from firth.io.formats import write_json
+from firth.runs.builder import Experiment
 from firth.runs.claiming import check_free, locked, new_run
-from firth.runs.config import Experiment
 from firth.runs.edits import fixed_settings, refuse_edits, up_to_date
 from firth.runs.folder import RunFolder
 from firth.runs.inputs import drop_inputs
-from firth.runs.launch.placement import leads
+from firth.runs.launch.placement import Placement, is_rank_zero
 from firth.runs.report import write_report
 from firth.runs.report.embedding_map import embedding_map
 from firth.runs.start import Start, latest_checkpoint, read_ckpt_path, start_from, start_in_folder
 from firth.runs.trainer import in_users_terms, make_trainer, use_folder
-from firth.storage.checkpoint import Checkpoint, read_checkpoint
+from firth.storage.checkpoint import read_checkpoint
 from firth.storage.folder import save
 from firth.storage.integrity import is_whole
 from firth.tracking import Findings
+from firth.training.callbacks import MetricsLog, Throughput
 
 log = logging.getLogger(__name__)
 
@@ -39,36 +40,49 @@ Announce = Callable[[RunFolder], object]
 def train(config: Mapping[str, Any], trust_code: Trust, announce: Announce | None = None) -> RunFolder:
     """A new run. Whatever can be refused is refused before its folder exists, so that the command can be mended."""
     experiment = Experiment(config, trust_code)
-    if leads() and experiment.run_dir:
+    if is_rank_zero() and experiment.run_dir:
         check_free(experiment.run_dir)
+    start = _prepare_new(experiment, Placement.current())
+    trainer = make_trainer(experiment, start)
+    folder = RunFolder.elsewhere()
+    if is_rank_zero():
+        folder = new_run(
+            experiment.run_dir, type(experiment.model).__name__.lower(), experiment.resolved_config()
+        )
+    with locked(folder.path) if is_rank_zero() else nullcontext():
+        fit(experiment, trainer, folder, start, announce)
+    return folder
+
+
+def config_to_store(config: Mapping[str, Any], trust_code: Trust) -> dict[str, Any]:
+    """Prepare a run without starting it, and return the config that its folder would hold."""
+    experiment = Experiment(config, trust_code)
+    hardware = experiment.hardware
+    _prepare_new(
+        experiment, Placement.current() or Placement(0, 0, hardware.ranks_here(), hardware.nodes, "", 0)
+    )
+    return experiment.resolved_config()
+
+
+def _prepare_new(experiment: Experiment, placement: Placement | None) -> Start | None:
     given = read_ckpt_path(experiment)
     experiment.read_init_from()
     start = start_from(experiment, given)
     del given  # its tensors are large
-    experiment.prepare()
-    trainer = make_trainer(experiment, start)
-    folder = RunFolder.elsewhere()
-    if leads():
-        folder = new_run(
-            experiment.run_dir, type(experiment.model).__name__.lower(), experiment.resolved_config()
-        )
-    with locked(folder.path) if leads() else nullcontext():
-        fit(experiment, trainer, folder, start, announce)
-    return folder
+    experiment.prepare(placement)
+    return start
 
 
 def resume(
     folder: RunFolder, trust_code: Trust, changes: Mapping[str, Any], announce: Announce | None = None
 ) -> None:
     """A run that exists, from its latest checkpoint. `changes` are new values for the keys of `hardware`."""
-    with locked(folder.path) if leads() else nullcontext():
+    with locked(folder.path) if is_rank_zero() else nullcontext():
         config, marker = up_to_date(folder, trust_code, changes)
         experiment = Experiment(config, trust_code)
-        experiment.keep_rules(marker)
-        experiment.model.defaults = marker.get("defaults", 1)
         latest = latest_checkpoint(experiment, folder)
         given = None if latest else read_ckpt_path(experiment)
-        experiment.restore_inherited(latest and Checkpoint(latest[0], trust_code, latest[1]))
+        experiment.restore_inherited(latest)
         if marker.get("corpus") not in (None, experiment.corpus.fingerprint()):
             raise FirthError(
                 f"The corpus has changed since this run began: {experiment.corpus.source.name}. "
@@ -78,9 +92,9 @@ def resume(
             refuse_edits(folder, config, marker, latest[1])
         start = start_in_folder(experiment, latest) if latest else start_from(experiment, given)
         del latest, given  # their tensors are large
-        experiment.prepare()
+        experiment.prepare(Placement.current())
         trainer = make_trainer(experiment, start)
-        if leads():
+        if is_rank_zero():
             remove_leftovers(folder.path)
             remove_leftovers(folder.last_checkpoint.parent)
             if (config := experiment.resolved_config()) != folder.read_config():
@@ -99,26 +113,26 @@ def fit(
     """Train, validate, save the model, test it, and write the result."""
     model, data = experiment.model, experiment.data
     use_folder(trainer, experiment, folder)
-    if announce and leads():
+    if announce and is_rank_zero():
         announce(folder)
-    recording = _recording(experiment, trainer, folder, start) if leads() else nullcontext()
+    recording = _recording(experiment, trainer, folder, start) if is_rank_zero() else nullcontext()
     with experiment.checkpoints.stop, recording, in_users_terms():
         trainer.fit(model, datamodule=data, ckpt_path=start.path if start else None)
         if trainer.global_step < experiment.steps and not trainer.fast_dev_run:  # type: ignore[attr-defined]
             reason = getattr(trainer.early_stopping_callback, "stopping_reason_message", None)
             reason = reason or "A callback or trainer.max_time asked for it."
             log.info("Stopped early, at step %s of %s. %s", trainer.global_step, experiment.steps, reason)
-        if model.validated_step != trainer.global_step:
+        if MetricsLog.of(trainer).validated_step != trainer.global_step:
             trainer.validate(model, datamodule=data, verbose=False)
-        if leads():
-            if model.keeps_best and folder.best_checkpoint.exists():
+        if is_rank_zero():
+            if experiment.family.keeps_best and folder.best_checkpoint.exists():
                 _take_best(experiment, folder)
             if not folder.model.exists():
                 save(model, folder.model)
         if len(experiment.corpus.store.test):
             trainer.test(model, datamodule=data, verbose=False)  # the other ranks get rank 0's weights
-        if leads():
-            _conclude(experiment, folder, trainer.global_step)
+        if is_rank_zero():
+            _conclude(experiment, folder, trainer)
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 
@@ -129,8 +143,8 @@ def _recording(
 ) -> Iterator[None]:
     model, store = experiment.model, experiment.corpus.store
     marker = {"id": secrets.token_hex(6)} | folder.read_marker() | {"corpus": store.fingerprint}
-    marker |= {"text_rules": experiment.corpus.source.rules, "settings": fixed_settings(folder.read_config())}
-    size, device = f"{len(store.train):,} {model.token_name}", describe(trainer.strategy.root_device)
+    marker |= {"settings": fixed_settings(folder.read_config())}
+    size, device = f"{len(store.train):,} {experiment.family.unit}", describe(trainer.strategy.root_device)
     marker["about"] = {
         "model": type(model).__name__,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
@@ -141,7 +155,7 @@ def _recording(
     }
     write_json(folder.marker, marker)
     ranks = f", on {trainer.world_size} ranks" if trainer.world_size > 1 else ""
-    log.info("Training %s on %s: %s%s", type(model).__name__, size, model.outline(), ranks)
+    log.info("Training %s on %s: %s%s", type(model).__name__, size, experiment.family.summary(model), ranks)
     log.info("Device: %s. Precision: %s", device, trainer.precision)
     log.info("Run folder: %s", folder.path)
     if not len(store.val):
@@ -167,20 +181,23 @@ def _take_best(experiment: Experiment, folder: RunFolder) -> None:
         return
     best, model = read_checkpoint(folder.best_checkpoint), experiment.model
     model.load_state_dict(best["state_dict"])
-    scores = experiment.loggers.history.rows.get(best["global_step"], {}) | best["firth"]["scores"]
-    model.scores |= {name: score for name, score in scores.items() if name.startswith("val/")}
+    scores = (
+        experiment.loggers.history.rows.get(best["global_step"], {})
+        | best["callbacks"]["MetricsLog"]["scores"]
+    )
+    model.scores.update({name: score for name, score in scores.items() if name.startswith("val/")})
 
 
-def _conclude(experiment: Experiment, folder: RunFolder, steps: int) -> None:
+def _conclude(experiment: Experiment, folder: RunFolder, trainer: Trainer) -> None:
     model, history = experiment.model, experiment.loggers.history
-    shown = model.float().eval().showcase(experiment.data)
+    shown = experiment.family.report_data(model.float().eval(), experiment.data)
     write_json(folder.examples, shown.examples)
     write_json(
         folder.exhibits, {"map": embedding_map(shown.tokens, shown.vectors)} | shown.exhibits, indent=None
     )
-    seconds, tokens = model.stopwatch.seconds, model.tokens_seen
-    result = {"steps": steps, "train_seconds": seconds, "tokens": tokens}
-    result["tokens_per_second"] = tokens / seconds if seconds else 0.0
+    clock = Throughput.of(trainer)
+    result = {"steps": trainer.global_step, "train_seconds": clock.seconds, "tokens": clock.tokens}
+    result["tokens_per_second"] = clock.tokens_per_second
     scores = history.latest() | model.scores
     result |= {name: score for name, score in scores.items() if name not in result and math.isfinite(score)}
     repeated = experiment.corpus.store.repeated.items()

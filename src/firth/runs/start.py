@@ -4,10 +4,13 @@ import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from firth.config.instantiation import find_target
+from firth.config.settings import section
+from firth.config.trust import Trust, classes_in
 from firth.core.errors import FirthError
-from firth.core.instantiation import Trust, classes_in
-from firth.core.settings import find_class, section
-from firth.runs.config import Experiment
+from firth.inference.loading import load_for
+from firth.runs.builder import Experiment
+from firth.runs.families import family_of
 from firth.runs.folder import RunFolder
 from firth.storage.checkpoint import read_checkpoint
 from firth.storage.integrity import whole_checkpoints
@@ -15,13 +18,6 @@ from firth.storage.integrity import whole_checkpoints
 log = logging.getLogger(__name__)
 
 Given = tuple[Path, dict[str, Any]]  # a checkpoint's path and content
-_KEPT_SECTIONS = (
-    "data",
-    "tokenizer",
-    "permutation",
-    "backbone",
-    "model",
-)  # that a checkpoint may give defaults
 
 
 class Start(NamedTuple):
@@ -53,7 +49,7 @@ def start_in_folder(experiment: Experiment, latest: Given) -> Start:
 
 
 def read_ckpt_path(experiment: Experiment) -> Given | None:
-    """`ckpt_path` is a checkpoint, or a run folder for its last one. The new run reads text by its rules."""
+    """`ckpt_path` is a checkpoint, or a run folder for its last one."""
     if (name := experiment.config.get("ckpt_path")) is None:
         return None
     path = _checkpoint_in(name)
@@ -64,27 +60,44 @@ def read_ckpt_path(experiment: Experiment) -> Given | None:
     checkpoint = read_checkpoint(path)
     if "optimizer_states" not in checkpoint:
         raise FirthError(f"{path} holds only weights. Give it as init_from instead of ckpt_path.")
-    experiment.keep_rules(checkpoint["firth"])
-    experiment.model.defaults = checkpoint["firth"].get("defaults", 1)  # so its optimiser goes on
     return path, checkpoint
 
 
-def with_defaults_of_checkpoint(
-    config: dict[str, Any], chosen: set[str], trust_code: Trust
-) -> dict[str, Any]:
-    """A new run's config, with the defaults that the run in `ckpt_path` had. The user set the `chosen` keys."""
-    config = config | {"ckpt_path": str(Path(str(config["ckpt_path"])).expanduser().absolute())}
-    if not (path := _checkpoint_in(config["ckpt_path"])).exists():  # it may, by the time that the job starts
-        return config
-    kind: Any = find_class("model", section(config, "model"), trust_code)
-    stored = read_checkpoint(path)["firth"]
-    for name in _KEPT_SECTIONS:
-        kept = stored.get("reading", {}).get(name, {})
-        if classes_in(kept) or any(key.endswith(("path", "url", "name")) for key in kept):
-            raise FirthError(f"{path} names a class or a file among its settings. Restore it from a copy.")
-        if isinstance(node := config.get(name), dict):
-            config[name] = node | {k: v for k, v in kept.items() if k in node and f"{name}.{k}" not in chosen}
-    return kind.inheritance.earlier_defaults(config, stored.get("defaults", 1), chosen)
+def defaults_of_checkpoint(config: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that a run keeps from the checkpoint in `ckpt_path`, as an option of `warm_start`."""
+    if not (path := _checkpoint_in(config["ckpt_path"])).exists():  # it may exist by the time the job starts
+        return {}
+    kept = read_checkpoint(path)["firth"]["reading"]
+    keys = [key for settings in kept.values() for key in settings]
+    if (
+        classes_in(kept)
+        or "${" in str(kept)
+        or any(key.endswith(("path", "url", "name", "vectors")) for key in keys)
+    ):
+        raise FirthError(f"{path} names a class or a file among its settings. Restore it from a copy.")
+    sections = ["data", "permutation", "model"]
+    if config.get("init_from") is None:  # otherwise the tokenizer is inherited whole
+        sections.append("tokenizer")
+    node: dict[str, Any] = {
+        name: {key: value for key, value in kept[name].items() if key in config[name]}
+        for name in sections
+        if name in kept and isinstance(config.get(name), dict)
+    }
+    return node | ({"defaults": [{"override /optimizer": "adamw"}]} if "optimizer" in kept else {})
+
+
+def with_inherited_settings(config: dict[str, Any], trust_code: Trust) -> dict[str, Any]:
+    """Return a new run's config, with its null values filled in from the model in `init_from`.
+
+    A run that also has a `ckpt_path` takes them from that checkpoint, which it must match.
+    """
+    kind = find_target("model", section(config, "model"), trust_code)
+    warm_start, source = family_of(kind).warm_start, config["init_from"]
+    if config.get("ckpt_path") is not None and (path := _checkpoint_in(config["ckpt_path"])).exists():
+        source = path
+    return warm_start.fill_config(
+        config, lambda: load_for(f"{kind.__name__}'s init_from", str(source), trust_code, *warm_start.accepts)
+    )
 
 
 def _checkpoint_in(name: object) -> Path:
@@ -106,7 +119,7 @@ def start_from(experiment: Experiment, given: Given | None) -> Start | None:
     except (KeyError, RuntimeError) as error:
         differences = ", ".join(_differences(stored, model.describe(), "model"))
         raise FirthError(f"{path} does not fit this model. It has {differences}: {advice}.") from error
-    if checkpoint["firth"]["corpus"] != experiment.corpus.fingerprint():
+    if checkpoint["firth"]["corpus"] not in (None, experiment.corpus.fingerprint()):
         raise FirthError(
             f"{path} was trained on other data, or with another tokenizer: {advice}. "
             "To go on with new text, give it as init_from instead."

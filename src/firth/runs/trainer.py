@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -16,12 +16,13 @@ from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ModelSummar
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
+from firth.config.instantiation import instantiate_all
+from firth.config.trust import needs_trust
 from firth.core.errors import FirthError, in_one_line
-from firth.core.instantiation import Trust, instantiate, needs_trust
 from firth.runs import trainer_settings
-from firth.runs.config import Experiment
+from firth.runs.builder import Experiment
 from firth.runs.folder import RunFolder
-from firth.runs.launch.placement import Placement, leads
+from firth.runs.launch.placement import Placement, is_rank_zero
 from firth.runs.start import Start
 from firth.training.callbacks.checkpoints import AtomicCheckpointIO
 from firth.training.callbacks.loadable import Loadable
@@ -58,8 +59,8 @@ def make_trainer(experiment: Experiment, start: Start | None) -> Trainer:
     asked: dict[str, Any] = {
         key: any(isinstance(c, kind) for c in callbacks) for key, kind in _ON_REQUEST.items()
     }
-    if leads() and "enable_progress_bar" not in arguments and not asked["enable_progress_bar"]:
-        callbacks.append(ProgressReport())
+    if is_rank_zero() and "enable_progress_bar" not in arguments and not asked["enable_progress_bar"]:
+        callbacks.append(ProgressReport(experiment.family.unit))
 
     plugins = arguments.pop("plugins", [])
     plugins = plugins if isinstance(plugins, list) else [plugins]
@@ -99,12 +100,12 @@ def make_trainer(experiment: Experiment, start: Start | None) -> Trainer:
 def use_folder(trainer: Trainer, experiment: Experiment, folder: RunFolder) -> None:
     checkpoints, profiler = experiment.checkpoints, trainer.profiler  # type: ignore[attr-defined]
     checkpoints.last_path, checkpoints.best_path = folder.last_checkpoint, folder.best_checkpoint
-    checkpoints.how_to_resume = folder.how_to_resume() if leads() else ""
+    checkpoints.how_to_resume = folder.how_to_resume() if is_rank_zero() else ""
     trainer._default_root_dir = str(folder.path)  # type: ignore[attr-defined]
     for callback in trainer.checkpoint_callbacks:  # Lightning's default would move with a logger's version
         if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
             callback.dirpath = str((folder.path / "lightning_logs" / "checkpoints").resolve())
-    if leads() and experiment.trainer.get("profiler") and profiler.dirpath is None:
+    if is_rank_zero() and experiment.trainer.get("profiler") and profiler.dirpath is None:
         profiler.dirpath, profiler.filename = folder.path, profiler.filename or "profile"
 
 
@@ -129,7 +130,7 @@ def _arguments(experiment: Experiment) -> dict[str, Any]:
     arguments |= {"max_epochs": -1, "max_steps": -1}
     for name, value in experiment.trainer.items():
         if value is not None and name != "overfit_batches":
-            arguments[name] = _objects_in(f"trainer.{name}", value, experiment.trust_code)
+            arguments[name] = instantiate_all(f"trainer.{name}", value, experiment.trust_code)
     if isinstance(arguments.get("val_check_interval"), int | str | dict):  # counted across epochs
         arguments.setdefault("check_val_every_n_epoch", None)
     if isinstance(seconds := arguments.get("max_time"), int | float):
@@ -140,14 +141,6 @@ def _arguments(experiment: Experiment) -> dict[str, Any]:
             ranks = (experiment.hardware.devices or 1) * experiment.hardware.nodes
             arguments[key] = share if share * math.ceil(batches / ranks) >= 1 else 1
     return arguments
-
-
-def _objects_in(name: str, value: Any, trust_code: Trust) -> Any:
-    if isinstance(value, list):
-        return [_objects_in(name, item, trust_code) for item in value]
-    return (
-        instantiate(name, value, trust_code) if isinstance(value, Mapping) and "_target_" in value else value
-    )
 
 
 def _check_strategy(strategy: Any) -> None:

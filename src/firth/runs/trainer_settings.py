@@ -10,11 +10,15 @@ from lightning import Callback, Trainer
 from lightning.fabric.plugins.precision.precision import _PRECISION_INPUT_STR_ALIAS_CONVERSION
 from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder
 
+from firth.config.instantiation import accepted_by, instantiate
+from firth.config.settings import section
+from firth.config.trust import Trust
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.core.instantiation import Trust, accepted_by, instantiate
-from firth.core.settings import section
+from firth.runs.families import family_of
 from firth.training.callbacks.divergence import DivergenceCheck
+from firth.training.data import CorpusData
+from firth.training.module import BaseModule
 
 _REFUSED = {
     "accelerator": "a resume must be able to change it. Set hardware.accelerator",
@@ -60,12 +64,13 @@ def precision(settings: Mapping[str, Any]) -> str:
     return _PRECISION_INPUT_STR_ALIAS_CONVERSION.get(name, name)
 
 
-def resolve_defaults(settings: dict[str, Any], model: Any, data: Any, device: str) -> int:
-    """In place. Returns the number of steps in the run."""
+def resolve_defaults(settings: dict[str, Any], model: BaseModule, data: CorpusData, device: str) -> int:
+    """Fill in the settings that are null, and return the number of steps in the run."""
+    family = family_of(type(model))
     batches, in_a_step = data.steps_per_epoch, settings.get("accumulate_grad_batches") or 1
     per_epoch = math.ceil(batches / in_a_step)
     if settings["max_epochs"] is None and settings["max_steps"] is None:
-        steps = model.trainer_defaults(per_epoch, None, device)["max_steps"]
+        steps = family.default_steps(model, per_epoch)
         settings |= {"max_steps": steps} if steps % per_epoch else {"max_epochs": steps // per_epoch}
     if settings.get("overfit_batches"):
         data.repeat = _so_many(settings["overfit_batches"], batches)
@@ -74,8 +79,7 @@ def resolve_defaults(settings: dict[str, Any], model: Any, data: Any, device: st
     steps = min(filter(None, [settings["max_steps"], by_epochs]))
 
     defaults = {"log_every_n_steps": min(max(steps // 200, 1), 50)}
-    defaults |= model.trainer_defaults(per_epoch, steps, device)
-    del defaults["max_steps"]
+    defaults |= family.trainer_defaults(model, steps, device)
     if interval := defaults.pop("val_check_interval", None):  # Lightning counts batches
         defaults |= (
             {} if settings.get("check_val_every_n_epoch") else {"val_check_interval": interval * in_a_step}
@@ -99,7 +103,7 @@ def make_callbacks(config: Mapping[str, Any], trust_code: Trust) -> list[Callbac
         raise FirthError("Each callback needs a name of its own, as in callbacks.NAME._target_=CLASS.")
     for name, node in nodes.items():
         if node is not None:
-            callbacks.append(instantiate(f"callbacks.{name}", node, trust_code))
+            callbacks.append(instantiate(f"callbacks.{name}", node, trust_code, any_class=True))
             if not isinstance(callbacks[-1], Callback):
                 raise FirthError(
                     f"callbacks.{name} is a {node['_target_']}, which is not a lightning.Callback."
@@ -114,13 +118,13 @@ def make_callbacks(config: Mapping[str, Any], trust_code: Trust) -> list[Callbac
     return callbacks
 
 
-def quieten(leads: bool) -> None:
+def quieten(is_rank_zero: bool) -> None:
     """Lightning's notices are about choices that Firth makes on purpose, and its tips are adverts."""
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     logging.getLogger("lightning.pytorch.callbacks").setLevel(logging.INFO)  # the user asked for these
     warnings.filterwarnings("ignore", module=r"lightning\.")
-    if not leads:
+    if not is_rank_zero:
         logging.getLogger("firth").setLevel(logging.ERROR)
         logging.getLogger("firth.corpus").setLevel(logging.INFO)  # any one rank may prepare it
 

@@ -1,25 +1,17 @@
 """The vectors from which `approximation.tree=learned` learns its tree."""
 
-import logging
-
 import numpy as np
 
+from firth.config.trust import Trust
 from firth.core import random
 from firth.core.errors import FirthError
-from firth.core.instantiation import Trust
 from firth.corpus import Corpus
-from firth.corpus.words import WordLevelTokenizer
+from firth.corpus.tokenizers.words import WordLevelTokenizer
 from firth.inference.loading import load_vectors
-from firth.word2vec import pilot_vectors
-
-log = logging.getLogger(__name__)
 
 
 def tree_vectors(source: object, corpus: Corpus, seed: int, trust_code: Trust) -> np.ndarray:
-    """A row for each token, from the model that `approximation.vectors` names, or else from a short run."""
-    if source is None:
-        log.info("Learning the tree from a short CBOW run")
-        return pilot_vectors(corpus, seed)
+    """Return a row for each token, from the model that `approximation.vectors` names."""
     known, tokenizer = load_vectors(str(source), trust_code), corpus.tokenizer
     if not isinstance(tokenizer, WordLevelTokenizer) or not any(word in known for word in tokenizer.words):
         raise FirthError(f"approximation.vectors={source} has none of this corpus's tokens. Leave it out.")

@@ -4,21 +4,25 @@ import pickle
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 import yaml
 from torch import Tensor
 
+from firth.config.instantiation import find_target, instantiate
+from firth.config.settings import public_name
+from firth.config.trust import Trust
 from firth.core.errors import FirthError
-from firth.core.formats import check_stamp
-from firth.core.instantiation import Trust
-from firth.core.settings import construct, find_class, public_name
-from firth.corpus.tokenizer import Tokenizer
-from firth.storage import migrate, version1
+from firth.corpus.tokenizers.base import Tokenizer
+from firth.io.formats import check_stamp, stamp
+from firth.storage import migrate
 from firth.storage.integrity import is_whole
-from firth.storage.stored import StoredModel, arrays_of
+from firth.storage.stored import StoredModel, arrays_of, description_of
+
+if TYPE_CHECKING:
+    from firth.training.module import BaseModule
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -32,13 +36,42 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     except (RuntimeError, ValueError, KeyError, IndexError, EOFError, pickle.UnpicklingError) as error:
         raise FirthError(f"{path} is damaged, or holds more than tensors and plain values.") from error
     check_stamp("firth-checkpoint", checkpoint.get("firth") if isinstance(checkpoint, dict) else None, path)
-    version1.migrate(checkpoint)
     migrate.checkpoint(checkpoint)
     return checkpoint
 
 
+def describe_checkpoint(model: "BaseModule", checkpoint: dict[str, Any]) -> None:
+    """Add Firth's part to a checkpoint that Lightning is about to save."""
+    corpus = model.data.corpus
+    assert model.tokenizer is not None
+    checkpoint["firth"] = stamp("firth-checkpoint") | description_of(model)
+    checkpoint["firth"] |= {
+        "tokenizer_files": tokenizer_files(model.tokenizer),
+        "corpus": corpus.store.fingerprint,
+        "reading": {
+            name: {key: value for key, value in settings.items() if value is not None}
+            for name, settings in corpus.reading().items()
+        },
+        "inherited": getattr(model.tokenizer, "inherited", ""),
+        "ranks": model.ranks.size,
+        "optimizers": [describe_optimizer(optimizer, model) for optimizer in model.trainer.optimizers],
+    }
+    if given := checkpoint.get(
+        "hyper_parameters"
+    ):  # an object among them would make the file a pickle of code
+        plain = bool | int | float | str | None
+        checkpoint["hyper_parameters"] = {key: given[key] for key in given if isinstance(given[key], plain)}
+
+
+def describe_optimizer(optimizer: torch.optim.Optimizer, model: torch.nn.Module) -> dict[str, Any]:
+    """Return its class and the names of its parameters, by which another grouping of them finds their state."""
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    ordered = [names.get(parameter) for group in optimizer.param_groups for parameter in group["params"]]
+    return {"kind": type(optimizer).__name__, "parameters": ordered}
+
+
 def tokenizer_files(tokenizer: Tokenizer) -> dict[str, Tensor]:
-    """The bytes of each file that it saves."""
+    """Return the bytes of each file that a tokenizer saves."""
     with tempfile.TemporaryDirectory() as scratch:
         tokenizer.save(Path(scratch))
         return {file.name: torch.from_numpy(np.fromfile(file, np.uint8)) for file in Path(scratch).iterdir()}
@@ -49,18 +82,23 @@ class Checkpoint(StoredModel):
         """`content` is that of the file, if it has been read already."""
         checkpoint = content or read_checkpoint(path)
         self.step, self.state = checkpoint["global_step"], checkpoint["state_dict"]
-        description = checkpoint["firth"]
-        if "tokenizer_files" not in description:
-            description = version1.description(description, self.state, path)
+        description, tokenizer = migrate.standalone_checkpoint(checkpoint, path, trust_code)
+        if tokenizer is not None:
+            description |= {"tokenizer": tokenizer.describe(), "tokenizer_files": tokenizer_files(tokenizer)}
         super().__init__(path, description, trust_code)
 
     def tokenizer(self) -> Tokenizer:
-        if (tokenizer := self._find_tokenizer()) is None:
+        if not self.holds_tokenizer:
             raise FirthError(
-                f"{self.path} is from an earlier Firth, whose checkpoints hold no tokenizer. Use it inside its "
-                "run folder, with the run's corpus in place, or finish the run with firth resume."
+                f"{self.path} holds no tokenizer. Use it inside its run folder, with the run's corpus in place, "
+                "or finish the run with firth resume."
             )
-        return tokenizer
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, content in self.description["tokenizer_files"].items():
+                if name != Path(name).name or name in ("", ".."):
+                    raise self.damaged(f"its tokenizer has a file called {name!r}")
+                content.numpy().tofile(Path(scratch, name))
+            return self.read_tokenizer(self.description.get("tokenizer"), Path(scratch))
 
     @property
     def holds_tokenizer(self) -> bool:
@@ -80,17 +118,15 @@ class Checkpoint(StoredModel):
         if hparams_file is not None:
             stored |= yaml.safe_load(Path(hparams_file).read_bytes())
         if stored["_target_"] != public_name(kind):
-            named = find_class("model", stored, self.trust_code)
+            named = find_target("model", stored, self.trust_code)
             kind = kind if issubclass(kind, named) else named
-        module = construct("model", stored | dict(settings), self.trust_code, kind=kind)
-        return self.fill(module, self._find_tokenizer(), strict)
-
-    def _find_tokenizer(self) -> Tokenizer | None:
-        if not self.holds_tokenizer:
-            return version1.tokenizer(self)
-        with tempfile.TemporaryDirectory() as scratch:
-            for name, content in self.description["tokenizer_files"].items():
-                if name != Path(name).name or name in ("", ".."):
-                    raise self.damaged(f"its tokenizer has a file called {name!r}")
-                content.numpy().tofile(Path(scratch, name))
-            return self.read_tokenizer(self.description.get("tokenizer"), Path(scratch))
+        module = instantiate("model", stored | dict(settings), self.trust_code, target=kind)
+        if not module.hparams:
+            module.hparams.update(
+                {key: value for key, value in module.describe().items() if key != "_target_"}
+            )
+        if "optimizer" not in settings and [own["kind"] for own in self.description["optimizers"]] == [
+            "AdamW"
+        ]:
+            module.optimizer = torch.optim.AdamW  # so that training can continue with the stored state
+        return self.fill(module, self.tokenizer() if self.holds_tokenizer else None, strict)

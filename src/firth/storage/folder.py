@@ -11,12 +11,12 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from firth.config.trust import Trust
 from firth.core import checks
-from firth.core.atomic import atomic_folder
 from firth.core.errors import FirthError
-from firth.core.formats import check_stamp, read_json, stamp, write_json
-from firth.core.instantiation import Trust
-from firth.corpus.tokenizer import Tokenizer
+from firth.corpus.tokenizers.base import Tokenizer
+from firth.io.atomic import atomic_folder
+from firth.io.formats import check_stamp, read_json, stamp, write_json
 from firth.storage import migrate
 from firth.storage.integrity import checksum
 from firth.storage.stored import (
@@ -41,7 +41,7 @@ def save(model: Any, path: str | Path) -> None:
         stored = model._as_stored()
         _write(path, stored.description, stored.tokenizer(), stored.arrays())
         return
-    if not hasattr(module := getattr(model, "module", model), "derived_tensors"):
+    if not hasattr(module := getattr(model, "module", model), "built_shapes"):
         raise FirthError(
             f"firth.save takes one of Firth's LightningModules or what firth.load returns, and not a "
             f"{type(model).__name__}. firth.load also converts gensim's models."
@@ -51,7 +51,7 @@ def save(model: Any, path: str | Path) -> None:
     if not has_finite_weights(module):
         raise FirthError("Training diverged: the weights are no longer finite. Lower the learning rate.")
     check_layers(module)
-    derived = {DERIVED + name: tensor for name, tensor in module.derived_tensors().items()}
+    derived = {f"{DERIVED}vectors": module.embedding.vectors()} if "ngrams" in module.metadata() else {}
     _write(path, description_of(module), module.tokenizer, arrays_of(module.state_dict() | derived))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from firth.core.errors import FirthError
-from firth.corpus.cache import file_digest
+from firth.io.cache import file_digest
 
 log = logging.getLogger(__name__)
 

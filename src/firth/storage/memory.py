@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from firth.core.instantiation import Trust
-from firth.corpus.tokenizer import Tokenizer
+from firth.config.trust import Trust
+from firth.corpus.tokenizers.base import Tokenizer
 from firth.storage.stored import DERIVED, StoredModel
 
 

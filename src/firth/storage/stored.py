@@ -3,15 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from firth.config.instantiation import instantiate
+from firth.config.trust import Trust
 from firth.core.errors import FirthError
-from firth.core.instantiation import Trust
-from firth.core.settings import construct
-from firth.corpus.rules import recorded_rules
-from firth.corpus.tokenizer import Tokenizer
+from firth.corpus.tokenizers.base import Tokenizer
+
+if TYPE_CHECKING:
+    from firth.training.module import BaseModule
 
 DERIVED = "derived."  # what the names of arrays start with that are no part of the state dict
 
@@ -36,12 +38,12 @@ class StoredModel(ABC):
 
     def module(self) -> Any:
         """The LightningModule in evaluation mode, with its weights and its tokenizer."""
-        module = construct("model", self.description.get("model"), self.trust_code)
+        module = instantiate("model", self.description.get("model"), self.trust_code)
         if getattr(module, "kind", None) != self.kind:
             raise self.damaged(f"it names no model of the kind {self.kind}")
         return self.fill(module, self.tokenizer()).eval()
 
-    def fill(self, module: Any, tokenizer: Tokenizer | None, strict: bool = True) -> Any:
+    def fill(self, module: "BaseModule", tokenizer: Tokenizer | None, strict: bool = True) -> Any:
         """Give a module that has only been constructed its weights and its tokenizer."""
         try:
             module.restore(self.tensors(), strict)
@@ -52,10 +54,9 @@ class StoredModel(ABC):
         return module
 
     def read_tokenizer(self, description: Mapping[str, Any] | None, folder: Path) -> Tokenizer:
-        tokenizer = construct("tokenizer", description, self.trust_code)
+        tokenizer = instantiate("tokenizer", description, self.trust_code)
         if not isinstance(tokenizer, Tokenizer):
             raise self.damaged("it names no tokenizer")
-        tokenizer.rules = recorded_rules(self.description, "tokenizer_rules")
         tokenizer.layout = frozenset(self.description.get("tokenizer_layout", ()))
         tokenizer.load(folder)
         return tokenizer
@@ -64,22 +65,19 @@ class StoredModel(ABC):
         return FirthError(f"The model in {self.path} is damaged: {symptom}. Restore it from a copy.")
 
 
-def description_of(model: Any) -> dict[str, Any]:
+def description_of(model: "BaseModule") -> dict[str, Any]:
     """All that a stored model records, apart from its weights and its tokenizer's files."""
+    assert model.tokenizer is not None
     described = {"kind": model.kind, "model": model.describe(), "tokenizer": model.tokenizer.describe()}
-    described |= {
-        "tokenizer_rules": model.tokenizer.rules,
-        "tokenizer_layout": sorted(model.tokenizer.layout),
-    }
-    return described | model.provenance()
+    return described | {"tokenizer_layout": sorted(model.tokenizer.layout)} | model.metadata()
 
 
-def shapes_of(model: Any) -> dict[str, tuple[int, ...]]:
+def shapes_of(model: "BaseModule") -> dict[str, tuple[int, ...]]:
     """Return the shape of each tensor that a stored model would hold."""
     return {name: tuple(getattr(tensor, "shape", ())) for name, tensor in model.state_dict().items()}
 
 
-def check_layers(model: Any) -> None:
+def check_layers(model: "BaseModule") -> None:
     """Refuse a model whose weights are no longer those that its settings build, since it would not load."""
     built, now = model.built_shapes, shapes_of(model)
     names = built if model.kind == "word-vectors" else built | now  # word vectors load without their module
@@ -92,7 +90,7 @@ def check_layers(model: Any) -> None:
         )
 
 
-def has_finite_weights(model: Any) -> bool:
+def has_finite_weights(model: "BaseModule") -> bool:
     """In pieces, so that a large table needs no large temporary array. `isfinite` would make three."""
     pieces = (piece for p in model.parameters() for piece in (p.split(1 << 14) if p.ndim else [p]))
     return all((piece.detach() * 0).sum() == 0 for piece in pieces)

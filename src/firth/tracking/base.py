@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from firth.core.settings import Configurable
+from firth.config.settings import Configurable
+
+if TYPE_CHECKING:
+    from lightning.pytorch.loggers import Logger
 
 
 class Findings(NamedTuple):
@@ -20,6 +23,8 @@ class Findings(NamedTuple):
 class Tracker(Configurable):
     """This one does nothing. Only rank 0 calls a tracker."""
 
+    logger: "Logger | None" = None
+    """A Lightning logger that `open` has made. The Trainer then logs to it, as to any other."""
     experiment: Any = None
     """The client's own object once it is open, which a model or a callback finds in `logger.experiment`."""
 

@@ -1,7 +1,7 @@
 """The training matters more than watching it, so a tracker's failure costs a warning and nothing else."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
@@ -10,29 +10,33 @@ from firth.core.errors import in_one_line
 log = logging.getLogger(__name__)
 
 
-def shield(tracker: object, methods: Iterable[str]) -> None:
-    """In place, since Lightning and users look at a logger's class. Only the first failure is reported."""
-    failed = False
+_METHODS = (
+    "open log conclude close log_hyperparams log_graph log_metrics save flush after_save_checkpoint finalize"
+)
+
+
+def shield(tracker: object, failures: list[Exception] | None = None, name: str = "") -> list[Exception]:
+    """Make a tracker or a logger catch its errors, in place. Return their list, of which the first is reported."""
+    failures = [] if failures is None else failures
 
     def shielded(method: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(method)
         def call(*arguments: Any, **keywords: Any) -> Any:
-            nonlocal failed
             try:
                 return method(*arguments, **keywords)
             except Exception as error:
-                if not failed:
+                if not failures:
                     log.warning(
-                        "Warning: %s failed (%s: %s). The run goes on, and metrics.csv has all its metrics.",
-                        type(tracker).__name__,
-                        type(error).__name__,
-                        in_one_line(error),
+                        "Warning: %s failed (%s). The run goes on, and metrics.csv has all its metrics.",
+                        name or type(tracker).__name__,
+                        f"{type(error).__name__}: {in_one_line(error)}",
                     )
-                failed = True
+                    failures.append(error)
                 return None
 
         return call
 
-    for name in methods:
-        if hasattr(tracker, name):
-            setattr(tracker, name, shielded(getattr(tracker, name)))
+    for method in _METHODS.split():
+        if callable(getattr(tracker, method, None)):
+            setattr(tracker, method, shielded(getattr(tracker, method)))
+    return failures

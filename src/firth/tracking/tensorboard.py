@@ -3,7 +3,6 @@
 import logging
 import shlex
 import textwrap
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,29 +19,27 @@ class TensorBoard(Tracker):
         require("tensorboard", "tensorboard", "logger=tensorboard")
 
     def open(self, folder: Path, run_id: str, config: dict[str, Any], step: int) -> None:
-        from torch.utils.tensorboard import SummaryWriter
+        from lightning.pytorch.loggers import TensorBoardLogger
 
-        # The steps after a checkpoint are taken again, and replace their earlier records.
-        self.writer = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1 if step else None)
-        self.experiment = self.writer
-        self.writer.add_text("config", _verbatim(config), step)
+        purge_step = step + 1 if step else None  # the steps after a checkpoint replace their earlier records
+        self.logger = TensorBoardLogger(
+            folder, "tensorboard", "", default_hp_metric=False, purge_step=purge_step
+        )
+        self.experiment = self.logger.experiment
+        self.experiment.add_text("config", _verbatim(config), step)
         log.info("To watch, run: %s", shlex.join(["tensorboard", "--logdir", str(folder)]))
-
-    def log(self, metrics: Mapping[str, float], step: int) -> None:
-        for name, value in metrics.items():
-            self.writer.add_scalar(name, value, step)
 
     def conclude(self, findings: Findings) -> None:
         step = findings.result["steps"]
-        self.writer.add_text("examples", _verbatim(findings.examples), step)
+        self.experiment.add_text("examples", _verbatim(findings.examples), step)
         if findings.tokens:  # its file of labels has one on each line, and skips a blank one
             labels = [
                 token if token.strip() and token.isprintable() else repr(token) for token in findings.tokens
             ]
-            self.writer.add_embedding(findings.vectors, labels, global_step=step, tag="embeddings")
+            self.experiment.add_embedding(findings.vectors, labels, global_step=step, tag="embeddings")
 
     def close(self, finished: bool) -> None:
-        self.writer.close()
+        self.experiment.close()
 
 
 def _verbatim(content: object) -> str:

@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +41,14 @@ class WeightsAndBiases(Tracker):
             raise FirthError(f"W&B refuses the logger settings: {in_one_line(error)}") from error
 
     def open(self, folder: Path, run_id: str, config: dict[str, Any], step: int) -> None:
+        from firth.tracking.wandb_logger import StepLogger  # imports Lightning
+
+        self.folder = folder
+        self.run = self.experiment = self._start(folder, run_id, config)
+        self.logger = StepLogger(save_dir=folder, experiment=self.run)
+
+    def _start(self, folder: Path, run_id: str, config: dict[str, Any]) -> Any:
+        """Start the W&B run: online if that is possible, and otherwise offline."""
         import wandb
 
         def start(mode: Any) -> Any:
@@ -60,22 +67,16 @@ class WeightsAndBiases(Tracker):
                 settings=wandb.Settings(console="off", silent=mode != "online"),
             )
 
-        self.folder = folder
         mode = self.mode or wandb.setup().settings.mode
         if mode in ("online", "shared", "run"):
             try:
                 if wandb.login(prompt=False, verify=False):
-                    self.run = self.experiment = start("online")
-                    return
+                    return start("online")
                 log.warning("W&B has no key, so it records offline. To get one, run: wandb login")
             except wandb.Error as error:  # the training matters more than watching it
                 log.warning("W&B cannot go online, so it records offline: %s", error)
                 wandb.teardown()
-        self.run = self.experiment = start("disabled" if mode == "disabled" else "offline")
-
-    def log(self, metrics: Mapping[str, float], step: int) -> None:
-        if step >= self.run.step:  # the server may already have steps that are being taken again
-            self.run.log(dict(metrics), step=step)
+        return start("disabled" if mode == "disabled" else "offline")
 
     def conclude(self, findings: Findings) -> None:
         import wandb

@@ -1,34 +1,33 @@
-"""The DataModule behind every model. A training batch is a pure function of the seed and its number."""
+"""The DataModule that every other derives from. A training batch depends only on the seed and its number."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from lightning import LightningDataModule, Trainer
 
+from firth.config.settings import Configurable
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.core.instantiation import Trust
-from firth.core.settings import Configurable, construct, find_class, section
-from firth.corpus import Corpus, Source
+from firth.corpus import Corpus
 from firth.corpus.store import Stream
 from firth.training.ranks import Ranks
 
-LABELS_NEED_A_CLASSIFIER = (
-    "data=labelled and model=classifier, tagger or qa go together. For a table's text alone, use data=text."
-)
+if TYPE_CHECKING:
+    from firth.training.module import BaseModule
 
 
 def batches_done(trainer: Trainer) -> int:
-    """Since the start of the run. It is the number of steps, unless Lightning accumulates gradients."""
+    """Return the number of batches since the start of the run."""
     return trainer.fit_loop.epoch_loop.batch_progress.total.processed  # type: ignore[attr-defined]
 
 
 class CorpusData(Configurable, LightningDataModule, ABC):
-    model_kind: ClassVar[str | tuple[str, ...] | None] = None
-    """The `kind` of the models that it feeds."""
+    """The base class of the DataModules. Batches stay on the host, and a model sends what it makes of them."""
+
+    model_kind: ClassVar[str | tuple[str, ...] | None] = None  # the `kind` of the models that it feeds
 
     def __init__(self, corpus: Corpus, val_tokens: int, seed: int) -> None:
         super().__init__()
@@ -39,22 +38,13 @@ class CorpusData(Configurable, LightningDataModule, ABC):
         self.seed = checks.integer("seed", seed, low=0)
         self.repeat: int | None = None  # if set, train on only so many batches, again and again
 
-    @classmethod
-    def make_corpus(cls, config: Mapping[str, Any], trust_code: Trust) -> Any:
-        """What this DataModule reads, from the `data` and the `tokenizer` of a config."""
-        data = section(config, "data")
-        if not issubclass(find_class("data", data, trust_code), Source):
-            raise FirthError(LABELS_NEED_A_CLASSIFIER)
-        return Corpus.described_by(
-            data, construct("tokenizer", config.get("tokenizer"), trust_code), trust_code
-        )
-
     @property
     def smallest_batch(self) -> float:
-        """In rows, if the ranks share a batch out by rows."""
+        """The fewest rows in a batch, if the ranks divide a batch by rows."""
         return math.inf
 
-    def check_suits(self, model: Any, ranks: int) -> None:
+    def check_suits(self, model: "BaseModule", ranks: int) -> None:
+        """Refuse a model or a number of ranks that this data cannot feed."""
         kinds = self.model_kind if isinstance(self.model_kind, tuple) else [self.model_kind or model.kind]
         if model.kind not in kinds:
             raise FirthError(f"{type(model).__name__} does not train on {type(self).__name__}.")
@@ -64,33 +54,31 @@ class CorpusData(Configurable, LightningDataModule, ABC):
                 "and each needs one. Raise loader.batch_size."
             )
 
-    def resolve_defaults(self, model: Any) -> None:
-        """Choose the settings that are automatic, to suit a prepared model."""
-
     @property
     @abstractmethod
     def steps_per_epoch(self) -> int: ...
 
     @abstractmethod
     def train_batch(self, step: int) -> Any:
-        """The whole batch for a step, counted from the start of the run. Each rank trains on its share."""
+        """Return the whole batch for a step of the run. Each rank trains on its share of it."""
 
     @abstractmethod
     def held_out_batches(self, stream: Stream) -> list[Any]:
-        """About `val_tokens` tokens of a split: the same ones for any seed."""
+        """Return about `val_tokens` tokens of a split, which are the same for any seed."""
 
     def counts(self) -> np.ndarray:
-        """How often each id that the model needs occurs in training."""
+        """Return how often each of the model's ids occurs in training."""
         return self.corpus.store.counts
 
+    def prepare_data(self) -> None:
+        """Tokenise the corpus, unless its tokens are in the cache already."""
+        _ = self.corpus.store
+
     def transfer_batch_to_device(self, batch: Any, *_: Any) -> Any:
-        """Batches stay on the host. A model sends what it makes of them."""
         return batch
 
     def train_dataloader(self) -> "Epoch":
-        assert self.trainer is not None
-        self.resolve_defaults(self.trainer.lightning_module)
-        return Epoch(self, self.trainer)
+        return Epoch(self)
 
     def val_dataloader(self) -> "Batches":
         return Batches(self.held_out_batches(self.corpus.store.val), Ranks.of(self.trainer))
@@ -100,23 +88,25 @@ class CorpusData(Configurable, LightningDataModule, ABC):
 
 
 class Epoch:
-    """It keeps no position of its own: the trainer's count of batches is the whole state of the data."""
+    """The training batches. Under a Trainer, its count of batches is the whole state of the data."""
 
-    def __init__(self, data: CorpusData, trainer: Trainer) -> None:
-        self.data = data
-        self.trainer = trainer
+    def __init__(self, data: CorpusData) -> None:
+        self.data, self._done = data, 0
 
     def __len__(self) -> int:
         return self.data.steps_per_epoch
 
     def __iter__(self) -> Iterator[Any]:
-        while True:  # Lightning stops at the length
-            step = batches_done(self.trainer)
-            yield self.data.train_batch(step % self.data.repeat if self.data.repeat else step)
+        trainer, repeat = self.data.trainer, self.data.repeat
+        is_fitting = trainer is not None and trainer.state.status == "running"
+        for _ in range(len(self)):
+            step = batches_done(trainer) if trainer and is_fitting else self._done
+            self._done += 1
+            yield self.data.train_batch(step % repeat if repeat else step)
 
 
 class Padding(NamedTuple):
-    """A batch that another rank counts."""
+    """A held-out batch that this rank runs but does not count."""
 
     batch: Any
 

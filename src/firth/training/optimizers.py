@@ -17,8 +17,8 @@ from lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from firth.config.instantiation import accepted_by
 from firth.core.errors import FirthError, in_one_line
-from firth.core.instantiation import accepted_by
 from firth.training.row_adagrad import RowAdagrad
 
 Factory = Callable[..., Any]
@@ -75,12 +75,14 @@ def make_scheduler(
     return config
 
 
-def configure_for_trial(model: Any, total_steps: int = 1000, **settings: Any) -> torch.optim.Optimizer | None:
+def configure_for_trial(
+    model: LightningModule, total_steps: int = 1000, **settings: Any
+) -> torch.optim.Optimizer | None:
     """The optimiser that `configure_optimizers` gives under these settings, asked before there is a Trainer.
 
     None if a subclass needs more of the Trainer than the length of the run.
     """
-    trial = copy.copy(model)
+    trial: Any = copy.copy(model)
     vars(trial).update(settings)
     trial._trainer = SimpleNamespace(
         estimated_stepping_batches=total_steps, max_steps=total_steps, max_epochs=1

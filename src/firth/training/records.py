@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 from lightning import Callback, Trainer
 from torch import Tensor
 
-from firth.training.callbacks.metrics import MetricsLog
-
-SHOWN_TOKENS = 2000
+Sums = dict[
+    str, tuple[Tensor | float, Tensor | float]
+]  # for each metric, a sum and the count to divide it by
 GRADIENT_HOOKS = ("on_after_backward", "on_before_optimizer_step")
 
 
@@ -34,7 +33,7 @@ def gradient_user(trainer_arguments: Mapping[str, Any], callbacks: Iterable[Call
         return "trainer.accumulate_grad_batches"
     for kind in map(type, callbacks):
         hooks = (getattr(kind, name) is not getattr(Callback, name) for name in GRADIENT_HOOKS)
-        if any(hooks) and not issubclass(kind, MetricsLog):  # which only reads the rate there
+        if any(hooks) and getattr(kind, "reads_gradients", True):
             return kind.__name__
     return None
 
@@ -46,12 +45,3 @@ class Step(NamedTuple):
     loss_sum: Tensor | float  # over this rank's predictions, for the log
     predictions: Tensor | int  # of all the ranks
     tokens: int  # of the corpus, likewise
-
-
-class Showcase(NamedTuple):
-    """What a run's report and its trackers show of a trained model."""
-
-    examples: list[dict[str, str]]  # the rows of a small table
-    tokens: list[str]  # up to SHOWN_TOKENS of the most frequent ones
-    vectors: np.ndarray  # a row for each of them
-    exhibits: dict[str, Any]  # further parts of the report, by their kind

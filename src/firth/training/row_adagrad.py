@@ -17,7 +17,6 @@ from torch.optim.optimizer import ParamsT
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.kernels.rows import add_rows
 
 ADAGRAD_RATE = 0.6
 
@@ -47,22 +46,26 @@ class RowAdagrad(torch.optim.Optimizer):
         for group in self.param_groups:
             for parameter in group["params"]:
                 if parameter.grad is not None:
-                    _update(_rows(parameter), parameter.grad, self.sums(parameter, group), group["lr"])
+                    self.update(_rows(parameter), parameter.grad, self.sums(parameter, group), group["lr"])
         return loss
+
+    def update(self, table_RD: Tensor, gradient: Tensor, sum_R: Tensor, lr: float) -> None:
+        """Apply the equation above to a table, in place. The gradient may be sparse."""
+        rows: Any = slice(None)
+        if gradient.is_sparse:
+            gradient = gradient.coalesce()
+            rows, gradient = gradient.indices()[0], gradient.values()
+        g_UD = _rows(gradient)
+        sum_R[rows] = sum_U = sum_R[rows] + torch.linalg.vector_norm(g_UD, dim=1).square() / g_UD.shape[1]
+        if isinstance(rows, slice):
+            table_RD.addcmul_(g_UD, -lr * sum_U.rsqrt()[:, None])
+        else:
+            self.add_rows(table_RD, rows, g_UD, -lr * sum_U.rsqrt())
+
+    def add_rows(self, table_RD: Tensor, row_U: Tensor, value_UD: Tensor, scale_U: Tensor) -> None:
+        """Add a multiple of each value to its row of the table."""
+        table_RD.index_add_(0, row_U, value_UD * scale_U[:, None])
 
 
 def _rows(tensor: Tensor) -> Tensor:
     return tensor.flatten(1) if tensor.ndim > 1 else tensor.view(-1, 1)
-
-
-def _update(table_RD: Tensor, gradient: Tensor, sum_R: Tensor, lr: float) -> None:
-    rows: Any = slice(None)
-    if gradient.is_sparse:
-        gradient = gradient.coalesce()
-        rows, gradient = gradient.indices()[0], gradient.values()
-    g_UD = _rows(gradient)
-    sum_R[rows] = sum_U = sum_R[rows] + torch.linalg.vector_norm(g_UD, dim=1).square() / g_UD.shape[1]
-    if isinstance(rows, slice):
-        table_RD.addcmul_(g_UD, -lr * sum_U.rsqrt()[:, None])
-    else:
-        add_rows(table_RD, rows, g_UD, -lr * sum_U.rsqrt())

@@ -1,8 +1,10 @@
 """The objectives, their backbones, and their DataModule."""
 
+from typing import TYPE_CHECKING
+
+from firth.core.extras import imported_on_use
 from firth.transformer.backbones.attention import AttentionInputs
 from firth.transformer.backbones.base import Backbone, Memory, Queries, Shape, Tokens
-from firth.transformer.backbones.huggingface import HuggingFace
 from firth.transformer.backbones.transformer_xl import Layer, TransformerXL
 from firth.transformer.data import TransformerData
 from firth.transformer.module import Transformer
@@ -21,6 +23,9 @@ from firth.transformer.objectives.permutations import (
 )
 from firth.transformer.objectives.xlnet import XLNet
 from firth.transformer.text import Task, Text
+
+if TYPE_CHECKING:
+    from firth.interop.huggingface.backbone import HuggingFace
 
 __all__ = [
     "AttentionInputs",
@@ -49,3 +54,5 @@ __all__ = [
     "Uniform",
     "XLNet",
 ]
+
+__getattr__ = imported_on_use(HuggingFace="firth.interop.huggingface.backbone")

@@ -15,6 +15,7 @@ from firth.transformer.vocabulary import Vocabulary
 
 # As these are cut, no token of Firth's tokenizers crosses from one to the next. Each takes the space before it.
 _WORD = regex.compile(r"[^\S\n]?(?:[\p{L}\p{M}]+|\p{N}+|[^\s\p{L}\p{M}\p{N}]+)|\s")
+GAPS = Span(k=6, left_to_right=0.0, every_token=0.0)  # how held-out gaps are drawn
 _STRETCH_WORDS, _MOST_BYTES = 512, 4  # in a row, and in a character
 
 
@@ -65,4 +66,4 @@ def _documents(stream: Stream, vocabulary: Vocabulary, characters: int) -> Itera
 def _gaps(words: int, key: int) -> np.ndarray:
     """The spans that `permutation=span` would draw, if each word were a token."""
     all_1W = np.ones((1, words), bool)
-    return Span(6).targets(Text(*[all_1W] * 5), random.generator(0, "common gaps", key))[0]
+    return GAPS.targets(Text(*[all_1W] * 5), random.generator(0, "common gaps", key))[0]

@@ -1,4 +1,4 @@
-"""What the objectives share: the backbone, the output layer, the memory and validation.
+"""What the objectives share: the backbone, the output layer, the memory and the training step.
 
 An objective only says what the backbone is fed, in which factorisation order, and where the targets are.
 
@@ -7,7 +7,6 @@ Shapes: B rows of T tokens, with at most P targets in a row and N in all; width 
 
 import math
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -18,54 +17,58 @@ from torch import Tensor
 
 from firth.approximation import Approximation, Softmax
 from firth.core import checks, random
-from firth.core.devices import fast_precision, send
+from firth.core.devices import send
 from firth.core.errors import FirthError
-from firth.corpus.store import Stream
-from firth.corpus.tokenizer import Tokenizer
+from firth.corpus import Tokenizer
 from firth.training.accumulation import accumulate
 from firth.training.data import batches_done
-from firth.training.learner import Learner, Sums
+from firth.training.module import BaseModule
 from firth.training.muon import Muon
-from firth.training.optimizers import Factory, configure_for_trial
-from firth.training.records import Setup, Showcase, Step
-from firth.transformer import recipe
-from firth.transformer.backbones.base import PADDING, Backbone, Memory, Queries, Shape, Tokens, remember
+from firth.training.optimizers import Factory
+from firth.training.records import Setup, Step, Sums
+from firth.transformer import learning_rates, validation
+from firth.transformer.backbones.base import Backbone, Memory, Queries, Shape, Tokens, remember
 from firth.transformer.backbones.transformer_xl import TransformerXL
-from firth.transformer.data import LONGEST_ROW, HeldOut, TransformerData, held_out_text
-from firth.transformer.generation.predictors import AnyOrder, NextToken, Predictor, Unmasking
-from firth.transformer.generation.windows import InWindows, NextTokenInWindows
-from firth.transformer.inheritance import FromTransformer
-from firth.transformer.showcase import showcase
-from firth.transformer.text import Columns, Task, Text, framed
+from firth.transformer.data import LONGEST_ROW, TransformerData
+from firth.transformer.framing import framed
+from firth.transformer.held_out import HeldOut
+from firth.transformer.text import Columns, Task, Text
 from firth.transformer.vocabulary import Vocabulary
 
 _MOST_PARAMETERS = 20_000_000_000  # each rank holds the whole model
-_ALIASES = {"make_task": "pose", "make_gap_task": "pose_gaps", "make_held_out_task": "pose_held_out"}
 
 
-class Transformer(Learner):
-    """The settings are explained in `conf/family/transformer.yaml`.
+class Transformer(BaseModule):
+    """The base class of the objectives. A subclass implements `make_task` and `make_gap_task`.
 
-    The defaults are the shape of `size=tiny` and the method of `experiment=paper`.
+    Args:
+        approximation: The output layer, by default `Softmax()`.
+        layers, dim, heads: The number of layers, their width, and the attention heads in each.
+        inner_dim: The width of the feed-forward blocks, by default `4 * dim`.
+        dropout: The dropout probability.
+        mem_len: The number of tokens of earlier text that each layer also attends to.
+        init: "local" starts each head on a neighbouring token, and "paper" draws all weights from N(0, 0.02).
+        lr: The peak learning rate. The default suits the optimiser and the width.
+        warmup: The share of the run over which the learning rate rises.
+        weight_decay: The weight decay of all parameters except biases and norms.
+        clip: The largest norm of the gradient, or 0 for no limit.
+        default_steps: The length of a `firth train` run that sets no limit in `trainer`.
+        micro_batch_size: The number of rows in one pass. Their gradients accumulate over the batch.
+        activation_checkpointing: Whether to compute each layer again in the backward pass, to save memory.
+        compile: Whether to apply `torch.compile` to each layer.
+        seed: The seed of the weights, the tasks, the noise and dropout.
+        fast: Whether kernels may replace the definitions that they compute.
+        backbone: The network, by default `TransformerXL()`.
+        optimizer, scheduler: Callables that make them. The default schedule is linear.
     """
 
     kind = "language-model"
-    inheritance = FromTransformer()
-    reads_queries: ClassVar[bool] = False
-    """Whether predictions come from the query stream."""
-    true_likelihood = False
-    """Whether every token is predicted, by the chain rule."""
-
-    ordered_context = False
-    """If true, context tokens attend only to earlier tokens of the factorisation order."""
-    seq_len = 64
-    """Of the rows that it was trained on."""
-    predicts = True
-    """False for a published model that comes without its output layer."""
-
-    lr: float
+    reads_queries: ClassVar[bool] = False  # whether the predictions come from the query stream
+    true_likelihood = False  # whether every token is predicted, by the chain rule
+    ordered_context = False  # whether a context token attends only to earlier tokens of the order
+    seq_len = 64  # the length of the rows that it was trained on
+    predicts = True  # false for a pretrained model that came without its output layer
     data: TransformerData
-    vocabulary: Vocabulary
     unigram_nll_V: Tensor
 
     def __init__(
@@ -79,20 +82,21 @@ class Transformer(Learner):
         dropout: float = 0.0,
         mem_len: int = 0,
         init: str = "local",
-        lr: float | None = 2e-3,
+        lr: float | None = None,
         warmup: float = 0.05,
         weight_decay: float = 0.01,
         clip: float = 1.0,
-        default_steps: int = 2000,
+        default_steps: int = 1050,
         micro_batch_size: int | None = None,
         activation_checkpointing: bool = False,
         compile: bool = False,
         seed: int = 0,
+        fast: bool = True,
         backbone: Backbone | None = None,
-        optimizer: Factory | None = None,
+        optimizer: Factory | None = Muon,
         scheduler: Factory | None = None,
     ) -> None:
-        super().__init__(seed, optimizer, scheduler)
+        super().__init__(seed, fast, optimizer, scheduler)
         self.approximation = Softmax() if approximation is None else approximation
         checks.instance("The approximation", self.approximation, Approximation, "Softmax()")
         self.approximation.default_to(exclude="none", noise_words=64)
@@ -115,185 +119,95 @@ class Transformer(Learner):
         self.mem_len = checks.integer("model.mem_len", mem_len, low=0, high=LONGEST_ROW)
         self.backbone.check_suits(self.true_likelihood and not self.reads_queries, self.mem_len)
         self.init = checks.choice("model.init", init, ("local", "paper"))
-        self._lr_is_open = lr is None
-        self.lr = recipe.adamw_lr(dim) if lr is None else checks.number("model.lr", lr, positive=True)
+        self.lr = None if lr is None else checks.number("model.lr", lr, positive=True)
         self.warmup = checks.number("model.warmup", warmup, below=1)
         self.weight_decay = checks.number("model.weight_decay", weight_decay)
         self.clip = checks.number("model.clip", clip)
         self.default_steps = checks.integer("model.default_steps", default_steps)
-        if micro_batch_size is not None:
-            checks.integer("model.micro_batch_size", micro_batch_size)
-        self.micro_batch_size = micro_batch_size
+        self.micro_batch_size = checks.optional_integer("model.micro_batch_size", micro_batch_size)
         self.activation_checkpointing = checks.flag(
             "model.activation_checkpointing", activation_checkpointing
         )
         self.compile_layers = checks.flag("model.compile", compile)
         self.memory: Memory | None = None
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        """Each hook that makes a task has a second name. A subclass may define, and call, either."""
-        super().__init_subclass__(**options)
-        for names in _ALIASES.items():
-            hook = next(vars(base)[name] for base in cls.__mro__ for name in names if name in vars(base))
-            for name in names:
-                setattr(cls, name, hook)
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"compile": self.compile_layers}  # nn.Module has a method of that name
-
-    # What each objective provides.
-
     @abstractmethod
     def make_task(self, text: Text, random: Generator) -> Task:
-        """The training task on a batch."""
+        """Return the training task for a batch. All random draws must come from `random`."""
 
     @abstractmethod
     def make_gap_task(self, text: Text, gap_BT: np.ndarray, random: Generator) -> Task:
-        """The task of predicting the given tokens."""
+        """Return the task of predicting the given tokens."""
 
     def make_held_out_task(self, text: Text, random: Generator) -> Task:
+        """Return the task that `val/nll` is measured on."""
         return self.make_task(text, random)
-
-    pose, pose_gaps, pose_held_out = make_task, make_gap_task, make_held_out_task
 
     def lay_out(
         self, columns: Columns, target_BT: np.ndarray, read_BP: np.ndarray, context_T: np.ndarray
     ) -> Columns:
-        """It may add columns after the text's. `context_T` is the place in the order that context has."""
+        """Return the backbone's input, which may have extra columns. `context_T` is the context's order."""
         return columns
 
-    def predictor(self) -> Predictor:
-        """How `score`, `fill`, `generate` and `embed` use the model."""
-        if self.backbone.published and (self.reads_queries or self.true_likelihood):
-            return (InWindows if self.reads_queries else NextTokenInWindows)(self)
-        return (AnyOrder if self.reads_queries else NextToken if self.true_likelihood else Unmasking)(self)
-
     def untrained_for(self, order: str, share: float) -> str | None:
-        """Why it may be poor at predicting such a share of a text, in a named order or in "gaps", if it may."""
+        """Return a warning if it was not trained to predict this share of a text, in an order or in "gaps"."""
         return None
-
-    # Setting up.
 
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
         shape = Shape(len(counts_V), self.dim, self.layers, self.heads, self.inner_dim, self.dropout)
         self.backbone.build(shape, random.key(self.seed, "weights"), self.init)
         self.backbone.prepare_to_train(self.activation_checkpointing)
-        if empty:
-            self.approximation.build_empty(counts_V, self.dim)
-        else:
-            self.approximation.build(counts_V, self.dim, self.seed)
+        self.approximation.inherited |= empty
+        self.approximation.build(counts_V, self.dim, self.seed)
         share_V = torch.tensor((counts_V + 1) / (counts_V + 1).sum())  # held-out text has unseen tokens
         self.register_buffer("unigram_nll_V", -share_V.log().float(), persistent=False)
         self.approximation.tie(self.backbone.embedding.weight, -self.unigram_nll_V)
-        if not self.backbone.output_bias and type(self.approximation) is Softmax:
+        if not self.backbone.traits.output_bias and type(self.approximation) is Softmax:
             assert self.approximation.bias is not None
             self.approximation.bias.requires_grad_(False).zero_()
         self.backbone.tied = self.approximation.weight is self.backbone.embedding.weight
 
-    def resolve_defaults(self, data: TransformerData, setup: Setup) -> None:
-        data.check_length(self.mem_len)
+    def prepare(self, data: TransformerData, setup: Setup) -> None:  # type: ignore[override]
+        self.approximation.use_corpus(data.corpus, self.seed)
+        super().prepare(data, setup)
         self.vocabulary, self.seq_len = data.vocabulary, data.seq_len
-        if self.backbone.published:
-            data.check_plain_rows(self.reach)
+        data.check_rows(self.mem_len, self.max_context if self.backbone.traits.max_length else None)
         self.backbone.freeze_unused(queries=self.reads_queries, segments=data.pairs)
-        if self._lr_is_open and self._uses_muon():
-            self.lr = recipe.muon_lr(self.dim)
-        self._lr_is_open = False
+        self.lr = self.lr or learning_rates.from_scratch(self.dim, learning_rates.uses_muon(self))
 
-    def _uses_muon(self) -> bool:
-        return isinstance(configure_for_trial(self), Muon)  # a subclass may make its own optimiser
+    def forward(self, ids_BT: Tensor) -> Tensor:
+        """Return normalised logits with the shape BTV.
 
-    def provenance(self) -> dict[str, Any]:
-        return {"seq_len": self.seq_len} | ({} if self.predicts else {"predicts": False})
+        As in `transformers`, position t predicts its own token in a masked model. In any other model, it predicts
+        the next token from those up to t.
+        """
+        ids = np.pad(ids_BT.cpu().numpy(), [(0, 0), (0, int(self.reads_queries))])
+        place_BT, is_masked = np.indices(ids.shape)[1], not (self.reads_queries or self.true_likelihood)
+        task = Task(ids, np.zeros_like(ids) if is_masked else place_BT, place_BT >= int(self.reads_queries))
+        return self.approximation.log_probs(self.encode(Text.of(ids), task)[0]).unflatten(0, ids_BT.shape)
 
-    def set_tokenizer(self, tokenizer: Tokenizer, provenance: Mapping[str, Any]) -> bool:
-        self.tokenizer, self.vocabulary = tokenizer, Vocabulary(tokenizer)
-        self.seq_len = checks.integer("seq_len", provenance.get("seq_len", self.seq_len))
-        self.predicts = provenance.get("predicts", True)
-        return self.vocabulary.size == len(self.counts_V)
-
-    def trainer_defaults(self, steps_per_epoch: int, steps: int | None, device: str) -> dict[str, Any]:
-        # 40 is the paper's number of passes. In as many, Muon learns a small corpus by heart.
-        epochs = 3 if self.backbone.published else 5 if self._uses_muon() else 40
-        length = steps or min(self.default_steps, epochs * steps_per_epoch)
-        return {
-            "max_steps": length,
-            "precision": fast_precision(device),
-            "val_check_interval": min(-(-length // 5), 2000),
-        }
-
-    def outline(self) -> str:
-        optimizer = configure_for_trial(self)
-        return super().outline() + (
-            f", {type(optimizer).__name__} at a rate of {self.lr:.3g}" if optimizer else ""
-        )
-
-    def showcase(self, data: TransformerData) -> Showcase:
-        return showcase(self, data)
-
-    def chance_loss(self) -> float:
-        # A published model that is given a new objective is sure of its wrong answers at first.
-        return self.approximation.chance_loss() * (2 if self.backbone.published else 1)
-
-    # From a task to the vectors that predict its targets.
-
-    def forward(
+    def encode(
         self, text: Text, task: Task, memory: Memory | None = None, reuse_len: int | None = None
     ) -> tuple[Tensor, Memory | None]:
-        """The vectors (ND) in the order of `text.ids_BT[task.target_BT]`, and the memory for the next text."""
-        text, task = framed(text, task, self._frame, self.reads_queries)
+        """Return the vectors that predict `text.ids_BT[task.target_BT]`, and the memory for the next text."""
+        text, task = framed(text, task, self.frame, self.reads_queries)
         target_BT, length = task.target_BT, task.target_BT.shape[1]
         # What will be remembered must not see what the next step predicts again.
         context_T = (task.order_BT.max() + 1) * (np.arange(length) >= (reuse_len or length))
-        columns = _columns(text, task.input_BT, task.order_BT + context_T)
+        columns = Columns.of(text, task.input_BT, task.order_BT + context_T)
 
         # Indices are worked out on the host: a boolean index would make the device report its count.
         read_BP = np.argsort(~target_BT, 1, kind="stable")[:, : max(1, target_BT.sum(1).max())]
         wanted_N = np.flatnonzero(np.take_along_axis(target_BT, read_BP, 1))
-        tokens = self._sent(self.lay_out(columns, target_BT, read_BP, context_T))
+        tokens = self.tokens(self.lay_out(columns, target_BT, read_BP, context_T))
         if self.reads_queries:
             order_BP = np.take_along_axis(columns.order_BT, read_BP, 1)
-            reading: dict[str, Any] = {"queries": Queries(self._send(read_BP), self._send(order_BP))}
+            reading: dict[str, Any] = {"queries": Queries(self.send(read_BP), self.send(order_BP))}
         else:
-            reading = {"read_BP": None if target_BT.all() else self._send(read_BP)}
+            reading = {"read_BP": None if target_BT.all() else self.send(read_BP)}
         hidden_BPD, inputs = self.backbone(tokens, memory=memory, **reading)
-        hidden_ND = self.backbone.readout(hidden_BPD.flatten(0, 1).index_select(0, self._send(wanted_N)))
+        hidden_ND = self.backbone.readout(hidden_BPD.flatten(0, 1).index_select(0, self.send(wanted_N)))
         return hidden_ND, remember(memory, inputs, tokens, self.mem_len, min(reuse_len or length, length))
-
-    def tokens_of(self, text: Text, task: Task) -> Tokens:
-        """What the backbone is fed for the content stream alone."""
-        text, task = framed(text, task, self._frame, queries=False)
-        return self._sent(_columns(text, task.input_BT, task.order_BT))
-
-    @property
-    def reach(self) -> int:
-        """The most tokens of text that it reads at once, when it is used."""
-        return self.backbone.max_length - len(self._frame) if self.backbone.published else self.seq_len
-
-    @property
-    def _frame(self) -> tuple[int, ...]:
-        return self.vocabulary.frame if self.backbone.published else ()
-
-    def _sent(self, columns: Columns) -> Tokens:
-        return Tokens(*(None if array is None else self._send(array) for array in columns))  # type: ignore[arg-type]
-
-    def _send(self, array: np.ndarray) -> Tensor:
-        return send(torch.from_numpy(array.astype(np.int64)), self.device)
-
-    # Training.
-
-    def on_train_start(self) -> None:
-        if any(isinstance(optimizer, Muon) for optimizer in self.trainer.optimizers):
-            recipe.warn_if_too_low_for_muon(self.lr, self.dim)
-        self.backbone.prepare_to_train(self.activation_checkpointing, self.compile_layers)
-        if self.device.type == "cpu" and self.trainer.precision == "32-true" and not self.compile_layers:
-            # Numba compiles or loads the kernels here, and not on the clock of the first step.
-            self.backbone(Tokens(*[torch.zeros(1, 2, dtype=torch.long)] * 2))
-
-    def on_train_end(self) -> None:
-        self.backbone.prepare_to_train(
-            self.activation_checkpointing
-        )  # decoding would compile again and again
 
     def compute_loss(self, text: Text) -> Step:
         step, data = batches_done(self.trainer), self.data
@@ -303,6 +217,7 @@ class Transformer(Learner):
         key_BT = first_key + np.arange(text.ids_BT.size).reshape(text.ids_BT.shape)
         share = self.ranks.share(data.batch_size)
         text, task, key_BT = text[share], task[share], key_BT[share]
+        reuse_len = None if self.backbone.traits.max_length else data.reuse_len  # only a memory needs it
         size, memories = self.micro_batch_size or len(key_BT), []
 
         def micro_batch_losses() -> Iterator[Tensor]:
@@ -310,10 +225,9 @@ class Transformer(Learner):
                 memory = self.memory and Memory(
                     self.memory.states_LBMD[:, rows], self.memory.present_BM[rows]
                 )
-                reuse_len = None if self.backbone.published else data.reuse_len  # it remembers nothing
-                hidden_ND, memory = self(text[rows], task[rows], memory, reuse_len)
+                hidden_ND, memory = self.encode(text[rows], task[rows], memory, reuse_len)
                 memories.append(memory)
-                label_N, key_N = (self._send(x[rows][task.target_BT[rows]]) for x in (text.ids_BT, key_BT))
+                label_N, key_N = (self.send(x[rows][task.target_BT[rows]]) for x in (text.ids_BT, key_BT))
                 loss = self.approximation.total_loss(hidden_ND[:, None], label_N[:, None], key_B=key_N)
                 yield loss / max(targets, 1)
 
@@ -323,6 +237,24 @@ class Transformer(Learner):
             self.memory = Memory(torch.cat(states, 1), torch.cat(present))
         return Step(loss, loss.detach() * targets, targets, data.batch_size * data.reuse_len)
 
+    def evaluate(self, batch: HeldOut) -> Sums:
+        return validation.evaluate(self, batch)
+
+    def summarise(self, means: dict[str, float]) -> dict[str, float]:
+        perplexity = {"perplexity": math.exp(min(means["nll"], 700))} if "nll" in means else {}
+        return means | perplexity | self.approximation.metrics()
+
+    def chance_loss(self) -> float:
+        return self.approximation.chance_loss() * self.backbone.traits.loss_margin
+
+    def on_train_start(self) -> None:
+        if any(isinstance(optimizer, Muon) for optimizer in self.trainer.optimizers):
+            learning_rates.warn_if_too_low_for_muon(self.lr, self.dim)
+        self.backbone.prepare_to_train(self.activation_checkpointing, self.compile_layers)
+
+    def on_train_end(self) -> None:
+        self.backbone.prepare_to_train(self.activation_checkpointing)  # decoding would keep recompiling
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         checkpoint["firth"]["memory"] = self.memory and [  # of the whole batch, for any number of ranks
@@ -331,69 +263,40 @@ class Transformer(Learner):
         ]
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Under another batch size, the rows read other text, and the memory starts empty."""
+        """Restore the memory, unless the batch size has changed, since the rows then read other text."""
         memory = checkpoint["firth"].get("memory")
         if memory and self.mem_len and len(memory[1]) == self.data.batch_size:
             (states_LBMD, present_BM), device = memory, self.trainer.strategy.root_device
             rows, latest = self.ranks.share(len(present_BM)), slice(-self.mem_len, None)
             self.memory = Memory(states_LBMD[:, rows, latest].to(device), present_BM[rows, latest].to(device))
 
-    # Validation.
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"compile": self.compile_layers}  # nn.Module has a method of that name
 
-    def held_out_batches(self, stream: Stream, tokens: int) -> list[HeldOut]:
-        return held_out_text(stream, self.vocabulary, tokens)
+    def metadata(self) -> dict[str, Any]:
+        return {"seq_len": self.seq_len} | ({} if self.predicts else {"predicts": False})
 
-    def evaluate(self, batch: HeldOut) -> Sums:
-        """Each row is read from start to end, in windows, once for its own task and once for the gaps."""
-        generator = random.generator(0, "held out", batch.key)
-        values: dict[str, list[Tensor]] = defaultdict(list)
-        memory, gap_memory, gap_nlls = None, None, []
-        for text, gap_BT in batch.windows(self.seq_len):
-            task = self.make_held_out_task(text, generator)
-            hidden_ND, memory = self(text, task, memory)
-            label_N = self._send(text.ids_BT[task.target_BT])
-            log_prob_N, right_N = self.approximation.judge(hidden_ND, label_N)
-            values["nll"].append(-log_prob_N)
-            values["accuracy"].append(right_N)
-            values["unigram_nll"].append(self.unigram_nll_V[label_N])
-            hidden_ND, gap_memory = self(text, self.make_gap_task(text, gap_BT, generator), gap_memory)
-            gap_nlls.append(self.nll_at(hidden_ND, text, gap_BT))
+    def set_tokenizer(self, tokenizer: Tokenizer, metadata: Mapping[str, Any]) -> bool:
+        self.tokenizer, self.vocabulary = tokenizer, Vocabulary(tokenizer)
+        self.seq_len = checks.integer("seq_len", metadata.get("seq_len", self.seq_len))
+        self.predicts = metadata.get("predicts", True)
+        return self.vocabulary.size == len(self.counts_V)
 
-        sums: dict[str, Any] = {
-            name: (torch.cat(parts).sum(), sum(map(len, parts))) for name, parts in values.items()
-        }
-        sums |= batch.by_gap_length(np.concatenate(gap_nlls, 1), "gap_nll")
-        if self.vocabulary.lossless:  # every batch reports it, since the ranks add up the same scores
-            sums["gap_bits_per_character"] = self._gap_bits(batch.common) if batch.common else (0.0, 0)
-        if self.true_likelihood and self.vocabulary.lossless:
-            rows = zip(batch.text.ids_BT, batch.text.present_BT, strict=True)
-            characters = sum(len(self.vocabulary.decode(ids[present].tolist())) for ids, present in rows)
-            sums["bits_per_character"] = (sums["nll"][0] / math.log(2), characters)
-        return sums
+    @property
+    def max_context(self) -> int:
+        """The most tokens of text that the trained model reads at once."""
+        longest = self.backbone.traits.max_length
+        return longest - len(self.frame) if longest else self.seq_len
 
-    def _gap_bits(self, batch: HeldOut) -> tuple[float, int]:
-        generator, memory, nats = random.generator(0, "common gaps", batch.key), None, 0.0
-        for text, gap_BT in batch.windows(self.seq_len):
-            hidden_ND, memory = self(text, self.make_gap_task(text, gap_BT, generator), memory)
-            nats += self.nll_at(hidden_ND, text, gap_BT).sum()
-        return nats / math.log(2), batch.gap_characters
+    @property
+    def frame(self) -> tuple[int, ...]:
+        """The special tokens around each row, such as BERT's [CLS] and [SEP]."""
+        return self.tokenizer.frame if self.tokenizer else ()
 
-    def evaluate_fully(self, batch: HeldOut) -> Sums:
-        """With any scores that cost too much for a validation."""
-        return self.evaluate(batch)
+    def tokens(self, columns: Columns) -> Tokens:
+        """Send the backbone's input to the device."""
+        return Tokens(*(None if array is None else self.send(array) for array in columns))  # type: ignore[arg-type]
 
-    def nll_at(self, hidden_ND: Tensor, text: Text, target_BT: np.ndarray) -> np.ndarray:
-        """Each target's -log p in its place, as BT, with 0 elsewhere."""
-        log_prob_N, _ = self.approximation.judge(hidden_ND, self._send(text.ids_BT[target_BT]))
-        nll_BT = np.zeros(target_BT.shape)
-        nll_BT[target_BT] = -log_prob_N.detach().float().cpu().numpy()
-        return nll_BT
-
-    def summarise(self, means: dict[str, float]) -> dict[str, float]:
-        perplexity = {"perplexity": math.exp(min(means["nll"], 700))} if "nll" in means else {}
-        return means | perplexity | self.approximation.figures()
-
-
-def _columns(text: Text, input_BT: np.ndarray, order_BT: np.ndarray) -> Columns:
-    backwards_B = None if text.backwards_BT is None else text.backwards_BT[:, 0]
-    return Columns(input_BT, np.where(text.present_BT, order_BT, PADDING), text.segment_BT, backwards_B)
+    def send(self, array: np.ndarray) -> Tensor:
+        """Send an array to the device, as integers."""
+        return send(torch.from_numpy(array.astype(np.int64)), self.device)

@@ -7,7 +7,7 @@ from itertools import count, groupby
 import numpy as np
 import regex
 
-from firth.corpus.tokenizer import Tokenizer
+from firth.corpus.tokenizers.base import Tokenizer
 
 SPECIAL_TOKENS = ("<eod>", "<sep>", "<cls>", "<pad>", "<mask>")
 # A character that joins its neighbours into a word. In scripts without spaces, each token counts as a word.
@@ -30,7 +30,7 @@ class Vocabulary:
         self.unknown = tokenizer.unknown_id
         self.size = next(spare)
         self.ordinary_ids = np.setdiff1d(np.arange(self.size), ids)
-        self._spellings = {} if tokenizer.published else dict(zip(ids, SPECIAL_TOKENS, strict=True))
+        self._spellings = {} if tokenizer.has_special_tokens else dict(zip(ids, SPECIAL_TOKENS, strict=True))
         self._spellings[self.eod] = "\n"
         self.frame = tokenizer.frame
         self.start = [] if self.frame else [self.eod]  # what a text begins with
@@ -45,7 +45,7 @@ class Vocabulary:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Return the ids of each text. A line break ends a document, unless the training documents had any."""
-        if self.tokenizer.published or "line_breaks" in self.tokenizer.layout:
+        if self.tokenizer.keeps_line_breaks:
             return self.tokenizer.encode(texts)
         lines = iter(self.tokenizer.encode([line for text in texts for line in text.split("\n")]))
         return [[i for _ in text.split("\n") for i in (self.eod, *next(lines))][1:] for text in texts]
@@ -103,7 +103,7 @@ class Vocabulary:
     def writable_V(self) -> np.ndarray:
         """The tokens that stand for some text."""
         barred = {*self.special_ids, self.unknown, *map(self.tokenizer.special_id, self.spellings)}
-        if self.tokenizer.published:  # whose decoder may put a space before them
+        if self.tokenizer.has_special_tokens:  # whose decoder may put a space before them
             barred |= {self.tokenizer.special_id(spelling.strip()) for spelling in self.spellings}
         return np.array([token not in barred for token in range(self.size)])
 

@@ -17,12 +17,18 @@ from firth.approximation import Approximation
 from firth.core import checks
 from firth.training.records import Setup
 from firth.word2vec.data import Word2VecData
-from firth.word2vec.engines import kernel
 from firth.word2vec.module import Word2Vec
 from firth.word2vec.windows import PaddedWindows, Windows
 
 
 class CBOW(Word2Vec):
+    """The mean of a window's words predicts its centre.
+
+    Args:
+        input_gradient: "divided" by the number of words, or "undivided", which is the default with SGD and Adagrad.
+        approximation, settings: As for `Word2Vec`.
+    """
+
     default_lr: ClassVar[dict[str, float]] = {"sgd": 0.05, "fused_noise": 0.075, "adam": 0.02}
 
     def __init__(
@@ -41,9 +47,13 @@ class CBOW(Word2Vec):
     def undivided(self) -> bool:
         return self.input_gradient == "undivided" if self.input_gradient else self.sums_loss
 
-    def resolve_defaults(self, data: Word2VecData, setup: Setup) -> None:
-        super().resolve_defaults(data, setup)
+    def prepare(self, data: Word2VecData, setup: Setup) -> None:  # type: ignore[override]
+        super().prepare(data, setup)
         self.input_gradient = "undivided" if self.undivided else "divided"
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """Return normalised logits for the centre of each row of context words."""
+        return self.approximation.log_probs(self.embedding(ids).mean(-2))
 
     def loss(self, windows: PaddedWindows) -> Tensor:
         hidden_BD, centre_B1, _ = self.questions(windows)
@@ -63,6 +73,3 @@ class CBOW(Word2Vec):
     def input_words(self, windows: PaddedWindows) -> Tensor:
         present_B1 = windows.context_BW.gather(1, windows.present_BW.int().argmax(1, keepdim=True))
         return windows.context_BW.where(windows.present_BW, present_B1)
-
-    def kernel_inputs(self) -> int:
-        return kernel.MEAN_UNDIVIDED if self.undivided else kernel.MEAN_DIVIDED

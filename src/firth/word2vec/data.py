@@ -1,7 +1,6 @@
-"""The DataModule of skip-gram and CBOW. A batch names stretches of the token store, and copies nothing."""
+"""The DataModule of skip-gram and CBOW. A batch names spans of the token store, and copies nothing."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -9,15 +8,17 @@ from firth.core import checks, random
 from firth.core.errors import FirthError
 from firth.corpus import Corpus
 from firth.corpus.store import Stream
-from firth.corpus.words import WordLevelTokenizer
+from firth.corpus.tokenizers.words import WordLevelTokenizer
 from firth.training.data import CorpusData
+from firth.training.module import BaseModule
 from firth.training.ranks import Ranks
 
 ROWS = 64
+_WITHOUT_A_MODEL = 4096  # tokens in a batch
 _FEWEST_VAL_TOKENS, _MOST_VAL_TOKENS, _VAL_SCORES = 2000, 10_000, 140_000_000
 
 
-class Stretches:
+class SpanBatch:
     """Rows of (start, stop) in a stream, and the key from which their windows are drawn."""
 
     def __init__(self, stream: Stream, spans: np.ndarray, key: int) -> None:
@@ -27,7 +28,7 @@ class Stretches:
         self.tokens = int((spans[:, 1] - spans[:, 0]).sum())
 
     def cut(self, parts: int, ranks: Ranks) -> list[np.ndarray]:
-        """This rank's share of so many parts with equal numbers of tokens. Each part is rows of (start, stop)."""
+        """Divide the spans into parts with equal numbers of tokens, and return this rank's share of them."""
         share, ends = ranks.share(parts), np.cumsum(self.spans[:, 1] - self.spans[:, 0])
         edges = np.arange(share.start, share.stop + 1)[:, None] * self.tokens // parts
         stops = np.clip(self.spans[:, 1] - (ends - edges), self.spans[:, 0], self.spans[:, 1])
@@ -35,8 +36,8 @@ class Stretches:
         return [part[filled] if (filled := part[:, 0] < part[:, 1]).any() else part[:1] for part in rows]
 
 
-def epoch_batch(stream: Stream, steps: int, step: int, seed: int) -> Stretches:
-    """One of the `steps` batches that together cover the stream once, in an order that is new each epoch."""
+def epoch_batch(stream: Stream, steps: int, step: int, seed: int) -> SpanBatch:
+    """Return one of the `steps` batches that together cover the stream, in an order that is new each epoch."""
     epoch, index = divmod(step, steps)
     rows = steps * ROWS
     # Strides of the golden ratio visit every row once, and spread each batch evenly over the corpus.
@@ -47,11 +48,18 @@ def epoch_batch(stream: Stream, steps: int, step: int, seed: int) -> Stretches:
     first = (random.key(seed, "order", epoch) + index * ROWS * stride) % rows
     chosen = [(first + row * stride) % rows for row in range(ROWS)]
     spans = [(row * len(stream) // rows, (row + 1) * len(stream) // rows) for row in chosen]
-    return Stretches(stream, np.array(spans, np.int64), random.key(seed, "windows", epoch))
+    return SpanBatch(stream, np.array(spans, np.int64), random.key(seed, "windows", epoch))
 
 
 class Word2VecData(CorpusData):
-    """`batch_size` is in corpus tokens, before subsampling. By default the model's engine chooses it."""
+    """The DataModule of skip-gram and CBOW.
+
+    Args:
+        corpus: The text and its tokenizer, whose tokens must be whole words.
+        batch_size: The corpus tokens in a step, before subsampling. By default the model's engine chooses it.
+        val_tokens: The held-out tokens in a validation: by default 10,000, falling to 2,000 for a large vocabulary.
+        seed: The seed of the order of the batches, the subsampling and the sizes of the windows.
+    """
 
     model_kind = "word-vectors"
 
@@ -62,11 +70,9 @@ class Word2VecData(CorpusData):
         self._fixed_val_tokens = val_tokens is not None
         if not isinstance(corpus.tokenizer, WordLevelTokenizer):
             raise FirthError("word2vec needs whole words. Use tokenizer=word or tokenizer=whitespace.")
-        if batch_size is not None:
-            checks.integer("loader.batch_size", batch_size, high=1 << 28)
-        self.batch_size = batch_size
+        self.batch_size = checks.optional_integer("loader.batch_size", batch_size, high=1 << 28)
 
-    def check_suits(self, model: Any, ranks: int) -> None:
+    def check_suits(self, model: BaseModule, ranks: int) -> None:
         super().check_suits(model, ranks)
         if len(train := self.corpus.store.train) == len(train.offsets) - 1:
             raise FirthError(
@@ -74,25 +80,25 @@ class Word2VecData(CorpusData):
                 "one list of its words. For a file with a word on each line, set data.document=paragraph."
             )
 
-    def resolve_defaults(self, model: Any) -> None:
-        self.batch_size = self.batch_size or model.default_batch_size
+    def fill_defaults(self, batch_size: int) -> None:
+        """Take the batch size that suits the model's engine, and a validation size that suits the vocabulary."""
+        self.batch_size = self.batch_size or batch_size
         if not self._fixed_val_tokens:  # each is scored against the whole vocabulary
             affordable = _VAL_SCORES // len(self.counts())
             self.val_tokens = min(max(affordable, _FEWEST_VAL_TOKENS), _MOST_VAL_TOKENS)
 
     @property
     def steps_per_epoch(self) -> int:
-        assert self.batch_size is not None, "resolve_defaults sets it"
-        return math.ceil(len(self.corpus.store.train) / self.batch_size)
+        return math.ceil(len(self.corpus.store.train) / (self.batch_size or _WITHOUT_A_MODEL))
 
-    def train_batch(self, step: int) -> Stretches:
+    def train_batch(self, step: int) -> SpanBatch:
         return epoch_batch(self.corpus.store.train, self.steps_per_epoch, step, self.seed)
 
-    def held_out_batches(self, stream: Stream) -> list[Stretches]:
-        return held_out_stretches(stream, self.val_tokens)
+    def held_out_batches(self, stream: Stream) -> list[SpanBatch]:
+        return held_out_spans(stream, self.val_tokens)
 
 
-def held_out_stretches(stream: Stream, tokens: int) -> list[Stretches]:
+def held_out_spans(stream: Stream, tokens: int) -> list[SpanBatch]:
     # The first part of each of many equal rows, so that the sample is spread over the split.
     size = min(tokens, len(stream))
     batches = max(1, math.ceil(size / 2048))  # even an empty one leads to the scores of the vectors
@@ -100,4 +106,4 @@ def held_out_stretches(stream: Stream, tokens: int) -> list[Stretches]:
     lengths = np.diff(edges * size // edges[-1])
     starts = (edges * size // edges[-1] + edges * (len(stream) - size) // edges[-1])[:-1]
     spans = np.stack([starts, starts + lengths], 1)
-    return [Stretches(stream, part, random.key(0, "held out")) for part in np.split(spans, batches)]
+    return [SpanBatch(stream, part, random.key(0, "held out")) for part in np.split(spans, batches)]

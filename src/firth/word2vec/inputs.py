@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from firth.corpus.ngrams import NGrams, NGramTable
+from firth.corpus.tokenizers.ngrams import NGrams, NGramTable
 
 _WORDS_AT_ONCE = 1 << 11
 

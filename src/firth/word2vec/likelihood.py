@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from firth.approximation import Approximation
-from firth.training.learner import Sums
+from firth.training.records import Sums
 
 _RESOLUTION = 1e-6  # of 1 less a sum of probabilities in float32
 

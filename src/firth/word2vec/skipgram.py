@@ -12,12 +12,13 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from firth.word2vec.engines import kernel
 from firth.word2vec.module import Word2Vec
 from firth.word2vec.windows import PaddedWindows, Windows
 
 
 class SkipGram(Word2Vec):
+    """A word predicts each word of its window. The arguments are those of `Word2Vec`."""
+
     default_lr: ClassVar[dict[str, float]] = {"sgd": 0.025, "fused_noise": 0.05, "adam": 0.01}
 
     def loss(self, windows: PaddedWindows) -> Tensor:
@@ -38,6 +39,3 @@ class SkipGram(Word2Vec):
 
     def input_words(self, windows: PaddedWindows) -> Tensor:
         return windows.centre_B[:, None]
-
-    def kernel_inputs(self) -> int:
-        return kernel.EACH_WORD

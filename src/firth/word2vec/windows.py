@@ -1,27 +1,21 @@
-"""From stretches of the token store to windows, for both engines.
+"""Turns spans of the token store into windows of words.
 
 A word with frequency f is kept with probability sqrt(t / f) + t / f. That is word2vec.c's formula, not the
 paper's. Each kept word is then the centre of a window that reaches over 1 to l kept words on each side,
 and never out of its document.
 
-Both draws depend on a key and the token's position alone, and windows reach beyond their stretch. So how the
+Both draws depend on a key and the token's position alone, and windows reach beyond their span. So how the
 store is divided among rows, steps and threads changes no window.
 """
 
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from firth.core.devices import send
 from firth.corpus.store import Stream
-from firth.word2vec.splitmix import random_pair
-
-_GROUPS = 5
 
 
 class Windows(NamedTuple):
@@ -40,7 +34,7 @@ class Windows(NamedTuple):
 
 
 class PaddedWindows(NamedTuple):
-    """The same for PyTorch: B centres, each with W places for the words around it.
+    """Windows as tensors: B centres, each with W places for the words around it.
 
     A place that is not `present` repeats the centre. `key_B` keys each window's noise.
     """
@@ -54,6 +48,7 @@ class PaddedWindows(NamedTuple):
     def on(
         cls, device: torch.device, windows: Windows, reach: int, key: int, share: slice = slice(0, None)
     ) -> "PaddedWindows":
+        """Send a share of the windows to a device, and pad them to `reach` places on each side."""
         arrays = windows.words, windows.bounds[share]
         words, bounds = (send(torch.from_numpy(array), device).long() for array in arrays)
         start_B1, centre_B1, stop_B1 = bounds.split(1, 1)
@@ -63,23 +58,9 @@ class PaddedWindows(NamedTuple):
         key_B = (key >> 1) + share.start + torch.arange(len(bounds), device=device)
         return cls(words[centre_B1[:, 0]], words[place_BW.where(present_BW, centre_B1)], present_BW, key_B)
 
-    def by_reach(self) -> Iterator["PaddedWindows"]:
-        """In a few groups, each with less padding: about half of all the places are empty. It waits for a GPU."""
-        middle = self.present_BW.shape[1] // 2
-        reach_B = torch.maximum(*(side.sum(1) for side in self.present_BW.split(middle, 1)))
-        for shortest, longest in pairwise(np.unique(np.linspace(0, middle, _GROUPS + 1).astype(int))):
-            (row_B,) = ((shortest < reach_B) & (reach_B <= longest)).nonzero().T
-            places = slice(middle - longest, middle + longest)
-            yield PaddedWindows(
-                self.centre_B[row_B],
-                self.context_BW[row_B, places],
-                self.present_BW[row_B, places],
-                self.key_B[row_B],
-            )
-
 
 class WindowSampler:
-    """`ids` is the number of ids in the store. Those that have no count here are dropped."""
+    """Subsamples words and cuts windows. Of the store's `ids`, those that have no count are always dropped."""
 
     def __init__(self, counts_V: np.ndarray, ids: int, window: int, subsample: float) -> None:
         self.window = window
@@ -88,57 +69,36 @@ class WindowSampler:
         self.thresholds = np.zeros(ids, np.uint32)
         self.thresholds[: len(counts_V)] = self.keep_V * (2**32 - 1)
 
-    def __call__(self, stream: Stream, spans: np.ndarray, key: int) -> Windows:
-        """The windows whose centres lie in the given (start, stop) stretches."""
-        return Windows(*_cut(stream.ids, stream.offsets, spans, self.thresholds, self.window, key))
+    def cut(self, stream: Stream, spans: np.ndarray, key: int) -> Windows:
+        """Return the windows whose centres lie in the given (start, stop) spans."""
+        words: list[np.ndarray] = []
+        bounds = []
+        for start, stop in spans.tolist():
+            margin, is_enough = self.window, False
+            while not is_enough:  # widen the span until it has `window` kept words on each side
+                margin *= 4
+                position_N = np.arange(max(start - margin, 0), min(stop + margin, len(stream)))
+                chance_N, size_N = random_pairs(key, position_N)
+                kept_N = chance_N < self.thresholds[stream.ids[position_N]]
+                position_N, reach_N = position_N[kept_N], 1 + (size_N[kept_N] * self.window >> 32)
+                first, last = np.searchsorted(position_N, [start, stop])
+                is_enough = (first >= self.window or margin >= start) and (
+                    len(position_N) - last >= self.window or stop + margin >= len(stream)
+                )
+            document_N = np.searchsorted(stream.offsets, position_N, "right")
+            centre_N = np.arange(len(position_N))
+            start_N = np.maximum(np.searchsorted(document_N, document_N, "left"), centre_N - reach_N)
+            stop_N = np.minimum(np.searchsorted(document_N, document_N, "right"), centre_N + reach_N + 1)
+            bounds_P3 = np.stack([start_N, centre_N, stop_N], 1)[first:last]
+            bounds.append(bounds_P3[bounds_P3[:, 2] - bounds_P3[:, 0] > 1] + sum(len(part) for part in words))
+            words.append(stream.ids[position_N])
+        return Windows(np.concatenate(words, dtype=np.int32), np.concatenate(bounds, dtype=np.int32))
 
 
-@njit(nogil=True, cache=True)
-def _cut(
-    ids: np.ndarray, offsets: np.ndarray, spans: np.ndarray, thresholds: np.ndarray, window: int, key: int
-) -> tuple[np.ndarray, np.ndarray]:
-    capacity = 1
-    for row in range(len(spans)):
-        capacity += spans[row, 1] - spans[row, 0] + 2 * window
-    words = np.empty(capacity, np.int32)
-    reach = np.empty(capacity, np.int32)
-    bounds = np.empty((capacity, 3), np.int32)
-    kept = positions = 0
-    for row in range(len(spans)):
-        start, stop = spans[row, 0], spans[row, 1]
-        document = interval_at(offsets, start)
-        while start < stop:
-            # One document's part of the stretch, with up to `window` kept words on each side.
-            end = min(stop, offsets[document + 1])
-            position, before = start, 0
-            while position > offsets[document] and before < window:
-                position -= 1
-                before += random_pair(key, position)[0] < thresholds[ids[position]]
-            first = last_centre = kept
-            while position < offsets[document + 1] and kept - last_centre < window:
-                chance, size = random_pair(key, position)
-                words[kept] = ids[position]
-                reach[kept] = 1 + (size * window >> 32)
-                kept += chance < thresholds[ids[position]]  # no branch: it could not be predicted
-                position += 1
-                if position <= end:
-                    last_centre = kept
-            if kept - first > 1:
-                for centre in range(first + before, last_centre):
-                    bounds[positions, 0] = max(first, centre - reach[centre])
-                    bounds[positions, 1] = centre
-                    bounds[positions, 2] = min(kept, centre + reach[centre] + 1)
-                    positions += 1
-            start = end
-            document += 1
-    return words[:kept], bounds[:positions]
-
-
-@njit(inline="always")
-def interval_at(offsets: np.ndarray, position: int) -> int:
-    """A plain bisection, since np.searchsorted takes seconds to compile."""
-    low, high = 0, len(offsets) - 1
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if offsets[middle] <= position else (low, middle)
-    return low
+def random_pairs(key: int, counter_N: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return two uniform 32-bit integers for each counter (SplitMix64, Steele et al. 2014)."""
+    z = np.uint64(key) + counter_N.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
+    z ^= z >> 31
+    return (z >> 32).astype(np.int64), (z & 0xFFFFFFFF).astype(np.int64)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from firth.training.learner import Sums
+from firth.training.records import Sums
 
 
 class Head(nn.Module, ABC):

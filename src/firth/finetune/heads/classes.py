@@ -13,7 +13,7 @@ from torchmetrics import MetricCollection
 from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
 from firth.finetune.heads.base import LinearHead
-from firth.training.learner import Sums
+from firth.training.records import Sums
 
 
 class ClassesHead(LinearHead):

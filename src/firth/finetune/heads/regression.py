@@ -14,7 +14,7 @@ from torchmetrics import CatMetric
 
 from firth.evaluation.words import pearson, spearman
 from firth.finetune.heads.base import LinearHead
-from firth.training.learner import Sums
+from firth.training.records import Sums
 
 
 class RegressionHead(LinearHead):

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from firth.finetune.heads.base import LinearHead
-from firth.training.learner import Sums
+from firth.training.records import Sums
 
 
 class SpansHead(LinearHead):

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from firth.evaluation.entities import are_entity_tags, entities
 from firth.finetune.heads.base import LinearHead
-from firth.training.learner import Sums
+from firth.training.records import Sums
 
 _UNKNOWN = -1
 

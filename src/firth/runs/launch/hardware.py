@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from firth.config.settings import Configurable, parameters, section
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.core.settings import Configurable, parameters, section
 from firth.runs.launch.placement import Placement
 
 log = logging.getLogger(__name__)

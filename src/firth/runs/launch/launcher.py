@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from firth.config.trust import Trust
 from firth.core.errors import FirthError
-from firth.core.instantiation import Trust
 from firth.runs.claiming import new_run
 from firth.runs.folder import RunFolder
 from firth.runs.inputs import keep_init_from
@@ -14,11 +14,11 @@ from firth.runs.launch.placement import Placement
 from firth.runs.launch.supervisor import on_this_machine, supervise
 
 
-def train_elsewhere(config: dict[str, Any], trust_code: Trust) -> RunFolder | None:
+def launch_distributed(config: dict[str, Any], trust_code: Trust) -> RunFolder | None:
     """The folder of the finished run, or None if this process should train."""
     hardware, placement = Hardware.of(config), Placement.current()
     if config.get("launcher"):
-        from firth.runs.config import check_any
+        from firth.runs.builder import check_any
         from firth.runs.launch.slurm import Submission
 
         check_any([config], trust_code)
@@ -37,7 +37,7 @@ def train_elsewhere(config: dict[str, Any], trust_code: Trust) -> RunFolder | No
     return None
 
 
-def resume_elsewhere(folder: RunFolder, trust_code: Trust, changes: Mapping[str, Any]) -> bool:
+def resume_distributed(folder: RunFolder, trust_code: Trust, changes: Mapping[str, Any]) -> bool:
     """False if this process should train. `changes` are new values for the keys of `hardware`."""
     config, placement = folder.read_config(changes), Placement.current()
     if config.get("launcher") and not placement:

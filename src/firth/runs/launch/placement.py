@@ -51,6 +51,6 @@ class Placement(NamedTuple):
         return {name: str(value) for name, value in values.items()}
 
 
-def leads() -> bool:
+def is_rank_zero() -> bool:
     """Only rank 0 writes and prints."""
     return not (placement := Placement.current()) or placement.rank == 0

@@ -7,9 +7,9 @@ import traceback
 from pathlib import Path
 
 from firth.core.errors import Stopped, mistake_in
-from firth.core.formats import read_json, write_json
 from firth.core.process import abandon_group, set_up_process
 from firth.core.signals import stop_with_parent
+from firth.io.formats import read_json, write_json
 from firth.runs.folder import RunFolder
 
 

@@ -16,11 +16,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from firth.core.atomic import write_text
+from firth.config.trust import Trust
 from firth.core.errors import Failed, FirthError, Stopped
 from firth.core.extras import require
-from firth.core.instantiation import Trust
 from firth.core.signals import StopRequest
+from firth.io.atomic import write_text
 from firth.runs.claiming import locked
 from firth.runs.folder import RunFolder, commands_in
 from firth.runs.launch.hardware import Hardware

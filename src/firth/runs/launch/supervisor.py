@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from firth.core.errors import Failed, FirthError, Stopped
-from firth.core.formats import read_json, write_json
 from firth.core.signals import StopRequest, child_environment
+from firth.io.formats import read_json, write_json
 from firth.runs.folder import RunFolder
 from firth.runs.launch.placement import Placement
 

@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from firth.core.atomic import atomic_file
 from firth.core.errors import FirthError
+from firth.io.atomic import atomic_file
 from firth.runs.report.records import Record, read_runs
 from firth.runs.report.sections import FILTERS, sections
 

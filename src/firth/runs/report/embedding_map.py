@@ -1,13 +1,22 @@
 """The data of a report's map. It is stored with the run, so that a report needs neither the model nor torch."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from firth.core import random
 from firth.evaluation.words import unit_rows
 
-_NEIGHBOURS = 8
+SHOWN_TOKENS, _NEIGHBOURS = 2000, 8
+
+
+class ReportData(NamedTuple):
+    """What a run's report and its trackers show of a trained model."""
+
+    examples: list[dict[str, str]]  # the rows of a small table
+    tokens: list[str]  # up to SHOWN_TOKENS of the most frequent ones
+    vectors: np.ndarray  # a row for each of them
+    exhibits: dict[str, Any]  # further parts of the report, by their kind
 
 
 def embedding_map(tokens: list[str], vectors_VD: np.ndarray) -> dict[str, Any] | None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.core.formats import read_json
+from firth.io.formats import read_json
 from firth.runs.folder import RunFolder
 from firth.runs.sweep.folder import MARKER, Sweep
 

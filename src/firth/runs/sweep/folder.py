@@ -3,22 +3,23 @@
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from itertools import product
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.core.formats import read_json, stamp, write_json
-from firth.core.instantiation import Trust
 from firth.evaluation.ranking import lower_is_better
-from firth.runs.claiming import VERSIONS, check_free, claim, new_run
+from firth.io.formats import read_json, stamp, write_json
+from firth.runs.claiming import check_free, claim, new_run
 from firth.runs.folder import RunFolder, read_marker
 from firth.runs.inputs import keep_init_from, keep_inputs
 from firth.runs.sweep.search import Search
 from firth.storage import migrate
+
+if TYPE_CHECKING:
+    from firth.config.compose import Planned
 
 MARKER, _NOVEL = "sweep.json", "val/novel_nll"
 _SPOILED = (
@@ -26,17 +27,6 @@ _SPOILED = (
     "the first also counts the probability that a model spends on its own input words."
 )
 PROBES_SHARE = ("seed", "deterministic", "hardware", "launcher", "logger", "checkpoint")  # with their job
-
-
-class Planned(NamedTuple):
-    config: dict[str, Any]
-    overrides: list[str]
-    recipe_keys: tuple[str, ...] = ()  # those that its `experiment` or the user's own configs set
-    trust_code: Trust = False  # the classes that the user's own configs name
-
-
-def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
 
 
 class Job(NamedTuple):
@@ -68,22 +58,22 @@ class Sweep:
     @classmethod
     def plan(
         cls,
-        jobs: Sequence[Planned],
+        jobs: Sequence["Planned"],
         hydra_dir: Path | None,
         rank_by: str | None,
         jobs_at_once: int | None = None,
         search: dict[str, Any] | None = None,
-        probes: Sequence[Planned] = (),
+        probes: Sequence["Planned"] = (),
     ) -> "Sweep":
         """A `run_dir` that the jobs share is the sweep's own folder. Each of `probes` follows each job."""
-        first, overrides = jobs[0].config, jobs[0].overrides
+        first = jobs[0].config
         if jobs_at_once is None:  # a search learns nothing from the jobs that run beside a trial
             jobs_at_once = 1 if search else first.get("launcher", {}).get("array_parallelism", 1)
         checks.integer("jobs_at_once", jobs_at_once, high=10_000)
         if search:
             if len(jobs) > 1:
                 raise FirthError("A search cannot also be a grid. Put the values in search.space instead.")
-            search = {"settings": search, "config": first, "fixed": list(map(key_of, overrides))}
+            search = {"settings": search, "config": first, "fixed": jobs[0].keys}
             Search(**search)  # checks them
 
         named = [None if c["run_dir"] is None else Path(str(c["run_dir"])).expanduser() for c, *_ in jobs]
@@ -92,14 +82,7 @@ class Sweep:
             raise FirthError("run_dir must be the same for all the jobs of a sweep, or different for each.")
         for folder in filter(None, named):
             check_free(folder)
-        claimed: AbstractContextManager[Path] = claim(named[0] if shared else None, "sweep", MARKER)
-        if hydra_dir and not (shared and named[0]):  # Hydra has already put its own files there
-            if (hydra_dir / MARKER).exists():
-                raise FirthError(
-                    f"{hydra_dir} already holds a sweep. Choose another folder, or use firth resume."
-                )
-            claimed = nullcontext(hydra_dir)
-        with claimed as path:
+        with claim((named[0] if shared else None) or hydra_dir, "sweep", MARKER) as path:
             group = f"{path.resolve().name[:100]}-{secrets.token_hex(2)}"
             places = [path / str(number) if shared else own for number, own in enumerate(named)]
             jobs = [job._replace(config=keep_inputs(job.config, path)) for job in jobs]
@@ -114,7 +97,7 @@ class Sweep:
                 "jobs_at_once": jobs_at_once,
             }
             content |= {"group": group, "search": search, "jobs": entries}
-            write_json(path / MARKER, stamp("firth-sweep") | VERSIONS | content)
+            write_json(path / MARKER, stamp("firth-sweep") | content)
         return cls(path)
 
     def unfinished(self) -> Iterator[Job]:
@@ -132,8 +115,8 @@ class Sweep:
             while (self.path / str(number)).exists():  # left by a sweep that was killed just here
                 number += 1
             config = self.search.config_with(values)
-            place, versions = self.path / str(number), migrate.job_marker(self.marker)
-            entries.append(_add_job(self.path, place, name, config, self.marker["group"], versions))
+            place, marker = self.path / str(number), migrate.job_marker(self.marker)
+            entries.append(_add_job(self.path, place, name, config, self.marker["group"], marker))
             entries[-1]["values"] = values
             write_json(self.path / MARKER, self.marker)
             self.jobs.append(Job(name, RunFolder(self.path / str(number))))
@@ -197,7 +180,7 @@ def _nll_misleads(results: list[dict[str, Any]]) -> bool:
     return sorted(results, key=itemgetter("val/nll")) != sorted(results, key=itemgetter(_NOVEL))
 
 
-def _names(jobs: Sequence[Planned]) -> list[str]:
+def _names(jobs: Sequence["Planned"]) -> list[str]:
     """The overrides that set each job apart."""
     common = {override for job in jobs[:1] for override in job.overrides}.intersection(
         *(job.overrides for job in jobs)
@@ -211,7 +194,11 @@ def _sign(metric: str) -> int:
 
 
 def _add_jobs(
-    sweep: Path, places: Sequence[Path | None], jobs: Sequence[Planned], probes: Sequence[Planned], group: str
+    sweep: Path,
+    places: Sequence[Path | None],
+    jobs: Sequence["Planned"],
+    probes: Sequence["Planned"],
+    group: str,
 ) -> list[dict[str, Any]]:
     entries = [
         _add_job(sweep, place, name, job.config, group)
@@ -233,10 +220,10 @@ def _add_job(
     name: str,
     config: dict[str, Any],
     group: str,
-    versions: dict[str, int] = VERSIONS,
+    marker: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     if "group" in (logger := config.get("logger") or {}):
         labels = {"group": logger["group"] or group, "name": logger.get("name") or name or None}
         config = config | {"logger": logger | labels}
-    run = new_run(folder, "job", config, versions)
+    run = new_run(folder, "job", config, marker)
     return {"name": name, "folder": os.path.relpath(run.path.resolve(), sweep.resolve())}

@@ -15,8 +15,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Protocol
 
+from firth.config.trust import Trust
 from firth.core.errors import FirthError, Stopped
-from firth.core.instantiation import Trust
 from firth.core.signals import StopRequest, child_environment
 from firth.runs.launch.hardware import Hardware, threads_for_each, visible_gpus
 from firth.runs.launch.slurm import Submission

@@ -4,10 +4,10 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from firth.config.settings import section
 from firth.core import checks, random
 from firth.core.errors import FirthError
 from firth.core.extras import require
-from firth.core.settings import section
 
 _RANDOM_TRIALS = 5  # before the results guide the choice
 

@@ -2,14 +2,16 @@
 
 from lightning import Trainer
 
-from firth.training.callbacks.allocator import KeepFreedMemory
 from firth.training.callbacks.checkpoints import Checkpoints
 from firth.training.callbacks.divergence import DivergenceCheck
+from firth.training.callbacks.kernels import Kernels
 from firth.training.callbacks.metrics import MetricsLog
 from firth.training.callbacks.resumption import Resumption
 from firth.training.callbacks.throughput import Throughput
 
-_STANDARD = (Resumption, KeepFreedMemory, Throughput, DivergenceCheck, MetricsLog)
+__all__ = ["MetricsLog", "Throughput", "add_standard_callbacks"]
+
+_STANDARD = (Resumption, Kernels, Throughput, DivergenceCheck, MetricsLog)
 _ORDER = (Checkpoints, *_STANDARD)
 
 

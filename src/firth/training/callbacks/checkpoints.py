@@ -4,19 +4,24 @@ import logging
 import math
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from firth.config.settings import Configurable
 from firth.core import checks
-from firth.core.atomic import atomic_file
 from firth.core.errors import FirthError, Stopped, close_spellings
-from firth.core.settings import Configurable
 from firth.core.signals import StopRequest
 from firth.evaluation.ranking import lower_is_better
+from firth.io.atomic import atomic_file
 from firth.storage.checkpoint import read_checkpoint
+from firth.training.callbacks.metrics import MetricsLog
+from firth.training.callbacks.throughput import Throughput
+
+if TYPE_CHECKING:
+    from firth.training.module import BaseModule
 
 log = logging.getLogger(__name__)
 
@@ -90,32 +95,31 @@ class Checkpoints(Configurable, Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best, self.finished = state_dict["best"], state_dict["finished"]
 
-    def on_fit_start(self, trainer: Trainer, model: Any) -> None:
+    def on_fit_start(self, trainer: Trainer, model: "BaseModule") -> None:
         if self.finished:  # even if a callback ended it early
             trainer.should_stop = True
 
-    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+    def on_train_start(self, trainer: Trainer, model: "BaseModule") -> None:
         self._saved_at, self._saved_step = time.monotonic(), trainer.global_step
-        self._start_is_due = self.saves_at_start
 
-    def on_train_batch_start(self, trainer: Trainer, model: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_start(self, trainer: Trainer, model: "BaseModule", batch: Any, batch_idx: int) -> None:
         self._save_any_best(trainer, model)
         if batch_idx % trainer.accumulate_grad_batches:  # a checkpoint holds no gradient
             return
         step, (stop, by_time) = trainer.global_step, self._vote(trainer.global_step, model)
         by_steps = self.every_n_steps and step % self.every_n_steps == 0
-        if self._start_is_due or (step > self._saved_step and (by_steps or by_time or stop)):
-            self._start_is_due = False
+        if self.saves_at_start or (step > self._saved_step and (by_steps or by_time or stop)):
+            self.saves_at_start = False
             self._save(trainer, model, self.last_path)
             self._saved_at, self._saved_step = time.monotonic(), step
         if stop:
             message = f"Stopped and saved at step {step:,}. {self.how_to_resume}"
             raise Stopped(message if trainer.is_global_zero else "", stop)
 
-    def on_validation_end(self, trainer: Trainer, model: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, model: "BaseModule") -> None:
         if trainer.sanity_checking:
             return
-        metrics = {**trainer.callback_metrics, **model.scores}
+        metrics: dict[str, Any] = {**trainer.callback_metrics, **MetricsLog.of(trainer).scores}
         if self.monitor not in metrics and not self.monitor.startswith(("train/", _DEFAULT_MONITOR)):
             hint = close_spellings(self.monitor, metrics) or f" It has {', '.join(list(metrics)[:12])}."
             raise FirthError(f"checkpoint.monitor={self.monitor} is not a metric of this run.{hint}")
@@ -126,12 +130,12 @@ class Checkpoints(Configurable, Callback):
         if trainer.state.fn != "fit":
             self._save_any_best(trainer, model)
 
-    def on_fit_end(self, trainer: Trainer, model: Any) -> None:
+    def on_fit_end(self, trainer: Trainer, model: "BaseModule") -> None:
         self.finished = True
         self._save_any_best(trainer, model)
         self._save(trainer, model, self.last_path)
 
-    def _vote(self, step: int, model: Any) -> list[int]:
+    def _vote(self, step: int, model: "BaseModule") -> list[int]:
         """The signal, and whether a save is overdue. Signals and clocks differ between ranks."""
         overdue = self.every_seconds is not None and time.monotonic() - self._saved_at >= self.every_seconds
         if model.ranks.size == 1:
@@ -140,13 +144,13 @@ class Checkpoints(Configurable, Callback):
             return [0, False]
         return model.ranks.max(torch.tensor([self.stop.signal, overdue], device=model.device)).tolist()
 
-    def _save_any_best(self, trainer: Trainer, model: Any) -> None:
+    def _save_any_best(self, trainer: Trainer, model: "BaseModule") -> None:
         if self._best_is_due:
             self._best_is_due = False
             self._save(trainer, model, self.best_path)
 
-    def _save(self, trainer: Trainer, model: Any, path: Path) -> None:
-        model.stopwatch.stop()
+    def _save(self, trainer: Trainer, model: "BaseModule", path: Path) -> None:
+        Throughput.of(trainer).stop()
         for logger in trainer.loggers:  # the history is never behind a checkpoint
             getattr(logger, "flush", logger.save)()
         trainer.save_checkpoint(path, weights_only=False)

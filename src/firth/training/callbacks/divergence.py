@@ -1,7 +1,7 @@
 """Ends a run that has diverged, before it spends more time or replaces a good checkpoint."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning import Callback, Trainer
 
@@ -9,6 +9,9 @@ from firth.core import checks
 from firth.core.errors import FirthError
 from firth.storage.stored import has_finite_weights
 from firth.training.callbacks.running_loss import RunningLoss
+
+if TYPE_CHECKING:
+    from firth.training.module import BaseModule
 
 _FEWEST_TO_JUDGE = 256  # predictions: the mean loss of fewer can be high by chance
 
@@ -20,10 +23,10 @@ class DivergenceCheck(Callback):
         self.factor = checks.number("callbacks.divergence.factor", factor, positive=True)
         self.enabled = checks.flag("callbacks.divergence.enabled", enabled)
 
-    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+    def on_train_start(self, trainer: Trainer, model: "BaseModule") -> None:
         self._loss, self._chance = RunningLoss(trainer), model.chance_loss()
 
-    def on_train_batch_end(self, trainer: Trainer, model: Any, outputs: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, model: "BaseModule", outputs: Any, *_: Any) -> None:
         if not self.enabled:
             return
         if (due := self._loss.add(trainer, model, outputs)) or model.device.type == "cpu":
@@ -33,21 +36,21 @@ class DivergenceCheck(Callback):
                 symptom = f"the loss is {total / max(count, 1):.3g}, where chance gives {self._chance:.3g}"
                 raise _diverged(model, symptom)
 
-    def on_validation_epoch_end(self, trainer: Trainer, model: Any) -> None:
+    def on_validation_epoch_end(self, trainer: Trainer, model: "BaseModule") -> None:
         self._check_weights(model)
 
-    def on_save_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, model: "BaseModule", checkpoint: dict[str, Any]) -> None:
         self._check_weights(model)
 
-    def on_train_end(self, trainer: Trainer, model: Any) -> None:
+    def on_train_end(self, trainer: Trainer, model: "BaseModule") -> None:
         self._check_weights(model)
 
-    def _check_weights(self, model: Any) -> None:
+    def _check_weights(self, model: "BaseModule") -> None:
         if self.enabled and not has_finite_weights(model):
             raise _diverged(model, "its weights are no longer finite")
 
 
-def _diverged(model: Any, symptom: str) -> FirthError:
+def _diverged(model: "BaseModule", symptom: str) -> FirthError:
     return FirthError(
         f"Training diverged by step {model.global_step}: {symptom}. "
         f"Lower the learning rate: model.lr was {model.lr:g}."

@@ -1,14 +1,17 @@
 """The check, before a run's first step, that the model it will save can be loaded."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning import Callback, Trainer
 
+from firth.config.instantiation import instantiate
 from firth.core.errors import FirthError, in_one_line
-from firth.core.settings import construct
 from firth.storage.stored import check_layers
+
+if TYPE_CHECKING:
+    from firth.training.module import BaseModule
 
 
 class Loadable(Callback):
@@ -22,7 +25,7 @@ class Loadable(Callback):
     def __init__(self, rebuild: bool) -> None:
         self.rebuild, self._checked = rebuild, False
 
-    def on_train_batch_start(self, trainer: Trainer, model: Any, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, model: "BaseModule", *_: Any) -> None:
         if self._checked:
             return
         self._checked = True
@@ -30,7 +33,7 @@ class Loadable(Callback):
         if self.rebuild and model.kind != "word-vectors":  # which load without their module
             try:
                 with torch.random.fork_rng(devices=[]):
-                    copy = construct("model", json.loads(json.dumps(model.describe())), trust_code=True)
+                    copy = instantiate("model", json.loads(json.dumps(model.describe())), trust_code=True)
                     copy.restore({name: tensor.cpu() for name, tensor in model.state_dict().items()})
             except Exception as error:  # the user's code may raise anything
                 raise FirthError(

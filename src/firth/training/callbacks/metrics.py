@@ -1,74 +1,87 @@
-"""Logs `train/*`, `val/*` and `test/*`, to the loggers and for callbacks such as `EarlyStopping`."""
+"""Logs `train/*`, `val/*` and `test/*`, for the loggers and for callbacks such as `EarlyStopping`."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lightning import Callback, Trainer
+from lightning import Trainer
 
+from firth.training.callbacks.base import StandardCallback
 from firth.training.callbacks.running_loss import RunningLoss
+from firth.training.callbacks.throughput import Throughput
+
+if TYPE_CHECKING:
+    from firth.training.module import BaseModule
 
 
-class MetricsLog(Callback):
-    """A row's step is the number of finished steps, as in a checkpoint. Lightning's own would be one behind."""
+class MetricsLog(StandardCallback):
+    """It logs at the number of finished steps, as a checkpoint counts them. Lightning's count is one behind."""
+
+    reads_gradients = False
 
     def __init__(self) -> None:
+        self.scores: dict[str, float] = {}  # the latest value of each metric
+        self.validated_step = -1
         self._loss: RunningLoss | None = None
         self._restored: list[list[Any]] = []
 
     def state_dict(self) -> dict[str, Any]:
-        return {"unlogged": [list(self._loss.read())] if self._loss else self._restored}
+        unlogged = [list(self._loss.read())] if self._loss else self._restored
+        return {"unlogged": unlogged, "scores": dict(self.scores), "validated_step": self.validated_step}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._restored = state_dict["unlogged"]
+        self._restored, self.scores = state_dict["unlogged"], state_dict["scores"]
+        self.validated_step = state_dict["validated_step"]
 
-    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+    def on_train_start(self, trainer: Trainer, model: "BaseModule") -> None:
         self._loss, self._restored = RunningLoss(trainer, self._restored), []
 
-    def on_before_optimizer_step(self, trainer: Trainer, model: Any, optimizer: Any) -> None:
-        model.step_metrics["lr"] = max(float(group["lr"]) for group in optimizer.param_groups)
+    def on_before_optimizer_step(self, trainer: Trainer, model: "BaseModule", optimizer: Any) -> None:
+        self._lr = max(float(group["lr"]) for group in optimizer.param_groups)
 
-    def on_train_batch_end(self, trainer: Trainer, model: Any, outputs: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, model: "BaseModule", outputs: Any, *_: Any) -> None:
         assert self._loss
         if self._loss.add(trainer, model, outputs):
-            metrics = self._training_metrics(model)
-            _record(trainer, model, metrics)
+            metrics = self._training_metrics(trainer, model)
+            self._record(trainer, metrics)
             model.log_dict(metrics, logger=False, on_step=True, on_epoch=False, batch_size=1)
             if "train/loss" in metrics and trainer.progress_bar_callback:
                 trainer.progress_bar_metrics["train/loss"] = metrics["train/loss"]
 
-    def on_train_end(self, trainer: Trainer, model: Any) -> None:
-        """A callback may have stopped the run between two rows."""
-        _record(trainer, model, self._training_metrics(model))
+    def on_train_end(self, trainer: Trainer, model: "BaseModule") -> None:
+        self._record(trainer, self._training_metrics(trainer, model))  # a run may stop between two rows
 
-    def on_validation_epoch_end(self, trainer: Trainer, model: Any) -> None:
+    def on_validation_epoch_end(self, trainer: Trainer, model: "BaseModule") -> None:
         self._conclude("val", trainer, model)
         if not trainer.sanity_checking:
-            model.validated_step = trainer.global_step
+            self.validated_step = trainer.global_step
 
-    def on_test_epoch_end(self, trainer: Trainer, model: Any) -> None:
+    def on_test_epoch_end(self, trainer: Trainer, model: "BaseModule") -> None:
         self._conclude("test", trainer, model)
 
-    def _training_metrics(self, model: Any) -> dict[str, float]:
+    def _training_metrics(self, trainer: Trainer, model: "BaseModule") -> dict[str, float]:
         assert self._loss
         total, count = self._loss.read(reset=True)
         if not count:
             return {}
-        metrics = {"loss": total / count, "tokens_per_second": model.tokens_seen / model.stopwatch.seconds}
+        metrics = {"loss": total / count, "tokens_per_second": Throughput.of(trainer).tokens_per_second}
+        metrics |= {"lr": self._lr} if hasattr(self, "_lr") else {}
         return {f"train/{name}": float(value) for name, value in (metrics | model.step_metrics).items()}
 
-    def _conclude(self, split: str, trainer: Trainer, model: Any) -> None:
-        means = {name: float(metric.compute()) for name, metric in model.held_out.items()}
+    def _conclude(self, split: str, trainer: Trainer, model: "BaseModule") -> None:
+        means = {name: float(metric.compute()) for name, metric in model.held_out.items()}  # type: ignore[operator]
         model.held_out.clear()
-        if not trainer.sanity_checking:
-            scores = model.summarise({name: mean for name, mean in means.items() if math.isfinite(mean)})
-            metrics = {f"{split}/{name}": score for name, score in scores.items()}
-            _record(trainer, model, metrics)
-            model.log_dict(metrics, logger=False, batch_size=1)
+        if trainer.sanity_checking:
+            return
+        scores = model.summarise({name: mean for name, mean in means.items() if math.isfinite(mean)})
+        metrics = {f"{split}/{name}": score for name, score in scores.items()}
+        # `Trainer.validate` and `test` return only what Lightning itself sends to the loggers.
+        if is_fitting := trainer.state.fn == "fit":
+            self._record(trainer, metrics)
+        self.scores |= metrics
+        model.log_dict(metrics, logger=not is_fitting, batch_size=1)
 
-
-def _record(trainer: Trainer, model: Any, metrics: dict[str, float]) -> None:
-    model.scores |= metrics
-    if metrics:
-        for logger in trainer.loggers:
+    def _record(self, trainer: Trainer, metrics: dict[str, float]) -> None:
+        self.scores |= metrics
+        for logger in trainer.loggers if metrics else ():
             logger.log_metrics(metrics, trainer.global_step)
             logger.save()

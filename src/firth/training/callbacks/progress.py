@@ -4,13 +4,17 @@ import logging
 import sys
 import time
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning import Callback, Trainer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from firth.core.process import in_notebook
+from firth.training.callbacks.throughput import Throughput
+
+if TYPE_CHECKING:
+    from firth.training.module import BaseModule
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +22,8 @@ _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BARS, _WIDTH = 10, 0.25, 20
 
 
 class ProgressReport(Callback):
-    def __init__(self) -> None:
+    def __init__(self, unit: str) -> None:
+        self.unit = unit
         console = Console(stderr=True)
         columns = (BarColumn(_WIDTH), TaskProgressColumn(), TextColumn("{task.description}"))
         live = console.is_interactive and sys.stderr.isatty()  # FORCE_COLOR makes no terminal of a log file
@@ -26,20 +31,20 @@ class ProgressReport(Callback):
             Progress(*columns, console=console, refresh_per_second=4) if live and not in_notebook() else None
         )
 
-    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+    def on_train_start(self, trainer: Trainer, model: "BaseModule") -> None:
         self.first_step = trainer.global_step
         self.total_steps = int(trainer.estimated_stepping_batches)
         self.started: float | None = None
         self.next_line = 0.0
 
-    def on_train_batch_start(self, trainer: Trainer, model: Any, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, model: "BaseModule", *_: Any) -> None:
         """The model's own start comes after that of the callbacks, and may take a while to compile."""
         if self.started is None and self.bar:
             self.task = self.bar.add_task("starting", total=self.total_steps, completed=self.first_step)
             self.bar.start()
         self.started = self.started or time.monotonic()
 
-    def on_train_batch_end(self, trainer: Trainer, model: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, model: "BaseModule", *_: Any) -> None:
         now, step = time.monotonic(), trainer.global_step
         assert self.started is not None
         if step == self.first_step:  # Lightning is still accumulating the first gradient
@@ -48,7 +53,7 @@ class ProgressReport(Callback):
             seconds=round((now - self.started) / (step - self.first_step) * (self.total_steps - step))
         )
         loss = f"loss {model.scores['train/loss']:.3f}, " if "train/loss" in model.scores else ""
-        speed = f"{model.tokens_seen / model.stopwatch.seconds:,.0f} {model.token_name}/s"
+        speed = f"{Throughput.of(trainer).tokens_per_second:,.0f} {self.unit}/s"
         status = f"epoch {trainer.current_epoch + 1}, {loss}{speed}, {left} left"
         if self.bar:
             self.bar.update(self.task, completed=step, description=status)

@@ -3,48 +3,23 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from lightning import Callback, Trainer
-from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from firth.core.errors import FirthError
-from firth.core.formats import stamp
-from firth.storage import version1
-from firth.storage.checkpoint import tokenizer_files
-from firth.storage.stored import description_of
+from firth.storage import migrate
+from firth.storage.checkpoint import describe_optimizer
 from firth.training.schedules import Schedule
+
+if TYPE_CHECKING:
+    from firth.training.module import BaseModule
 
 log = logging.getLogger(__name__)
 
 _STAGES = ("ready", "started", "processed", "completed")  # by which Lightning counts batches and epochs
-
-
-def save_run_state(model: Any, checkpoint: dict[str, Any]) -> None:
-    checkpoint["firth"] = stamp("firth-checkpoint") | description_of(model)
-    checkpoint["firth"] |= {
-        "tokenizer_files": tokenizer_files(model.tokenizer),
-        "corpus": model.data.corpus.store.fingerprint,
-        "text_rules": model.data.corpus.source.rules,
-        "reading": {
-            name: {key: value for key, value in settings.items() if value is not None}
-            for name, settings in model.data.corpus.reading().items()
-        },
-        "inherited": getattr(model.tokenizer, "inherited", ""),
-        "defaults": model.defaults,
-        "ranks": model.ranks.size,
-        "scores": dict(model.scores),
-        "validated_step": model.validated_step,
-        "tokens_seen": model.tokens_seen,
-        "train_seconds": model.stopwatch.seconds,
-        "optimizers": [_describe(optimizer, model) for optimizer in model.trainer.optimizers],
-    }
-    if "hyper_parameters" in checkpoint:  # an object among them would make the file a pickle of code
-        plain = bool | int | float | str | None
-        given = checkpoint["hyper_parameters"]
-        checkpoint["hyper_parameters"] = {key: given[key] for key in given if isinstance(given[key], plain)}
 
 
 class Resumption(Callback):
@@ -54,36 +29,35 @@ class Resumption(Callback):
         self.new_run = new_run
         self._checkpoint: dict[str, Any] | None = None
 
-    def on_load_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, trainer: Trainer, model: "BaseModule", checkpoint: dict[str, Any]) -> None:
+        migrate.checkpoint(checkpoint)
         if trainer.state.fn != "fit":
             return
-        version1.migrate(checkpoint)
         if not np.array_equal(checkpoint["state_dict"]["counts_V"].cpu(), model.data.counts()):
             raise FirthError(
                 "The checkpoint was trained on other tokens or labels than this data gives. Use the data and the "
                 "settings of its run. CHANGELOG.md lists the settings that read files as earlier releases did."
             )
-        self._checkpoint, state = checkpoint, checkpoint["firth"]
-        model.tokens_seen, model.stopwatch.banked = state["tokens_seen"], state["train_seconds"]
-        if self.new_run:
-            checkpoint["callbacks"] = {}  # their best scores, patience and clocks belong to the earlier run
-        else:
-            model.scores, model.validated_step = state["scores"], state["validated_step"]
-            if (ranks := state.get("ranks", 1)) != trainer.world_size:
-                log.warning(
-                    "Warning: the number of ranks has changed from %d to %d, so this resume is not exact. "
-                    "The batches stay the same.",
-                    ranks,
-                    trainer.world_size,
-                )
+        self._checkpoint = checkpoint
+        if self.new_run:  # the other callbacks' best scores, patience and clocks belong to the earlier run
+            checkpoint["callbacks"] = {"Throughput": checkpoint["callbacks"]["Throughput"]}
+        elif (ranks := checkpoint["firth"]["ranks"]) != trainer.world_size:
+            log.warning(
+                "Warning: the number of ranks has changed from %d to %d, so this resume is not exact. "
+                "The batches stay the same.",
+                ranks,
+                trainer.world_size,
+            )
 
-    def on_fit_start(self, trainer: Trainer, model: Any) -> None:
+    def on_fit_start(self, trainer: Trainer, model: "BaseModule") -> None:
         """The optimisers exist by now, and Lightning is about to load their state and that of its loops."""
         if (checkpoint := self._checkpoint) is None:
             return
         self._checkpoint = None
         _start_between_batches(trainer, checkpoint)
-        if self.new_run or len(checkpoint["lr_schedulers"]) != len(trainer.lr_scheduler_configs):
+        kinds = [type(optimizer).__name__ for optimizer in trainer.optimizers]
+        is_other = kinds != [stored["kind"] for stored in checkpoint["firth"]["optimizers"]]
+        if self.new_run or is_other or len(checkpoint["lr_schedulers"]) != len(trainer.lr_scheduler_configs):
             for config in trainer.lr_scheduler_configs:
                 steps = checkpoint["global_step" if config.interval == "step" else "epoch"]
                 _fast_forward(config.scheduler, steps // config.frequency)
@@ -91,18 +65,13 @@ class Resumption(Callback):
             checkpoint["optimizer_states"] = list(_under_new_settings(trainer, model, checkpoint))
 
 
-def _describe(optimizer: Optimizer, model: Any) -> dict[str, Any]:
-    """Its state is stored by position. The names let another grouping of the parameters find it."""
-    names = {parameter: name for name, parameter in model.named_parameters()}
-    ordered = [names.get(parameter) for group in optimizer.param_groups for parameter in group["params"]]
-    return {"kind": type(optimizer).__name__, "parameters": ordered}
-
-
-def _under_new_settings(trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _under_new_settings(
+    trainer: Trainer, model: "BaseModule", checkpoint: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
     """For each optimiser, its own groups with the stored state of each parameter."""
     stored = list(zip(checkpoint["firth"]["optimizers"], checkpoint["optimizer_states"], strict=True))
     for number, optimizer in enumerate(trainer.optimizers):
-        now, fresh = _describe(optimizer, model), optimizer.state_dict()
+        now, fresh = describe_optimizer(optimizer, model), optimizer.state_dict()
         then, saved = stored[number] if number < len(stored) else ({"kind": None}, {})
         if then["kind"] == now["kind"] and (then["parameters"] or _sizes(saved) == _sizes(fresh)):
             names = then["parameters"] or now["parameters"]

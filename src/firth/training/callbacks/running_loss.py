@@ -1,8 +1,11 @@
 """The training loss since the last row of the log."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning import Trainer
+
+if TYPE_CHECKING:
+    from firth.training.module import BaseModule
 
 
 class RunningLoss:
@@ -13,7 +16,7 @@ class RunningLoss:
         self._every = trainer.log_every_n_steps or 50  # type: ignore[attr-defined]  # a barebones Trainer has 0
         self._last_step, self._step = trainer.estimated_stepping_batches, trainer.global_step
 
-    def add(self, trainer: Trainer, model: Any, outputs: Any) -> bool:
+    def add(self, trainer: Trainer, model: "BaseModule", outputs: Any) -> bool:
         """Take in a batch. Returns whether a row is due."""
         if model.last_step:
             self.parts.append([model.last_step.loss_sum, model.last_step.predictions])

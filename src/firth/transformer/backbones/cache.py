@@ -1,4 +1,4 @@
-"""Transformer-XL's cache of keys and values, which works in any order.
+"""The caches that decoding uses. That of keys and values works in any order.
 
 A token's content stream sees only what came before it in the order, so its keys and values never change once it
 has been fed. Each cached token keeps its position in the text, and distances come from positions.
@@ -6,19 +6,19 @@ has been fed. Each cached token keeps its position in the text, and distances co
 Attention reaches only as far as it did in training: `behind` tokens to the left and `ahead` to the right. So on a
 long text, the cache is Transformer-XL's memory, moving on one token at a time.
 
-Shapes: B rows; N new tokens; Q queries; K cached tokens; R distances; H heads of width E.
+Shapes: B rows; N new tokens; K cached tokens; R distances; H heads of width E.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from firth.transformer.backbones.attention import AttentionInputs
-from firth.transformer.backbones.base import PADDING, Backbone, Cache, Queries, Tokens
+from firth.transformer.backbones.base import PADDING, Backbone, Queries, Tokens
 
 _EARLIER = -1  # the place in the order of all that is in the cache
 _SPARE = 64  # tokens by which the storage grows ahead
@@ -34,6 +34,50 @@ def _without_onednn() -> Iterator[None]:
         yield
     finally:
         onednn.enabled = enabled
+
+
+class Cache:
+    """The tokens that decoding has fed so far, in any order of their positions.
+
+    This one suits any backbone: it keeps only the tokens, and feeds them all again at each step.
+    """
+
+    def __init__(self, backbone: Backbone, behind: int, ahead: int, rows: int) -> None:
+        self.backbone, self.behind, self.ahead = backbone, behind, ahead
+        nothing_B0 = torch.empty(rows, 0, dtype=torch.long, device=backbone.embedding.weight.device)
+        self.ids_BK = self.position_BK = self.order_BK = nothing_B0
+
+    def extend(self, tokens: Tokens, queries: Queries | None = None, read: bool = True) -> Tensor:
+        """Add tokens, which come later in the order than all those in the cache.
+
+        Returns the query stream at any `queries`, or else the content stream at the new tokens, if it is `read`.
+        """
+        assert tokens.position_BT is not None
+        old, real = self.ids_BK.shape[1], self.order_BK[self.order_BK < PADDING]
+        first = int(real.max()) + 1 if len(real) else 0
+        self.ids_BK = torch.cat([self.ids_BK, tokens.ids_BT], 1)
+        self.position_BK = torch.cat([self.position_BK, tokens.position_BT], 1)
+        self.order_BK = torch.cat([self.order_BK, (tokens.order_BT + first).clamp(max=PADDING)], 1)
+        known = Tokens(self.ids_BK, self.order_BK, position_BT=self.position_BK)
+        if queries is not None:
+            later_BP = (queries.order_BP + first).clamp(max=PADDING)
+            return self.backbone(known, queries=Queries(queries.position_BP, later_BP))[0]
+        return self.backbone(known)[0][:, old:] if read else torch.empty(0)
+
+    def select(self, row_B: Tensor) -> None:
+        """Go on with these rows, each as often as it is named."""
+        self._index(0, row_B)
+
+    def forget(self, first_B1: Tensor | int, last_B1: Tensor | int) -> None:
+        """Drop what is out of reach from all the positions between these."""
+        near_BK = (self.position_BK >= first_B1 - self.behind) & (self.position_BK <= last_B1 + self.ahead)
+        self._index(1, (near_BK & (self.order_BK < PADDING)).any(0).nonzero()[:, 0])
+
+    def _index(self, dim: int, index: Tensor) -> None:
+        """Keep some rows (dim 0) or some tokens (dim 1)."""
+        self.ids_BK, self.position_BK, self.order_BK = (
+            x.index_select(dim, index) for x in (self.ids_BK, self.position_BK, self.order_BK)
+        )
 
 
 class LayerCache:
@@ -61,17 +105,14 @@ class LayerCache:
 
 
 class KeyValueCache(Cache):
+    """A cache that keeps each layer's keys and values, so that a token is fed only once."""
+
     def __init__(
-        self,
-        backbone: Backbone,
-        behind: int,
-        ahead: int,
-        sinusoid_RD: Tensor,
-        position_keys: dict[int, Tensor],
-        rows: int,
+        self, backbone: Backbone, behind: int, ahead: int, position_keys: dict[int, Tensor], rows: int
     ) -> None:
         super().__init__(backbone, behind, ahead, rows)
-        self.sinusoid_RD, self.position_keys = sinusoid_RD, position_keys
+        self.position_keys = position_keys
+        self.sinusoid_RD: Tensor | None = None
         self.layers: dict[int, LayerCache] = {}
 
     def extend(self, tokens: Tokens, queries: Queries | None = None, read: bool = True) -> Tensor:
@@ -84,16 +125,12 @@ class KeyValueCache(Cache):
             self.layers[depth] = LayerCache(self.position_keys, depth)
         return self.layers[depth]
 
-    def admit(self, tokens: Tokens, position_BQ: Tensor, limit_BQ: Tensor) -> AttentionInputs:
-        """Note the new tokens, whose keys and values each layer is about to add."""
-        assert tokens.position_BT is not None
-        self.position_BK = torch.cat([self.position_BK, tokens.position_BT], 1)
-        order_BK = torch.cat([self.order_BK, tokens.order_BT], 1)
+    def admit(self, position_BN: Tensor, order_BN: Tensor) -> tuple[Tensor, Tensor]:
+        """Record the new tokens, and return the position and the place in the order of every key."""
+        self.position_BK = torch.cat([self.position_BK, position_BN], 1)
+        order_BK = torch.cat([self.order_BK, order_BN], 1)
         self.order_BK = order_BK.where(order_BK == PADDING, _EARLIER)
-        distance_BQK = (position_BQ + self.ahead)[:, :, None] - self.position_BK[:, None]
-        reachable_BQK = distance_BQK.clamp(0, self.ahead + self.behind)
-        masked_BQK = (order_BK[:, None] >= limit_BQ[:, :, None]) | (reachable_BQK != distance_BQK)
-        return AttentionInputs(self.sinusoid_RD, reachable_BQK, masked_BQK, None, keys_in_a_row=False)
+        return self.position_BK, order_BK
 
     def _index(self, dim: int, index: Tensor) -> None:
         self.position_BK, self.order_BK = (
@@ -102,3 +139,10 @@ class KeyValueCache(Cache):
         for layer in self.layers.values():
             layer.stored_BKHE = [stored.index_select(dim, index) for stored in layer.stored_BKHE]
             layer.length = self.order_BK.shape[1]
+
+
+def cache_factory(backbone: Backbone, behind: int, ahead: int) -> Callable[[int], Cache]:
+    """Return a function that makes a cache for a number of rows. It is valid until the weights change."""
+    if backbone.traits.key_value_cache:
+        return partial(KeyValueCache, backbone, behind, ahead, {})
+    return partial(Cache, backbone, behind, ahead)

@@ -14,11 +14,12 @@ from numpy.random import Generator
 
 from firth.approximation import Approximation
 from firth.core import checks
-from firth.training.learner import Sums
-from firth.transformer.data import HeldOut
+from firth.training.records import Sums
+from firth.transformer.held_out import HeldOut
 from firth.transformer.module import Transformer
 from firth.transformer.objectives.permutations import Span, Uniform
 from firth.transformer.text import Task, Text
+from firth.transformer.validation import nll_at
 
 
 class Masked(Transformer):
@@ -26,7 +27,7 @@ class Masked(Transformer):
         self,
         approximation: Approximation | None = None,
         *,
-        k: float = 6,
+        k: float = 3,
         spans: bool = False,
         sequential: bool = False,
         **settings: Any,
@@ -34,7 +35,7 @@ class Masked(Transformer):
         super().__init__(approximation, **settings)
         self.k, self.spans = checks.at_least("model.k", k, 1), checks.flag("model.spans", spans)
         self.sequential = checks.flag("model.sequential", sequential)
-        self._chooser = Span(k) if spans else Uniform(k)
+        self._chooser = Span(k, left_to_right=0.0, every_token=0.0) if spans else Uniform(k)
 
     def make_task(self, text: Text, random: Generator) -> Task:
         task = self.make_held_out_task(text, random)
@@ -59,9 +60,6 @@ class Masked(Transformer):
     def evaluate(self, batch: HeldOut) -> Sums:
         return super().evaluate(batch) | (self.unmask_in_turn(batch) if self.sequential else {})
 
-    def evaluate_fully(self, batch: HeldOut) -> Sums:
-        return self.evaluate(batch) | ({} if self.sequential else self.unmask_in_turn(batch))
-
     def unmask_in_turn(self, batch: HeldOut) -> dict[str, tuple[float, int]]:
         """The joint NLL of the gaps, by the chain rule from left to right. Each token takes a pass."""
         nlls, memory, unused = [], None, np.random.default_rng(0)
@@ -69,8 +67,8 @@ class Masked(Transformer):
             turn_BT, nll_BT = gap_BT.cumsum(1) * gap_BT, np.zeros(gap_BT.shape)
             for turn in range(1, turn_BT.max() + 1):
                 task = replace(self.make_gap_task(text, turn_BT >= turn, unused), target_BT=turn_BT == turn)
-                nll_BT += self.nll_at(self(text, task, memory)[0], text, task.target_BT)
+                nll_BT += nll_at(self, self.encode(text, task, memory)[0], text, task.target_BT)
             nlls.append(nll_BT)
             if self.mem_len:  # the same as when they are predicted all at once
-                _, memory = self(text, self.make_gap_task(text, gap_BT, unused), memory)
+                _, memory = self.encode(text, self.make_gap_task(text, gap_BT, unused), memory)
         return batch.by_gap_length(np.concatenate(nlls, 1), "sequential_gap_nll")

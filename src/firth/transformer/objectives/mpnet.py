@@ -13,8 +13,6 @@ import numpy as np
 from firth.approximation import Approximation
 from firth.core.errors import FirthError
 from firth.transformer.backbones.base import NEVER, PADDING
-from firth.transformer.generation.predictors import Predictor
-from firth.transformer.generation.windows import InWindows
 from firth.transformer.objectives.permutations import Permutation
 from firth.transformer.objectives.xlnet import XLNet
 from firth.transformer.text import Columns
@@ -31,10 +29,6 @@ class MPNet(XLNet):
         if self.ordered_context and not self.true_likelihood:
             raise FirthError("MPNet's context tokens all see each other. Leave model.context out.")
         self.ordered_context = False
-
-    def predictor(self) -> Predictor:
-        """No cache holds, since a mask goes out of sight."""
-        return InWindows(self)
 
     def lay_out(
         self, columns: Columns, target_BT: np.ndarray, read_BP: np.ndarray, context_T: np.ndarray

@@ -9,8 +9,8 @@ from typing import ClassVar
 import numpy as np
 from numpy.random import Generator
 
+from firth.config.settings import Configurable
 from firth.core import checks
-from firth.core.settings import Configurable
 from firth.transformer.text import Text
 
 _LONGEST_SPAN = 5
@@ -36,7 +36,7 @@ class Permutation(Configurable, ABC):
 class Uniform(Permutation):
     """The last 1 / k of a uniform order."""
 
-    def __init__(self, k: float = 6) -> None:
+    def __init__(self, k: float = 2) -> None:
         self.k = checks.at_least("permutation.k", k, 1)
 
     def targets(self, text: Text, random: Generator) -> np.ndarray:
@@ -57,7 +57,7 @@ class Span(Uniform):
     In the share `every_token` of the rows every token is a target, as when a text is scored or generated.
     """
 
-    def __init__(self, k: float = 6, left_to_right: float = 0.0, every_token: float = 0.0) -> None:
+    def __init__(self, k: float = 2, left_to_right: float = 0.75, every_token: float = 0.5) -> None:
         super().__init__(k)
         self.left_to_right = checks.share("permutation.left_to_right", left_to_right)
         self.every_token = checks.share("permutation.every_token", every_token)
@@ -99,8 +99,8 @@ class Span(Uniform):
 class Blockwise(Span):
     """Spans as targets. Blocks of `block_size` tokens come left to right, each in a uniform order."""
 
-    def __init__(self, k: float = 6, block_size: int = 16) -> None:
-        super().__init__(k)
+    def __init__(self, k: float = 2, block_size: int = 16) -> None:
+        super().__init__(k, left_to_right=0.0, every_token=0.0)
         self.block_size = checks.integer("permutation.block_size", block_size)
 
     def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:
@@ -140,7 +140,7 @@ class Mixed(Permutation):
     """
 
     def targets(self, text: Text, random: Generator) -> np.ndarray:
-        options = [*(Span(k).targets(text, random) for k in (6, 3, 1.5)), text.eligible_BT]
+        options = [*(Span(k, every_token=0.0).targets(text, random) for k in (6, 3, 1.5)), text.eligible_BT]
         return np.choose(random.choice(4, (len(text.ids_BT), 1), p=(0.25, 0.125, 0.125, 0.5)), options)
 
     def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:

@@ -1,0 +1,8 @@
+# The tokenizer of the model in init_from. For word vectors, you can change these settings of it.
+_target_: null
+min_count: null
+max_words: null
+lowercase: null
+phrases: null
+segment: null
+keep_invisible: null

@@ -1,0 +1,1 @@
+"""Composing a config, checking which classes it may name, and instantiating them."""

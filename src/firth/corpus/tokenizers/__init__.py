@@ -1,0 +1,1 @@
+"""The tokenizers. `base.py` has their interface."""

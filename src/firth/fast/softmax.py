@@ -1,0 +1,105 @@
+"""The loss and the log-probabilities of a softmax, computed in chunks that fit in the cache.
+
+Shapes: as in `approximation/base.py`, with X = B N vectors.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from firth.approximation import Approximation, NegativeSampling
+from firth.approximation.base import SCORES_AT_ONCE
+
+# Fewer vectors at once would leave the matrix products waiting for memory.
+_FEWEST_VECTORS, _SCORES_ON_A_CPU, _SCORES_ON_A_GPU = 256, 1 << 22, 1 << 27
+
+
+def total_loss(
+    layer: Approximation,
+    hidden_BND: Tensor,
+    target_BT: Tensor,
+    window_BW: Tensor | None = None,
+    key_B: Tensor | None = None,
+    counted_BNT: Tensor | None = None,
+) -> Tensor:
+    """Compute `Softmax.total_loss` without keeping the scores for the backward pass."""
+    target_XT = target_BT.repeat_interleave(hidden_BND.shape[1], 0)
+    counted_XT = torch.ones_like(target_XT) if counted_BNT is None else counted_BNT.flatten(0, 1)
+    return _InChunks.apply(hidden_BND.flatten(0, 1), layer.weight, layer.bias, target_XT, counted_XT)
+
+
+def log_prob(layer: Approximation, hidden_BD: Tensor, target_BT: Tensor) -> Tensor:
+    """Compute `log_prob` for a softmax or negative sampling, in blocks of a large vocabulary on a CPU."""
+    is_large = len(hidden_BD) * layer.vocabulary_size > 4 * SCORES_AT_ONCE
+    if not (is_large and hidden_BD.is_cpu) or torch.is_grad_enabled():
+        return type(layer).log_prob(layer, hidden_BD, target_BT)
+    offset_V = layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
+    if isinstance(layer, NegativeSampling):
+        offset_V = offset_V + layer.log_noise()
+    blocks = list(
+        zip(layer.weight.split(4 * _FEWEST_VECTORS), offset_V.split(4 * _FEWEST_VECTORS), strict=True)
+    )
+
+    def log_total(h_BD: Tensor) -> Tensor:
+        return torch.stack(
+            [F.linear(h_BD, *own).to(offset_V.dtype).logsumexp(1) for own in blocks]
+        ).logsumexp(0)
+
+    log_total_B = torch.cat(list(map(log_total, hidden_BD.split(_FEWEST_VECTORS))))
+    return (layer.weight[target_BT] * hidden_BD[:, None]).sum(2) + offset_V[target_BT] - log_total_B[:, None]
+
+
+class _InChunks(torch.autograd.Function):
+    """The summed loss, a few vectors at a time. Their gradient is taken at once, so that no scores need be kept.
+
+    The gradient of -log P(w) at the scores is P, less 1 at w. With c targets, it is c times their mean.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any,
+        hidden_XD: Tensor,
+        weight_VD: Tensor,
+        bias_V: Tensor | None,
+        target_XT: Tensor,
+        counted_XT: Tensor,
+    ) -> Tensor:
+        loss, grad_hidden_XD = weight_VD.new_zeros(()), torch.empty_like(hidden_XD)
+        grad_weight_VD, grad_bias_V = (
+            torch.empty_like(weight_VD),
+            None if bias_V is None else torch.zeros_like(bias_V),
+        )
+        size = max(
+            _FEWEST_VECTORS, (_SCORES_ON_A_CPU if hidden_XD.is_cpu else _SCORES_ON_A_GPU) // len(weight_VD)
+        )
+        chunks = max(1, round(len(hidden_XD) / size))
+        parts = (
+            x.tensor_split(chunks) for x in (hidden_XD, target_XT, counted_XT.to(loss.dtype), grad_hidden_XD)
+        )
+        for chunk, (h_XD, target_XT, counted_XT, grad_h_XD) in enumerate(zip(*parts, strict=True)):
+            score_XV = F.linear(h_XD, weight_VD, bias_V)
+            product = score_XV.dtype  # lower than the weights', under autocast
+            score_XV = score_XV.to(loss.dtype)
+            torch.log_softmax(score_XV, 1, out=score_XV)
+            loss -= (score_XV.gather(1, target_XT) * counted_XT).sum()
+
+            c_X1 = counted_XT.sum(1, keepdim=True)
+            score_XV.exp_().scatter_add_(1, target_XT, -counted_XT / c_X1.where(c_X1 != 0, 1))
+            if grad_bias_V is not None:
+                grad_bias_V.addmv_(score_XV.T, c_X1[:, 0])
+            score_XV = score_XV.to(product)
+            grad_h_XD.copy_(score_XV @ weight_VD * c_X1)
+            if product == loss.dtype:
+                grad_weight_VD.addmm_(score_XV.T, h_XD * c_X1, beta=bool(chunk))
+            else:
+                (grad_weight_VD.add_ if chunk else grad_weight_VD.copy_)(score_XV.T @ (h_XD * c_X1))
+            del score_XV
+        context.gradients = grad_hidden_XD, grad_weight_VD, grad_bias_V
+        return loss
+
+    @staticmethod
+    def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        parts = vars(context).pop("gradients")  # autograd copies a gradient to which anything else refers
+        return *(None if part is None else part.mul_(scale) for part in parts), None, None

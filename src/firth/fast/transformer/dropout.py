@@ -1,0 +1,45 @@
+"""Dropout that is cheap on a CPU, where PyTorch's draws take a third of a training step."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+
+from firth.fast.native import across_threads
+from firth.fast.transformer.scalar import f32, stays
+
+
+class HashedDropout(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, plus: Tensor | None, dropout_p: float, key: int) -> Tensor:
+        context.mask, result = (dropout_p, key), x.new_empty(x.shape)
+        arrays = [
+            array.detach().contiguous().view(-1).numpy()
+            for array in (x, x[:0] if plus is None else plus, result)
+        ]
+        across_threads(
+            lambda part: _drop(*(array[part] for array in arrays), part.start, dropout_p, key), x.numel(), 1
+        )
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return (
+            HashedDropout.apply(gradient, None, *context.mask),
+            gradient if context.needs_input_grad[1] else None,
+            None,
+            None,
+        )
+
+
+@njit(nogil=True, cache=True)
+def _drop(
+    x: np.ndarray, plus: np.ndarray, result: np.ndarray, first: int, dropout_p: float, key: int
+) -> None:
+    scale = f32(1 / (1 - dropout_p))
+    for at in range(len(x)):
+        result[at] = x[at] * (scale if stays(first + at, dropout_p, key) else f32(0)) + (
+            plus[at] if len(plus) else f32(0)
+        )

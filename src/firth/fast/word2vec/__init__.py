@@ -1,0 +1,1 @@
+"""The compiled engines that train word vectors."""

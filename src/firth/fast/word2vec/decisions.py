@@ -1,0 +1,140 @@
+"""The yes-or-no decisions that each position trains, in the form that the fused kernel reads."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numba import njit
+
+from firth.approximation import Approximation, HierarchicalSoftmax, NegativeSampling
+from firth.fast.word2vec.splitmix import random_pair
+from firth.fast.word2vec.windows import interval_at
+from firth.word2vec.windows import Windows
+
+Planner = Callable[[Windows, int], np.ndarray]
+_SLOTS, _STOCK = 4096, 256  # powers of two
+_TRIES = 4  # quick draws for each noise word, before the slow and sure method
+
+
+def planner(approximation: Approximation) -> Planner:
+    """A function from windows and a random key to their decisions."""
+    if isinstance(approximation, HierarchicalSoftmax):
+        path_VL = approximation.path_VL.numpy()
+        return lambda windows, _: path_VL.take(windows.centres, axis=0)
+    assert isinstance(approximation, NegativeSampling)
+    aliases, edges = (
+        alias_table(approximation.noise.length_V.numpy()),
+        np.pad(approximation.noise.end_V.numpy(), (1, 0)),
+    )
+    count, exclude = approximation.noise_words, approximation.exclude
+    return lambda windows, key: _draw(
+        *windows, aliases, edges, count, exclude != "none", exclude == "window", key
+    )
+
+
+def alias_table(weight_V: np.ndarray) -> np.ndarray:
+    """Walker's method. Row w holds (threshold, alias): pick a row, then w below the threshold or its alias."""
+    share = (weight_V / weight_V.mean()).tolist()
+    alias = list(range(len(share)))
+    poor = [word for word, value in enumerate(share) if value < 1]
+    rich = [word for word, value in enumerate(share) if value >= 1]
+    while poor and rich:
+        word, donor = poor.pop(), rich[-1]
+        alias[word] = donor
+        share[donor] -= 1 - share[word]
+        if share[donor] < 1:
+            poor.append(rich.pop())
+    return np.stack([np.ceil(np.clip(share, 0, 1) * (2**32 - 1)), alias], 1).astype(np.uint32)
+
+
+@njit(nogil=True, cache=True)
+def _draw(
+    words: np.ndarray,
+    bounds: np.ndarray,
+    aliases: np.ndarray,
+    edges: np.ndarray,
+    count: int,
+    not_target: bool,
+    not_window: bool,
+    key: int,
+) -> np.ndarray:
+    """Each position's target, followed by `count` noise words."""
+    decisions = np.empty((len(bounds), 1 + count), np.int32)
+    reach = 0
+    for p in range(len(bounds)):
+        reach = max(reach, bounds[p, 2] - bounds[p, 1])
+    latest = np.full(_SLOTS, -1, np.int32)  # where in `words` a word of each slot last occurred
+    stock = np.empty(_STOCK, np.int32)
+    draws = stocked = noted = 0
+    for p in range(len(bounds)):
+        centre = bounds[p, 1]
+        start, stop = (bounds[p, 0], bounds[p, 2]) if not_window else (centre, centre + not_target)
+        while noted < min(centre + reach, len(words)):
+            latest[words[noted] & (_SLOTS - 1)] = noted
+            noted += 1
+        decisions[p, 0] = 2 * words[centre]
+        if draws + count <= stocked:  # usually no draw is near the window, and one test tells
+            nearest = -1
+            for k in range(count):
+                word = stock[np.uint64((draws + k) & (_STOCK - 1))]
+                nearest = max(nearest, latest[np.uint64(word & (_SLOTS - 1))])
+                decisions[p, np.uint64(1 + k)] = 2 * word + 1
+            if nearest < start:
+                draws += count
+                continue
+        last_try = draws + _TRIES * count
+        for k in range(count):
+            while draws < last_try:
+                while draws >= stocked:
+                    _restock(stock, aliases, key, stocked)
+                    stocked += _STOCK
+                word = stock[draws & (_STOCK - 1)]
+                draws += 1
+                if latest[word & (_SLOTS - 1)] < start or not _among(words, start, stop, word):
+                    break
+            else:  # the window holds most of the probability, or all of it
+                high, low = random_pair(key, draws)
+                draws += 1
+                word = _draw_outside(words[start:stop], edges, high << 31 ^ low)
+            decisions[p, 1 + k] = 2 * word + 1 if word >= 0 else -1
+    return decisions
+
+
+@njit(inline="always")
+def _among(words: np.ndarray, start: int, stop: int, word: int) -> bool:
+    while start < stop and words[start] != word:
+        start += 1
+    return start < stop
+
+
+@njit(inline="always")
+def _restock(stock: np.ndarray, aliases: np.ndarray, key: int, first: int) -> None:
+    """Draws from q. With no branch between them, their reads of the table overlap."""
+    for at in range(len(stock)):
+        row, chance = random_pair(key, first + at)
+        row = row * len(aliases) >> 32
+        other = np.int64(aliases[np.uint64(row), 1])
+        stock[at] = other + (row - other) * (chance < aliases[np.uint64(row), 0])
+
+
+@njit(inline="always")
+def _draw_outside(excluded: np.ndarray, edges: np.ndarray, random: int) -> int:
+    """The exact method of `Noise.draw`. Word w lies from `edges[w]` to `edges[w + 1]`."""
+    left, word = edges[-1], _next_above(excluded, -1)
+    while word >= 0:
+        left -= edges[word + 1] - edges[word]
+        word = _next_above(excluded, word)
+    point, word = random % max(left, 1), _next_above(excluded, -1)
+    while word >= 0 and edges[word] <= point:
+        point += edges[word + 1] - edges[word]
+        word = _next_above(excluded, word)
+    return interval_at(edges, point) if left else -1
+
+
+@njit(inline="always")
+def _next_above(words: np.ndarray, floor: int) -> int:
+    """The lowest word above `floor`, or -1."""
+    found = -1
+    for word in words:
+        if word > floor and (found < 0 or word < found):
+            found = word
+    return found

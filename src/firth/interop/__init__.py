@@ -1,0 +1,1 @@
+"""The formats of other tools: Hugging Face, gensim, fastText and word2vec."""

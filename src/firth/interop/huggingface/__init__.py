@@ -1,0 +1,1 @@
+"""Pretrained models from Hugging Face, and exports to its formats."""

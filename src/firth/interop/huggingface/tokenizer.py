@@ -1,0 +1,116 @@
+"""The tokenizer of a published model, with the special tokens that the model was trained to see."""
+
+import tempfile
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from firth.core.errors import FirthError, in_one_line
+from firth.core.extras import require
+from firth.corpus.tokenizers.subwords import TOKENIZER_FILE, PretrainedTokenizer
+from firth.io.formats import read_json, write_json
+
+SETTINGS_FILE = "tokenizer_config.json"
+VOCABULARY_FILES = (TOKENIZER_FILE, "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model")
+FIRST, SECOND = -1, -2  # where the texts go in a template
+
+Template = list[tuple[int, int]]  # ids, each with its segment
+
+
+class PublishedTokenizer(PretrainedTokenizer):
+    """`rows` is the size of the model's embedding, which may have more than there are tokens."""
+
+    exported_from = "firth.corpus"
+    frozen = has_special_tokens = keeps_line_breaks = True
+
+    def __init__(self, name: str | Path, rows: int = 0) -> None:
+        super().__init__(name)
+        self.rows = rows
+        self.library_settings: dict[str, Any] = {}
+
+    @classmethod
+    def from_folder(cls, folder: Path, name: str, rows: int) -> "PublishedTokenizer":
+        """The library reads it, in whichever of its forms it was saved."""
+        transformers = require("transformers", "transformers", "A published model")
+        if not any((folder / file).exists() for file in VOCABULARY_FILES):
+            raise FirthError(f"{name} has no tokenizer. Save the model's own there with save_pretrained.")
+        tokenizer = cls(name, rows)
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                theirs = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+                theirs.save_pretrained(scratch)
+            except Exception as error:  # the library has many kinds
+                raise FirthError(f"Cannot read the tokenizer of {name}: {in_one_line(error)}") from error
+            settings = read_json(Path(scratch, SETTINGS_FILE)) | {
+                "model_input_names": theirs.model_input_names
+            }
+            settings |= {
+                key: str(token) for key, token in theirs.special_tokens_map.items() if key[-1] != "s"
+            }
+            for key in ("auto_map", "name_or_path", "is_local", "local_files_only", "tokenizer_file"):
+                settings.pop(key, None)
+            write_json(Path(scratch, SETTINGS_FILE), settings)
+            tokenizer.load(Path(scratch))
+        if tokenizer.size > rows:
+            raise FirthError(
+                f"The tokenizer in {name} does not match the model: it has {tokenizer.size:,} tokens, "
+                f"and the model {rows:,}. Put the model's own tokenizer there."
+            )
+        return tokenizer
+
+    @property
+    def size(self) -> int:
+        return max(super().size, self.rows)
+
+    @property
+    def unknown_id(self) -> int | None:
+        """GPT-2 calls its end of text the unknown token too, but can spell anything."""
+        unknown = self._id_of("unk")
+        return None if unknown == self._id_of("eos") else unknown
+
+    @property
+    def mask_token(self) -> str | None:
+        return self.library_settings.get("mask_token")
+
+    @property
+    def gives_segments(self) -> bool:
+        return "token_type_ids" in self.library_settings.get("model_input_names", ())
+
+    def special_id(self, token: str) -> int | None:
+        """The separator ends a document, and stands for any special token that the model lacks."""
+        if token not in ("<eod>", "<sep>", "<cls>", "<pad>", "<mask>"):
+            return super().special_id(token)
+        known = map(self._id_of, (token[1:-1], "sep", "eos", "pad", "unk"))
+        return next((index for index in known if index is not None), 0)
+
+    @cached_property
+    def frame(self) -> tuple[int, ...]:  # type: ignore[override]
+        ids = [token for token, _ in self.template(pair=False)]
+        return (ids[0], ids[2]) if len(ids) == 3 and ids[1] == FIRST else ()
+
+    def template(self, pair: bool) -> Template:
+        """How the library lays out a text, or two."""
+        probe = self.backend.encode("a", "a" if pair else None)
+        found: Template = []
+        tokens = zip(probe.sequence_ids, probe.ids, probe.type_ids, strict=True)
+        for text, run in groupby(tokens, lambda token: token[0]):
+            own = [(token, segment) for _, token, segment in run]
+            found += own if text is None else [((FIRST, SECOND)[text], own[0][1])]
+        return found
+
+    def fit(self, texts: Iterable[str]) -> None:
+        raise FirthError(f"This tokenizer comes with its model. Add init_from={self.name}.")
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        write_json(folder / SETTINGS_FILE, self.library_settings)
+
+    def load(self, folder: Path) -> None:
+        super().load(folder)
+        self.library_settings = read_json(folder / SETTINGS_FILE)
+
+    def _id_of(self, role: str) -> int | None:
+        token = self.library_settings.get(f"{role}_token")
+        return self.backend.token_to_id(token) if isinstance(token, str) else None

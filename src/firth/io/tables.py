@@ -1,0 +1,311 @@
+"""The chosen columns of a table: JSON Lines, CSV, TSV or Parquet. Corpora and labelled data both come this way."""
+
+import functools
+import json
+import logging
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any, Literal, NamedTuple
+
+from firth.core.errors import FirthError
+from firth.io import arrow
+from firth.io.delimited import (
+    HEAD_LINES,
+    Dialect,
+    evident_separator,
+    find_header,
+    is_padded,
+    looks_like_table,
+    read_rows,
+)
+from firth.io.reading import Text
+from firth.io.unpacking import Part, suffix_of
+
+log = logging.getLogger(__name__)
+_say = functools.lru_cache(maxsize=1)(log.log)  # a corpus has many files, and is read more than once
+
+FORMATS = ("auto", "guess", "text", "jsonl", "csv", "tsv", "parquet")
+_ENGLISH = ("text", "sentence", "content", "body", "document", "article", "paragraph", "review", "comment")
+TEXT_NAMES = (*_ENGLISH, "正文", "文本", "内容")
+_SUFFIXES = {".ndjson": "jsonl", ".json": "jsonl"} | {f".{format}": format for format in FORMATS[3:]}
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+_NEVER_TEXT = re.compile(r"(.*_)?(id|url|label|date)s?", re.IGNORECASE)
+_NUMERIC_TYPE = re.compile("u?int|float|double|bool|time|date")
+_RECORDS = "Choose another column, or if pandas wrote it, save it with orient='records'."
+_UNFIT = re.compile("[\0\ud800-\udfff]")
+
+Row = tuple[str, list[Any]]  # where it is, and for each column a text, a list of them, or None
+Empty = Literal["skip", "rows", "lines"]  # leave out empty rows, keep them, or keep blank lines as well
+
+
+class Column(NamedTuple):
+    setting: str
+    given: str | int | None  # a name, or in a CSV or TSV with no header, a number from 1
+    evident: Sequence[str]  # the names to look for otherwise, the likeliest first
+    required: bool = True
+    nested: bool = False  # whether its cells may be objects, which then come as they are
+    class_names: bool | Collection[str] = (
+        False  # whether to name a ClassLabel, or the names that are expected
+    )
+
+    def takes(self, names: list[str]) -> bool:
+        """Return whether the numbers of a `ClassLabel` are to be replaced with these names."""
+        if isinstance(self.class_names, bool):
+            return self.class_names
+        return not set(map(str.casefold, names)).isdisjoint(map(str.casefold, self.class_names))
+
+    def find(self, names: Sequence[str]) -> int | None:
+        if isinstance(self.given, int):
+            return None
+        if self.given in names:
+            return names.index(self.given)
+        folded = [name.strip().casefold() for name in names]
+        wanted = self.evident if self.given is None else [str(self.given).strip().casefold()]
+        return next((folded.index(name) for name in wanted if name in folded), None)
+
+    @property
+    def needed(self) -> bool:
+        return self.required or self.given is not None
+
+
+def format_by_name(name: str) -> str | None:
+    return _SUFFIXES.get(suffix_of(name))
+
+
+class Content:
+    """A part of a file, in its format. Its `text` or its `rows` can be read, once.
+
+    Once a row has been read, `found` has the name under which each column was found, or None.
+    """
+
+    def __init__(
+        self, part: Part, encoding: str, format: str, columns: Sequence[Column], literal: bool
+    ) -> None:
+        self.part, self.name, self.columns, self.literal = part, part.name, columns, literal
+        self.format = "parquet" if arrow.is_arrow(part) else format
+        self.text = Text(part, encoding)
+        self.found: list[str | None] = []
+        if self.format in ("auto", "guess"):
+            self.format = format_by_name(part.name) or self._evident_format(self.text.start)
+
+    def rows(self, empty: Empty = "skip", quoting: bool | None = True) -> Iterator[Row]:
+        """Yield the chosen cells of each row.
+
+        `quoting` says whether a quote may enclose a cell of a TSV. With None, a file that can be divided into rows
+        in two ways is refused.
+        """
+        lines = self.text.read(by_line=True)
+        if self.format in ("jsonl", "fasttext"):
+            objects = self._objects(lines) if self.format == "jsonl" else _fasttext(lines, empty != "skip")
+            return records(objects, self.name, self.columns, self.found)
+        return self._parquet() if self.format == "parquet" else self._delimited(lines, empty, quoting)
+
+    def _evident_format(self, start: str) -> str:
+        first_line = re.split("[\r\n]", start.lstrip(), maxsplit=1)[0]
+        lists = not self.literal and re.search('[",]', first_line) and _json_list(first_line)
+        if lists or re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start):
+            return "jsonl"
+        if any(column.given is not None for column in self.columns):
+            return "csv"
+        if len(self.columns) > 1 and _FASTTEXT_LABEL.search(first_line):
+            return "fasttext"
+        rows, prose = looks_like_table(start, self._is_header)
+        if rows and not self.literal and len(self.columns) == 1:  # a corpus, which may be plain text
+            if prose:
+                _say(logging.INFO, f"{self.name} is read whole, as prose. For a table, set data.format=csv.")
+                return "text"
+            if self.format == "auto" and not any(map(_holds_no_text, zip(*rows, strict=True))):
+                raise FirthError(
+                    f"{self.name} could be plain text, or a table with the columns {str(rows[0][:5])[1:-1]}. "
+                    "Set data.format=text to read all of it, or data.format=csv to read one column."
+                )
+        return "csv" if rows else "text"
+
+    def _is_header(self, cells: list[str]) -> bool:
+        found = zip(self.columns, _places(cells, self.columns), strict=True)
+        return all(place is not None for column, place in found if column.needed)
+
+    def _delimited(self, lines: Iterator[str], empty: Empty, quoting: bool | None) -> Iterator[Row]:
+        head = list(islice(lines, HEAD_LINES))
+        if not "".join(head).strip():
+            return
+        places: list[int | None]
+        if header := find_header(head, self._is_header):
+            skip, separator, names = header[0] + 1, *header[1:]
+            separator = "\t" if len(names) == 1 and self.format == "tsv" else separator
+            places, width = _locate(names, self.name, self.columns), len(names)
+            self.found += [None if place is None else names[place] for place in places]
+        else:
+            skip, separator, width = 0, "\t" if self.format == "tsv" else evident_separator(head), None
+            names = [name[:30] for name in next(filter(str.strip, head)).strip().split(separator)]
+            numbers: list[Any] = [column.given for column in self.columns]
+            if not all(isinstance(c.given, int) and c.given > 0 for c in self.columns if c.needed):
+                _locate(names, self.name, self.columns, " With no header, give its number, from 1.")
+            places = [number - 1 if isinstance(number, int) else None for number in numbers]
+        repeated = _plain(names) if header and len(names) > 1 and not self.literal else [None]
+        dialect = Dialect(
+            separator, is_padded(head[skip:] or head, separator, header and names), quoting is not False
+        )
+        blank: list[Row] = []
+        for line, cells in read_rows(chain(head[skip:], lines), self.name, skip + 1, dialect, width):
+            if is_empty := not any(cell.strip() for cell in cells):
+                # In a table of one column, a blank line is a row with an empty cell, unless it ends the file.
+                is_row = len(names) == 1 or len(cells) > 1
+                if empty == "lines" or (empty == "rows" and is_row):
+                    cell = "" if is_row else None
+                    blank.append(
+                        (f"{self.name}, line {line}", [None if at is None else cell for at in places])
+                    )
+                if not cells:
+                    continue
+            yield from blank
+            blank.clear()
+            if is_empty:
+                continue
+            if empty != "rows" and repeated[:1] == _plain(cells[:1]) and repeated == _plain(cells):
+                continue  # the header again, where files were joined
+            if quoting is None and separator == "\t" and len(cells) == 1 and "\n" in cells[0]:
+                raise FirthError(
+                    f"{self.name}, line {line}, opens a quote that a later line closes. If those lines are one "
+                    "text, set quoting=True, and if each is a row, quoting=False."
+                )
+            if any(place is not None and place >= len(cells) for place in places):
+                raise FirthError(f"{self.name} has only {len(cells)} column(s). Choose among those.")
+            yield f"{self.name}, line {line}", [None if place is None else cells[place] for place in places]
+
+    def _objects(self, lines: Iterator[str], at_start: bool = True) -> Iterator[tuple[str, Any]]:
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            if whole := at_start and line.lstrip().startswith("["):  # one JSON list, which must fit in memory
+                after = next(filter(str.strip, lines), "")
+                if after and _json_list(line):  # or else a list of tokens on each line
+                    yield from self._objects(chain([line, after], lines), at_start=False)
+                    return
+                line += after + "".join(lines)
+            at_start = False
+            try:
+                value = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                number += getattr(error, "lineno", 1) - 1 if whole else 0
+                raise FirthError(
+                    f"{self.name}, line {number}, is not JSON ({getattr(error, 'msg', 'too deep or long')}). "
+                    "Put one object on each line, or set data.format=text."
+                ) from error
+            if whole:
+                yield from ((f"item {at}", item) for at, item in enumerate(value, 1))
+            else:
+                yield f"line {number}", value
+
+    def _parquet(self) -> Iterator[Row]:
+        with arrow.open_table(self.part) as (schema, read):
+            others = [field.name for field in schema if not _NUMERIC_TYPE.match(str(field.type))]
+            self.found += (chosen := _choose(schema.names, others, self.name, self.columns))
+            classes = {
+                name: names
+                for name, names in arrow.class_names(schema).items()
+                if name in chosen and self.columns[chosen.index(name)].takes(names)
+            }
+            batches = read(list(dict.fromkeys(filter(None, chosen))))
+            for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
+                row |= {name: arrow.named(row[name], names) for name, names in classes.items()}
+                yield _row(row, chosen, f"{self.name}, row {number}", self.columns)
+
+
+def records(
+    objects: Iterable[tuple[str, Any]],
+    name: str,
+    columns: Sequence[Column],
+    found: list[str | None] | None = None,
+) -> Iterator[Row]:
+    """Yield the chosen cells of mappings, each given with its place. The first decides which keys are `found`."""
+    chosen = [] if found is None else found
+    for place, value in objects:
+        value = {"text": value} if isinstance(value, str | list) else value
+        if not isinstance(value, Mapping):
+            raise FirthError(f'{name}, {place}, is not an object such as {{"text": "..."}}. Mend it.')
+        chosen += [] if chosen else keys_to_read(value, name, columns)
+        yield _row(value, chosen, f"{name}, {place}", columns)
+
+
+def keys_to_read(record: Mapping[str, Any], name: str, columns: Sequence[Column]) -> list[str | None]:
+    """Return the key of the record that serves each column, or None for an optional column that it lacks."""
+    others = [key for key, value in record.items() if not isinstance(value, int | float)]
+    return _choose(list(record), others, name, columns)
+
+
+def _choose(names: list[str], others: list[str], source: str, columns: Sequence[Column]) -> list[str | None]:
+    """If all the columns but one hold numbers, that one of the `others` is evidently the text."""
+    if len(columns) == len(others) == 1 and columns[0].given is None and not _NEVER_TEXT.fullmatch(others[0]):
+        columns = [columns[0]._replace(evident=[*columns[0].evident, others[0].strip().casefold()])]
+    elif "tokens" in others:
+        columns = [columns[0]._replace(evident=[*columns[0].evident, "tokens"]), *columns[1:]]
+    return [None if at is None else names[at] for at in _locate(names, source, columns)]
+
+
+def _places(names: list[str], columns: Sequence[Column]) -> list[int | None]:
+    """No cell serves two columns."""
+    places: list[int | None] = []
+    for column in columns:
+        places.append(column.find(["" if at in places else name for at, name in enumerate(names)]))
+    return places
+
+
+def _locate(names: list[str], source: str, columns: Sequence[Column], hint: str = "") -> list[int | None]:
+    places = _places(names, columns)
+    for column, place in zip(columns, places, strict=True):
+        if place is None and column.needed:
+            wanted = repr(column.evident[0] if column.given is None else column.given)
+            listed = ", ".join(map(repr, names[:20]))
+            raise FirthError(f"{source} has no column {wanted}, only {listed}. Set {column.setting}.{hint}")
+    _say(logging.INFO, f"Reading the column(s) {str([names[at] for at in places if at is not None])[1:-1]}")
+    return places
+
+
+def _holds_no_text(column: Sequence[str]) -> bool:
+    """Return whether a column, given with its name first, has ids, labels or numbers, as no prose would."""
+    name, *cells = (cell.strip() for cell in column)
+    return bool(_NEVER_TEXT.fullmatch(name)) or all(re.fullmatch(r"-?\d[\d.,:/-]*", cell) for cell in cells)
+
+
+def _plain(cells: list[str]) -> list[Any]:
+    return [cell.strip('" ').casefold() for cell in cells]
+
+
+def _json_list(line: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return isinstance(json.loads(line), list)
+    return False
+
+
+def _fasttext(lines: Iterator[str], with_empty: bool) -> Iterator[tuple[str, Any]]:
+    for number, line in enumerate(lines, 1):
+        if with_empty or line.strip():
+            labels, text = _FASTTEXT_LABEL.findall(line), _FASTTEXT_LABEL.sub("", line)
+            yield f"line {number}", {"text": text, "label": labels[0] if len(labels) == 1 else labels}
+
+
+def _row(record: Mapping[str, Any], chosen: list[str | None], place: str, columns: Sequence[Column]) -> Row:
+    def text(value: Any) -> str | None:
+        if isinstance(value, bool | int | float):
+            return None if value != value else json.dumps(value).removesuffix(".0")
+        if value is not None and not isinstance(value, str):
+            raise FirthError(f"{place}, has something other than text under {name!r}. {_RECORDS}")
+        if value and (unfit := _UNFIT.search(value)):
+            raise FirthError(f"{place}, has {unfit[0]!a}, which is not a whole character. Mend that text.")
+        return value
+
+    values: list[Any] = []
+    for name, column in zip(chosen, columns, strict=True):
+        if name is not None and name not in record:
+            raise FirthError(f"{place}, has no {name!r}. Add it, with null if it has no value.")
+        value = None if name is None else record[name]
+        if column.nested and isinstance(value, list | Mapping):
+            values.append(value)
+            continue
+        if isinstance(value, list) and (set(map(type, value)) != {str} or _UNFIT.search("".join(value))):
+            value = [text(item) or "" for item in value]
+        values.append(value if isinstance(value, list) else text(value))
+    return place, values

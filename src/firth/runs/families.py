@@ -1,0 +1,120 @@
+"""What a run needs to know about each family of models, beyond their LightningModules."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from firth.core.devices import fast_precision
+from firth.core.errors import FirthError
+from firth.finetune.module import FineTuned
+from firth.finetune.warm_start import EncoderWarmStart
+from firth.runs.report import language_model, word_vectors
+from firth.runs.report.embedding_map import ReportData
+from firth.training.module import BaseModule
+from firth.training.optimizers import configure_for_trial
+from firth.training.warm_start import WarmStart
+from firth.transformer import Transformer
+from firth.transformer.learning_rates import uses_muon
+from firth.transformer.warm_start import TransformerWarmStart
+from firth.word2vec import Word2Vec
+from firth.word2vec.warm_start import WordVectorsWarmStart
+
+Model = TypeVar("Model", bound=BaseModule)
+
+
+class Family(ABC, Generic[Model]):
+    unit: str  # what its speed is counted in
+    warm_start: WarmStart[Model]
+    keeps_best = False  # whether a run's model is that of its best validation, and not of its last
+
+    @abstractmethod
+    def default_steps(self, model: Model, steps_per_epoch: int) -> int:
+        """Return the length of a run that sets no limit."""
+
+    @abstractmethod
+    def summary(self, model: Model) -> str:
+        """Return a few words about the built model, for the start of the log."""
+
+    def trainer_defaults(self, model: Model, steps: int, device: str) -> dict[str, Any]:
+        """Return the arguments of the Trainer for a run of this length."""
+        return {}
+
+    def prefers_cpu(self, model: Model) -> bool:
+        """Return whether `hardware=auto` should pass over a GPU."""
+        return False
+
+    def report_data(self, model: Model, data: Any) -> ReportData:
+        """Return what the report and the trackers show of the trained model."""
+        return ReportData([], [], np.empty((0, 0)), {})
+
+
+class WordVectorFamily(Family[Word2Vec]):
+    unit, warm_start = "words", WordVectorsWarmStart()
+
+    def default_steps(self, model: Word2Vec, steps_per_epoch: int) -> int:
+        return 5 * steps_per_epoch
+
+    def summary(self, model: Word2Vec) -> str:
+        assert model.plan
+        words = model.embedding.num_embeddings
+        ngrams = f" with {len(model.embedding.weight) - words:,} n-grams" if model.subwords else ""
+        engine = f"{model.engine} engine with {model.plan.optimizer_name}"
+        return f"{words:,} vectors of {model.dim}{ngrams}, {type(model.approximation).__name__}, {engine}"
+
+    def prefers_cpu(self, model: Word2Vec) -> bool:
+        return bool(model.plan and model.plan.engine.prefers_cpu)
+
+    def report_data(self, model: Word2Vec, data: Any) -> ReportData:
+        return word_vectors.report_data(model)
+
+
+class TransformerFamily(Family[Transformer]):
+    unit, warm_start = "tokens", TransformerWarmStart()
+
+    def default_steps(self, model: Transformer, steps_per_epoch: int) -> int:
+        # The paper takes 40 passes. In as many, Muon learns a small corpus by heart.
+        epochs = model.backbone.traits.max_epochs or (5 if uses_muon(model) else 40)
+        return min(model.default_steps, epochs * steps_per_epoch)
+
+    def summary(self, model: Transformer) -> str:
+        size, optimizer = sum(own.numel() for own in model.parameters()), configure_for_trial(model)
+        method = f", {type(optimizer).__name__} at a rate of {model.lr:.3g}" if optimizer else ""
+        return f"{size:,} parameters{method}"
+
+    def trainer_defaults(self, model: Transformer, steps: int, device: str) -> dict[str, Any]:
+        return {"precision": fast_precision(device), "val_check_interval": min(-(-steps // 5), 2000)}
+
+    def report_data(self, model: Transformer, data: Any) -> ReportData:
+        return language_model.report_data(model, data)
+
+
+class FineTunedFamily(Family[FineTuned]):
+    unit, warm_start, keeps_best = "examples", EncoderWarmStart(), True
+
+    def default_steps(self, model: FineTuned, steps_per_epoch: int) -> int:
+        epochs = 10 if model.frozen else model.traits.finetuning_epochs
+        return max(epochs, -(-200 // steps_per_epoch)) * steps_per_epoch
+
+    def summary(self, model: FineTuned) -> str:
+        return f"{model.task_summary()}, {'a frozen' if model.frozen else 'fine-tuning the'} model"
+
+    def trainer_defaults(self, model: FineTuned, steps: int, device: str) -> dict[str, Any]:
+        return {"precision": fast_precision(device) if hasattr(model.encoder, "backbone") else None}
+
+
+_FAMILIES: dict[type, Family[Any]] = {
+    Word2Vec: WordVectorFamily(),
+    Transformer: TransformerFamily(),
+    FineTuned: FineTunedFamily(),
+}
+
+
+def family_of(kind: type) -> Family[Any]:
+    """Return the family of a class of models."""
+    for base, family in _FAMILIES.items():
+        if issubclass(kind, base):
+            return family
+    raise FirthError(
+        f"{kind.__name__} cannot serve as model: it is no word2vec, Transformer or fine-tuned model."
+    )

@@ -1,0 +1,223 @@
+"""The LightningModule that every model derives from.
+
+A constructor only checks its settings, so that a mistake shows before any work is done. The parameters are built
+in `setup`, once the DataModule's corpus gives the vocabulary. Optimisation is Lightning's automatic kind. Logging,
+timing, the divergence check and the kernels come with the standard callbacks.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+
+from firth.config.settings import Configurable
+from firth.core import checks, random
+from firth.core.devices import seed_generators
+from firth.core.errors import FirthError
+from firth.corpus import Tokenizer
+from firth.evaluation.metrics import Ratio
+from firth.storage.checkpoint import Checkpoint, describe_checkpoint
+from firth.storage.stored import shapes_of
+from firth.training import optimizers
+from firth.training.callbacks import MetricsLog, add_standard_callbacks
+from firth.training.data import CorpusData, Padding, batches_done
+from firth.training.optimizers import Factory
+from firth.training.ranks import Ranks
+from firth.training.records import Setup, Step, Sums
+from firth.training.schedules import LinearSchedule
+
+
+class BaseModule(Configurable, LightningModule, ABC):
+    """The base class of the models. A subclass implements `build`, `compute_loss`, `evaluate` and `chance_loss`."""
+
+    kind: ClassVar[str]  # what its model folder holds
+    lr: Any
+    warmup, warmup_steps, lr_floor, weight_decay = 0.0, 0, 0.0, 0.0
+    clip: float | None = None
+    counts_V: Tensor
+
+    def __init__(self, seed: int, fast: bool, optimizer: Any, scheduler: Factory | None) -> None:
+        super().__init__()
+        self.seed, self.fast = checks.integer("seed", seed, low=0), checks.flag("fast", fast)
+        self.optimizer, self.scheduler = optimizer, scheduler
+        self.tokenizer: Tokenizer | None = None
+        self.built_shapes: dict[str, tuple[int, ...]] = {}  # of the tensors that `build` made
+        self.held_out = nn.ModuleDict()  # the metrics of the current validation
+        self.last_step: Step | None = None
+        self.step_metrics: dict[str, Tensor | float] = {}  # these are logged as train/NAME
+
+    @abstractmethod
+    def build(self, counts_V: np.ndarray, empty: bool) -> None:
+        """Create the parameters from the count of each token id. If `empty`, their values will be loaded."""
+
+    @abstractmethod
+    def compute_loss(self, batch: Any) -> Step:
+        """Return the loss of this rank's share of a training batch."""
+
+    @abstractmethod
+    def evaluate(self, batch: Any) -> Sums:
+        """Return each metric's sum over a held-out batch, with the count to divide it by."""
+
+    @abstractmethod
+    def chance_loss(self) -> float:
+        """Return the loss of a model that has learned nothing."""
+
+    def summarise(self, means: dict[str, float]) -> dict[str, float]:
+        """Return the metrics of a validation, given the means of those from `evaluate`."""
+        return means
+
+    def prepare(self, data: CorpusData, setup: Setup) -> None:
+        """Build the model for the data, unless it is built already. A subclass also fills in its defaults."""
+        data.check_suits(self, setup.ranks)
+        counts_V = data.counts()
+        self.tokenizer = getattr(data.corpus, "tokenizer", self.tokenizer)  # labelled data has none
+        if not hasattr(self, "counts_V"):
+            self.register_buffer("counts_V", torch.tensor(counts_V))
+            with torch.random.fork_rng(devices=[]):  # a user's own layers start from the seed too
+                torch.default_generator.manual_seed(random.key(self.seed, "build"))
+                self.build(counts_V, empty=False)
+            self.built_shapes = shapes_of(self)
+        elif not np.array_equal(counts_V, self.counts_V.cpu().numpy()):
+            raise FirthError(
+                "This model was built for another corpus or tokenizer. Restore those, or make a new model."
+            )
+
+    def setup(self, stage: str) -> None:
+        self.prepare(self.data, Setup.of(self.trainer))
+        add_standard_callbacks(self.trainer)
+
+    def configure_model(self) -> None:
+        """Build the model early for `WeightAveraging`, which copies it before `setup`."""
+        if self._trainer and not hasattr(self, "counts_V"):
+            self.prepare(self.data, Setup.of(self.trainer))
+
+    def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
+        seed_generators(
+            self.device, random.key(self.seed, "dropout", batches_done(self.trainer), self.global_rank)
+        )
+        step = self.compute_loss(batch)
+        loss_sum = self.ranks.sum(torch.as_tensor(step.loss_sum, device=self.device))
+        self.last_step = Step(step.loss.detach(), loss_sum, step.predictions, step.tokens)
+        return step.loss if self.ranks.size == 1 else step.loss * self.ranks.size  # DDP takes the mean
+
+    def validation_step(self, batch: Any, *_: int) -> None:
+        padding = isinstance(batch, Padding)
+        for name, sums in self.evaluate(batch.batch if padding else batch).items():
+            if name not in self.held_out:
+                self.held_out[name] = Ratio().to(self.device)
+            self.held_out[name].update(*((0, 0) if padding else sums))  # type: ignore[operator]
+
+    def test_step(self, batch: Any, *_: int) -> None:
+        self.validation_step(batch)
+
+    def make_optimizer(self, lr_scales: Mapping[nn.Parameter, float] | None = None) -> torch.optim.Optimizer:
+        """Return the optimiser that the settings describe. A parameter in `lr_scales` learns at that multiple."""
+        given = optimizers.keywords_of(self.optimizer)
+        lr, weight_decay = given.get("lr", self.lr), given.get("weight_decay", self.weight_decay)
+        groups = optimizers.group_parameters(self, lr, weight_decay, lr_scales)
+        factory = optimizers.BY_NAME.get(self.optimizer, self.optimizer)
+        return optimizers.make_optimizer(factory, groups, lr, self.device)
+
+    def configure_optimizers(self) -> Any:
+        optimizer, steps = self.make_optimizer(), self.trainer.estimated_stepping_batches
+        scheduler = optimizers.make_scheduler(
+            self.scheduler or LinearSchedule,
+            optimizer,
+            steps,
+            warmup=self.warmup,
+            floor=self.lr_floor,
+            warmup_steps=self.warmup_steps,
+        )
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Any,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """Clip to the Trainer's `gradient_clip_val` if it is set, and otherwise to the model's `clip`."""
+        if (limit := self.clip if gradient_clip_val is None else gradient_clip_val) is not None:
+            norm = optimizers.clip_gradients(self, optimizer, limit, gradient_clip_algorithm)
+            self.step_metrics["grad_norm"] = norm
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        """Step a scheduler that monitors a validation metric only once for each validation."""
+        config = next(config for config in self.trainer.lr_scheduler_configs if config.scheduler is scheduler)
+        by_validation = config.interval == "step" and (config.monitor or "").startswith("val/")
+        if (
+            metric is None
+            or not by_validation
+            or MetricsLog.of(self.trainer).validated_step == self.global_step
+        ):
+            super().lr_scheduler_step(scheduler, metric)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        describe_checkpoint(self, checkpoint)
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: Any = None,
+        hparams_file: str | Path | None = None,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        *,
+        trust_code: bool = False,
+        **settings: Any,
+    ) -> Self:
+        """Load a model with its tokenizer, as in Lightning. No pickled code runs, whatever `weights_only` says."""
+        checkpoint = Checkpoint(Path(checkpoint_path).expanduser(), trust_code)
+        model = checkpoint.module_of(cls, hparams_file, strict is not False, settings)
+        return model.to(map_location) if isinstance(map_location, str | torch.device) else model
+
+    def restore(self, state: Mapping[str, Tensor], strict: bool = True) -> Self:
+        """Build the model from a state dict."""
+        self.register_buffer("counts_V", state["counts_V"].clone())
+        self.build(self.counts_V.numpy(), empty=True)
+        self.load_state_dict(state, strict)
+        self.built_shapes = shapes_of(self)
+        return self
+
+    def metadata(self) -> dict[str, Any]:
+        """Return what a stored model records about its training data, which `set_tokenizer` gets back."""
+        return {}
+
+    def set_tokenizer(self, tokenizer: Tokenizer, metadata: Mapping[str, Any]) -> bool:
+        """Give a restored model its tokenizer, and return whether that fits the weights."""
+        self.tokenizer = tokenizer
+        return tokenizer.size == len(self.counts_V)
+
+    def describe(self) -> dict[str, Any]:
+        """Return the settings without the optimiser and the scheduler, whose code a loaded model does not need."""
+        factories = [name for name in ("optimizer", "scheduler") if not isinstance(getattr(self, name), str)]
+        return {key: value for key, value in super().describe().items() if key not in factories}
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Leave out the integer buffers, because weight averaging would round counts and tree paths."""
+        return (buffer for buffer in super().buffers(recurse) if buffer.is_floating_point())
+
+    @property
+    def data(self) -> CorpusData:
+        """The Trainer's DataModule."""
+        if not isinstance(data := self.trainer.datamodule, CorpusData):  # type: ignore[attr-defined]
+            raise FirthError(
+                f"{type(self).__name__} needs one of Firth's DataModules: trainer.fit(model, data)."
+            )
+        return data
+
+    @property
+    def ranks(self) -> Ranks:
+        """This process's place among those that train the model."""
+        return Ranks.of(self._trainer)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """The latest value of each metric that Firth has logged."""
+        return MetricsLog.of(self.trainer).scores

@@ -1,0 +1,37 @@
+"""A split of the token store as one circle, with an end-of-document token after each document.
+
+Shapes: B rows of T tokens.
+"""
+
+import numpy as np
+
+from firth.corpus.store import Stream
+from firth.transformer.text import Text
+from firth.transformer.vocabulary import Vocabulary
+
+
+class CircularStream:
+    """The tokens of a stream, at positions that wrap around."""
+
+    def __init__(self, stream: Stream, vocabulary: Vocabulary) -> None:
+        self.stream, self.vocabulary = stream, vocabulary
+        self.ends = stream.offsets[1:] + np.arange(len(stream.offsets) - 1)  # where the eod tokens are
+
+    def __len__(self) -> int:
+        return len(self.stream) + len(self.ends)
+
+    def __getitem__(self, position: np.ndarray) -> np.ndarray:
+        position = position % len(self)
+        document = np.searchsorted(self.ends, position)
+        ids = self.stream.ids.take(position - document, mode="clip").astype(np.int64)
+        return np.where(position == self.ends[document], self.vocabulary.eod, ids)
+
+    def text(self, position_BT: np.ndarray, direction_B1: np.ndarray) -> Text:
+        """Return the tokens at these positions. A row whose direction is -1 reads backwards."""
+        ids_BT, previous_BT = self[position_BT], self[position_BT - direction_B1]
+        backwards_BT = np.broadcast_to(direction_B1 < 0, ids_BT.shape)
+        as_written = np.where(backwards_BT, [ids_BT, previous_BT], [previous_BT, ids_BT])
+        all_BT = np.ones(ids_BT.shape, bool)
+        return Text(
+            ids_BT, previous_BT, self.vocabulary.starts_word(*as_written), all_BT, all_BT, None, backwards_BT
+        )

@@ -1,0 +1,75 @@
+"""What a word2vec model asks of an engine."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar
+
+import torch
+from lightning import LightningModule
+
+from firth.training.optimizers import Factory, configure_for_trial
+from firth.training.records import GRADIENT_HOOKS, Setup, Step
+from firth.word2vec.data import SpanBatch
+
+if TYPE_CHECKING:
+    from firth.word2vec.module import Word2Vec
+
+GRADIENT_METHODS = ("backward", "configure_gradient_clipping", *GRADIENT_HOOKS)
+
+
+class Engine(ABC):
+    """An instance lives from the start of a fit to its end."""
+
+    name: ClassVar[str]
+    """Its value of `model.engine`."""
+    uses_autograd: ClassVar[bool]
+    prefers_cpu: ClassVar[bool] = False
+
+    def __init__(self, model: "Word2Vec") -> None:
+        self.model = model
+
+    @classmethod
+    def is_for(cls, model: "Word2Vec", setup: Setup) -> bool:
+        """Whether to consider it at all, on this device."""
+        return True
+
+    @classmethod
+    def unsupported_reason(cls, model: "Word2Vec", setup: Setup) -> str | None:
+        """Why it would not compute what the model defines, if it would not."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def default_optimizer(cls, model: "Word2Vec", setup: Setup) -> str:
+        """A value of `model.optimizer`."""
+
+    @classmethod
+    @abstractmethod
+    def default_batch_size(
+        cls, model: "Word2Vec", optimizer: object, corpus_tokens: int, setup: Setup
+    ) -> int:
+        """Return the corpus tokens in a step."""
+
+    @abstractmethod
+    def step(self, batch: SpanBatch) -> Step:
+        """Return a loss for Lightning to minimise, or else update the tables and return a constant."""
+
+    def trains_both_tables(self) -> bool:
+        """A callback may freeze one at any step."""
+        return all(table.requires_grad for table in self.model.tables)
+
+    def close(self) -> None:  # noqa: B027 (most engines hold nothing)
+        pass
+
+
+def own_method(model: "Word2Vec", *names: str) -> str | None:
+    """The first of these of which a user's subclass has its own version."""
+    for name in names:
+        method = getattr(type(model), name)
+        if method is not getattr(LightningModule, name, None) and not method.__module__.startswith("firth."):
+            return name
+    return None
+
+
+def trial_optimizer(model: "Word2Vec", default: str | Factory) -> torch.optim.Optimizer | None:
+    """The model's optimiser, if an engine with this `default` were chosen."""
+    return configure_for_trial(model, optimizer=model.optimizer or default, lr=model.lr or 1.0)
