@@ -1,9 +1,10 @@
 """Trains a small model, and checks that every use of the stored model agrees with the trained module.
 
-As a program, it does so with whichever Firth is on the path, and prints a digest of the weights.
+As a program, it does so with whichever Firth is on the path, and prints what it measures as JSON.
 """
 
 import hashlib
+import json
 import sys
 from pathlib import Path
 
@@ -45,6 +46,14 @@ def trained_skipgram(corpus, kind=SkipGram, **settings):
     return model
 
 
+def validated(model):
+    return plain_trainer().validate(model, model.trainer.datamodule, verbose=False)[0]["val/nll"]
+
+
+def measured(train, *arguments, **settings):
+    return (model := train(*arguments, **settings)), validated(model)
+
+
 @torch.no_grad()
 def log_prob(module, ids, places):
     """Of the tokens at these places, from left to right, by the pass that training makes."""
@@ -78,14 +87,22 @@ def assert_uses_agree_with(module, folder="model"):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     family, corpus = sys.argv[1:]
+    added = __import__("firth.transformer.added", fromlist=["Added"]).Added
+    train, kind = (trained_skipgram, SkipGram) if family == "skipgram" else (trained_xlnet, added)
+    trained, nll = measured(train, corpus, kind)
+    found = {"weights": digest(trained), "val/nll": nll}
+    found["val/nll with fast=false"] = measured(train, corpus, kind, fast=False)[1]
+    found["parameters"] = torch.nn.utils.parameters_to_vector(trained.parameters()).tolist()
     if family == "skipgram":
-        print(digest(trained := trained_skipgram(corpus)), trained.engine)
+        firth.save(trained, "model")
+        np.testing.assert_array_equal(firth.load("model").vectors, trained.embedding.weight.detach())
+        found["engine"] = trained.engine
     else:
-        added = __import__("firth.transformer.added", fromlist=["Added"]).Added
-        loaded = assert_uses_agree_with(trained := trained_xlnet(corpus, added))
+        loaded = assert_uses_agree_with(trained)
         assert type(firth.load("model").module) is added  # it needs no trust_code
         try:
             loaded.export("exported")
-            print(digest(trained), "exported")
+            found["export"] = "exported"
         except firth.FirthError as error:
-            print(digest(trained), error)
+            found["export"] = str(error)
+    print(json.dumps(found))

@@ -1,6 +1,8 @@
 """A change to a model's definition, in a fork or in a subclass, takes effect in training and in every use."""
 
 import functools
+import importlib
+import json
 import os
 import shutil
 from pathlib import Path
@@ -13,62 +15,132 @@ from torch.nn import functional as F
 
 import firth
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
-from firth.fast.transformer.decoding import attend_few
+from firth.fast import guard
+from firth.fast.swapping import accelerate
+from firth.fast.transformer import dispatch
 from firth.transformer import Backbone, Causal, Layer, TransformerXL
 from firth.transformer.backbones import attention
 from firth.word2vec import CBOW, SkipGram
-from tests.edited import assert_uses_agree_with, digest, log_prob, trained_skipgram, trained_xlnet
+from tests.edited import (
+    assert_uses_agree_with,
+    digest,
+    log_prob,
+    measured,
+    trained_skipgram,
+    trained_xlnet,
+    validated,
+)
 from tests.support import python_process
 
 ROOT = Path(__file__).parents[1]
 ADDED = "from firth.transformer import XLNet\n\n\nclass Added(XLNet):\n    pass\n"
+XL = "transformer/backbones/transformer_xl.py"
+# The model, the file, and each piece of its text with the replacement.
+EDITS = {
+    "temperature": (
+        "xlnet",
+        "approximation/softmax.py",
+        {"self.scores(hidden_BD).log_softmax": "(self.scores(hidden_BD) / 3).log_softmax"},
+    ),
+    "feed-forward": (
+        "xlnet",
+        XL,
+        {
+            "self.expand": "self.up",
+            "self.contract": "self.down",
+            "(self.up(x_BQD))": "(self.up(x_BQD)).square()",
+        },
+    ),
+    "mask": (
+        "xlnet",
+        XL,
+        {
+            "return order_BK[:, None] >= limit_BQ[:, :, None]": "return (order_BK[:, None] >= limit_BQ[:, :, None])"
+            " | (distance_BQK.abs() > 2)"
+        },
+    ),
+    "activation": ("xlnet", XL, {'"gelu": F.gelu': '"gelu": torch.tanh'}),
+    "pre-norm": ("xlnet", XL, {"if self.pre_norm:": "if True:"}),
+    "noise loss": (
+        "skipgram",
+        "approximation/negative_sampling.py",
+        {
+            "return self.binary_loss(hidden_BND,": "return self.binary_loss(3 * hidden_BND,",
+            "(self.scores(hidden_BD) +": "(3 * self.scores(hidden_BD) +",
+        },
+    ),
+    "skip-gram loss": (
+        "skipgram",
+        "word2vec/skipgram.py",
+        {
+            "self.embedding(input_BN)": "self.embedding(input_BN).tanh()",
+            "self.embedding(windows.centre_B)": "self.embedding(windows.centre_B).tanh()",
+        },
+    ),
+}
+QUICK = ("temperature", "feed-forward", "mask", "noise loss")
 
 
-def in_a_fork(family, corpus, file=None, old="", new=""):
-    """The digest of the weights, what the program says beside it, and its log."""
+def in_a_fork(corpus, family, file=None, replacements=()):
+    """What `tests.edited` measures in an edited copy of the checkout, and its log."""
     shutil.copytree(ROOT / "src", "fork/src")
     shutil.copytree(ROOT / "conf", "fork/conf")
     Path("fork/src/firth/transformer/added.py").write_text(ADDED)
-    if file:
+    for old in replacements:
         path = Path("fork/src/firth", file)
-        assert path.read_text().count(old) == 1
-        path.write_text(path.read_text().replace(old, new))
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, replacements[old]))
     paths = os.pathsep.join(map(str, [Path("fork/src").absolute(), ROOT]))
     done = python_process("-m", "tests.edited", family, corpus, env=os.environ | {"PYTHONPATH": paths}).ok()
-    return *done.out.strip().split(" ", 1), done.err
+    return done.json(), done.err
 
 
 @pytest.mark.matrix
 def test_fork_without_an_edit_trains_the_same_weights_and_exports(clusters):
-    assert in_a_fork("xlnet", clusters)[:2] == (digest(trained_xlnet(clusters)), "exported")
+    found, log = in_a_fork(clusters, "xlnet")
+    assert (found["weights"], found["export"]) == (digest(trained_xlnet(clusters)), "exported")
+    assert found["val/nll"] == pytest.approx(measured(trained_xlnet, clusters)[1])
+    assert "has been changed" not in log
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "notice"),
-    [
-        ('"gelu": F.gelu', '"gelu": torch.tanh', True),
-        pytest.param(
-            "        if self.pre_norm:",
-            "        if True:",
-            False,
-            marks=pytest.mark.matrix,
-        ),
-    ],
-    ids=["tanh", "pre-norm"],
+    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.matrix) for name in EDITS]
 )
-def test_edit_to_the_layer_takes_effect_everywhere(clusters, old, new, notice):
-    weights, export, log = in_a_fork("xlnet", clusters, "transformer/backbones/transformer_xl.py", old, new)
-    assert weights != digest(trained_xlnet(clusters))
-    assert "would give other results" in export
-    assert ("feed-forward kernel does not compute" in log) == notice
+def test_edit_in_a_fork_takes_effect_in_training_in_validation_and_after_loading(clusters, name):
+    """The fork's own checks hold its kernels, its validation and its loaded model to the edited definition."""
+    family = EDITS[name][0]
+    found, _ = in_a_fork(clusters, *EDITS[name])
+    train = trained_xlnet if family == "xlnet" else trained_skipgram
+    unedited, nll = measured(train, clusters)
+    assert found["weights"] not in (digest(unedited), digest(train(clusters, fast=False)))
+    assert found["val/nll"] != pytest.approx(nll, abs=1e-5)
+    assert found["val/nll"] == pytest.approx(found["val/nll with fast=false"], abs=1e-4)
+    # The same weights give another result without the edit.
+    torch.nn.utils.vector_to_parameters(torch.tensor(found["parameters"]), unedited.parameters())
+    assert validated(unedited) != pytest.approx(found["val/nll"], abs=1e-5)
+    if family == "xlnet":
+        assert "exported" not in found["export"]
+    else:
+        assert found["engine"] == "autograd"
 
 
-def test_edit_to_the_loss_of_skipgram_takes_effect(clusters):
-    edit = "self.embedding(input_BN)", "self.embedding(input_BN).tanh()"
-    weights, engine, log = in_a_fork("skipgram", clusters, "word2vec/skipgram.py", *edit)
-    assert weights not in [digest(trained_skipgram(clusters, engine=name)) for name in ("fused", "autograd")]
-    assert engine == "autograd"
-    assert "does not compute the loss that SkipGram defines" in log
+def test_record_of_the_definitions_is_current():
+    """After a change to a definition and to its kernel, run `python -m firth.fast.guard`."""
+    assert guard.current_digests() == json.loads(guard.RECORD.read_text())
+
+
+def test_comments_and_layout_do_not_count_as_an_edit(monkeypatch, tmp_path):
+    texts = [
+        "def f(x):\n    return x + 1",
+        'def f(x: int) -> int:\n    """Add."""\n    return (x\n + 1)  # one',
+    ]
+    monkeypatch.syspath_prepend(tmp_path)
+    digests = []
+    for number, text in enumerate([*texts, texts[0].replace("1", "2")]):
+        Path(f"version{number}.py").write_text(text + "\n")
+        importlib.invalidate_caches()
+        digests.append(guard.digest(importlib.import_module(f"version{number}").f))
+    assert digests[0] == digests[1] != digests[2]
 
 
 @pytest.mark.parametrize("table", ["embedding", "approximation"])
@@ -121,7 +193,6 @@ def test_other_backbone_takes_effect_everywhere(clusters, caplog, backbone, refu
     trained = trained_xlnet(clusters, backbone=backbone())
     assert digest(trained) != digest(trained_xlnet(clusters))
     model = assert_uses_agree_with(trained)
-    assert "kernel does not" not in caplog.text
     assert "cache does not" not in caplog.text
     if refusal:
         with pytest.raises(firth.FirthError, match=refusal):
@@ -149,35 +220,35 @@ ATTENTION_EDITS = {
 
 
 @pytest.mark.parametrize("name", ATTENTION_EDITS)
-def test_attention_kernel_steps_aside_for_an_edit(clusters, caplog, monkeypatch, name):
-    original = attention.attend
-    monkeypatch.setattr(attention, "attend", lambda *given: ATTENTION_EDITS[name](original, *given))
+def test_attention_kernels_give_way_to_an_edit(clusters, caplog, monkeypatch, name):
+    original = attention.RelativeAttention.attend
+
+    def attend(self, *given):
+        return ATTENTION_EDITS[name](functools.partial(original, self), *given)
+
+    monkeypatch.setattr(attention.RelativeAttention, "attend", attend)
+    for kernel in ("Attend", "attend_few"):
+        monkeypatch.delattr(dispatch, kernel)
     trained = trained_xlnet(clusters)
-    assert [(layer.attention.kernel_agrees, layer.kernel_agrees) for layer in trained.backbone.layers] == [
-        (False, True)
-    ] * 2
-    assert caplog.text.count("attention kernel does not compute") == 1
+    assert all(isinstance(layer.feed_forward, guard.Swapped) for layer in trained.backbone.layers)
+    assert caplog.text.count("RelativeAttention.attend has been changed") == 1
     if name == "sharper":
         assert_uses_agree_with(trained)
 
 
-@pytest.mark.parametrize("name", [None, "sharper", "capped", "only on long rows"])
 @torch.inference_mode()
-def test_decoding_kernel_equals_the_formula_or_steps_aside(caplog, name):
-    calls = []
-
-    def formula(*given):
-        calls.append(name)
-        return ATTENTION_EDITS[name](attention.attend, *given) if name else attention.attend(*given)
-
+def test_decoding_kernel_equals_the_definition(monkeypatch):
+    layer = attention.RelativeAttention(15, 3).eval()
+    layer.content_bias.normal_()
+    layer.position_bias.normal_()
     masked = torch.rand(2, 3, 9) < torch.tensor([[0.0], [0.5], [1.0]])
-    inputs = attention.AttentionInputs(None, torch.randint(40, (2, 3, 9)), masked, None)
+    inputs = attention.AttentionInputs(None, torch.randint(40, (2, 3, 9)), masked, None, cache=object())
     q, k, v = (4 * torch.randn(2, 12, 3, 5)[:, :length] for length in (3, 9, 9))
-    given = inputs, 0.0, q, k, v, torch.randn(40, 3, 5), torch.randn(2, 3, 5), torch.empty(0, 0, 0)
-    torch.testing.assert_close(attend_few(formula, *given), formula(*given), atol=1e-4, rtol=1e-4)
-    calls.clear()
-    attend_few(formula, *given)
-    assert len(calls) == caplog.text.count("decoding kernel does not compute") == (1 if name else 0)
+    given = inputs, 0.0, q, k, v, torch.randn(40, 3, 5), torch.empty(0, 0, 0)
+    expected = layer.attend(*given)
+    accelerate(layer)
+    monkeypatch.delattr(F, "scaled_dot_product_attention")
+    torch.testing.assert_close(layer.attend(*given), expected, atol=1e-4, rtol=1e-4)
 
 
 class ShiftingLayer(Layer):
@@ -279,12 +350,13 @@ def test_fused_engine_steps_aside_for_an_edit(clusters, caplog, monkeypatch, nam
     assert train().engine == "fused"
     wrap(monkeypatch, owner, method, change)
     assert train().engine == "autograd"
-    assert "Using the autograd engine, because the fused kernel does not compute" in caplog.text
+    assert "Using the autograd engine, because" in caplog.text
+    assert f".{method} has been changed" in caplog.text
     with pytest.raises(firth.FirthError, match=r"model\.engine=fused does not apply"):
         train(engine="fused")
 
 
-def test_check_of_the_fused_kernel_leaves_the_tables_as_they_were(clusters):
+def test_compiling_the_fused_kernel_leaves_the_tables_as_they_were(clusters):
     fused, plain = (trained_skipgram(clusters, engine=name, lr=1e-30) for name in ("fused", "autograd"))
     np.testing.assert_array_equal(fused.embedding.weight.detach(), plain.embedding.weight.detach())
     assert fused.approximation.weight.abs().max() < 1e-20

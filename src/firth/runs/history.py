@@ -62,6 +62,7 @@ class History(Logger):
         """Lightning numbers what `self.log` gives one step behind. That joins the latest row."""
         self._step = step = max(step or 0, self._step)
         metrics = {name: value if isinstance(value, int) else float(value) for name, value in metrics.items()}
+        metrics.pop("epoch", None)  # Lightning adds it to some rows, and counts it otherwise after a resume
         self.rows.setdefault(step, {"step": step}).update(metrics)
         for tracker in self.trackers:
             tracker.log(metrics, step)
