@@ -62,6 +62,7 @@ def assert_trains_on_meta(*arguments):
         world_size=1,
         accumulate_grad_batches=1,
         precision_plugin=None,
+        gradient_clip_val=None,
     )
     with OneDevice():
         for step in range(2):  # the second reads the memory

@@ -148,7 +148,7 @@ def test_model_says_when_it_was_not_trained_for_the_task(permutation, command, w
         (Causal, "fill a[BLANK]b", "after a gap"),
         (Causal, "score --order right_to_left", "Only XLNet"),
         (Masked, "generate a", "cannot continue"),
-        (SPANS_ALONE, "score", "needs a Transformer"),
+        (None, "score", "needs a Transformer"),
     ],
 )
 def test_what_does_not_suit_the_model_is_refused(vectors_run, kind, command, cause):

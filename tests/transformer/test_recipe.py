@@ -132,7 +132,8 @@ def test_going_on_from_a_model_takes_adamw_and_its_share_of_targets(train):
     assert method_of(planned("model=xlnet init_from=bert optimizer=muon permutation.k=2")) == QUICK
     assert planned("model=xlnet init_from=run")["model"]["lr"] == 2e-3
     assert planned("model=xlnet init_from=run optimizer=muon")["model"]["lr"] == 0.015
-    assert method_of(planned("experiment=speedrun init_from=run")) == ("Muon", 1.5)
+    with pytest.raises(firth.FirthError, match="inner_dim=64, and not 256"):  # the experiment states a shape
+        planned("experiment=speedrun init_from=run")
     assert planned("model=mpnet init_from=bert")["permutation"]["left_to_right"] == 0
 
 

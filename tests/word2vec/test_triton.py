@@ -72,21 +72,21 @@ def test_kernels_compile_for_real_gpus(monkeypatch, tmp_path, capability, settin
     ("device", "settings", "expected"),
     [
         ("cuda", {}, ("CudaEngine", "adagrad", False)),
-        ("cuda", {"optimizer": "adam"}, ("AutogradEngine", "adam", False)),
-        ("cuda", {"dim": 5000}, ("AutogradEngine", "adagrad", False)),
+        ("cuda", {"optimizer": "adam"}, ("AcceleratedAutogradEngine", "adam", False)),
+        ("cuda", {"dim": 5000}, ("AcceleratedAutogradEngine", "adagrad", False)),
         ("auto", {}, ("FusedEngine", "sgd", True)),
         ("auto", {"optimizer": "adagrad"}, ("CudaEngine", "adagrad", False)),
-        ("cpu", {"optimizer": "adagrad"}, ("AutogradEngine", "adagrad", False)),
-        ("mps", {}, ("AutogradEngine", "adagrad", False)),
+        ("cpu", {"optimizer": "adagrad"}, ("AcceleratedAutogradEngine", "adagrad", False)),
+        ("mps", {}, ("AcceleratedAutogradEngine", "adagrad", False)),
     ],
 )
 def test_choice_of_engine_on_a_machine_with_a_gpu(clusters, monkeypatch, device, settings, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     model = SkipGram(**{"dim": 16, "similarity": [], "analogies": []} | settings)
     if device == "cuda" and not settings:
-        monkeypatch.setattr("firth.word2vec.engines.log", None)  # there is nothing to warn of
+        monkeypatch.setattr("firth.fast.word2vec.engines.log", None)  # there is nothing to warn of
     model.prepare(Word2VecData(corpus_of(clusters)), Setup(device))
-    assert (model._engine_class.__name__, model.optimizer, model.prefers_cpu) == expected
+    assert (model.plan.engine.__name__, model.optimizer, model.plan.engine.prefers_cpu) == expected
 
 
 def test_command_that_has_loaded_triton_exits_in_silence():
