@@ -1,4 +1,4 @@
-"""From a config to a finished run folder, and from such folders to results."""
+"""Build and run an experiment from its config, and read the results back from run folders."""
 
 from firth.runs.report.records import Group, Record, read_runs
 

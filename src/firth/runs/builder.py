@@ -7,23 +7,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import yaml
 
 from firth.config.instantiation import find_target, instantiate, instantiate_all
 from firth.config.settings import parameters, section
 from firth.config.trust import Trust, conf_folder
-from firth.core import checks
+from firth.core import checks, random
 from firth.core.errors import FirthError, close_spellings
 from firth.corpus import Corpus, PretrainedTokenizer, Source
+from firth.corpus.tokenizers.words import WordLevelTokenizer
 from firth.finetune.loader import NEEDS_LABELS, LabelledData, labelled_described_by
-from firth.inference.loading import load_for
+from firth.inference.loading import load_for, load_vectors
 from firth.runs import trainer_settings
 from firth.runs.families import family_of
 from firth.runs.launch.hardware import Hardware
 from firth.runs.launch.placement import Placement, is_rank_zero
 from firth.runs.loggers import Loggers
-from firth.runs.tree_vectors import tree_vectors
 from firth.storage.checkpoint import Checkpoint
 from firth.training import Muon
 from firth.training.callbacks.checkpoints import Checkpoints
@@ -37,14 +38,14 @@ log = logging.getLogger(__name__)
 _KEYS = ("run_dir", "seed", "trainer", "checkpoint", "hardware", "logger", "data", "loader", "model")
 _OPTIONAL_KEYS = ("deterministic", "fast", "init_from", "ckpt_path", "launcher", "tokenizer", "callbacks")
 _FACTORIES = ("optimizer", "scheduler")
-# A family's config brings these, and a model that takes no such argument has its own built in.
+# A family's config selects these options by default, so a model that takes no such argument may ignore them.
 _IMPLIED = {"backbone": ["transformer_xl"], "optimizer": ["adamw", "muon"], "scheduler": ["linear"]}
 
 
 class Experiment:
-    """The objects of a run. Making them checks every setting that can be checked without reading the corpus.
+    """The objects of a run. The constructor checks every setting that does not depend on reading the corpus.
 
-    A top-level key beyond the common ones, such as `approximation`, is an argument of the model or the loader.
+    Any further top-level key of the config, such as `approximation`, is an argument of the model or the loader.
     """
 
     def __init__(self, config: Mapping[str, Any], trust_code: Trust) -> None:
@@ -62,18 +63,18 @@ class Experiment:
         self.loggers = Loggers(config, trust_code)
 
         self.corpus = self._make_corpus()
-        self.parts: dict[str, Any] = {}
+        self.parts: dict[str, Any] = {}  # the objects made from further top-level keys
         self.model: BaseModule = self._make("model")
         self.family = family_of(type(self.model))
-        if self.model.optimizer is Muon and "optimizer" in config:  # a subclass may not pass it on
+        if self.model.optimizer is Muon and "optimizer" in config:  # a subclass may lack this argument
             self.model.optimizer = self._part("optimizer")
         self.model.fast = self.model.fast and self.corpus.fast
         self.data: CorpusData = self._make("loader", corpus=self.corpus)
         self._refuse_unused_keys()
-        self.source: Any = None
+        self.source: object = None  # the model in `init_from`, until its weights have been copied
 
     def read_init_from(self) -> None:
-        """It can decide the tokens, so this comes before any use of the corpus."""
+        """Load the model in `init_from`. It can replace the tokenizer, so call this before using the corpus."""
         if (name := self.config.get("init_from")) is None:
             return
         warm_start = self.family.warm_start
@@ -93,10 +94,10 @@ class Experiment:
         return any(others) or isinstance(getattr(self.corpus, "tokenizer", None), PretrainedTokenizer)
 
     def restore_inherited(self, latest: tuple[Path, dict[str, Any]] | None) -> None:
-        """On a resume, take from the run's own checkpoint what it took from other models when it began."""
-        checkpoint = (
-            Checkpoint(latest[0], self.trust_code, latest[1]) if latest and self.needs_other_models else None
-        )
+        """Restore what a resumed run took from other models, from its own checkpoint where possible."""
+        checkpoint = None
+        if latest and self.needs_other_models:
+            checkpoint = Checkpoint(latest[0], self.trust_code, latest[1])
         if checkpoint is None or not checkpoint.holds_tokenizer:
             self.read_init_from()
         elif self.config.get("init_from") is not None:
@@ -121,10 +122,10 @@ class Experiment:
             model.lr = lr
         hardware.choose_device(self.family.prefers_cpu(model))
         self.steps = trainer_settings.resolve_defaults(self.trainer, model, data, hardware.device)
-        configure_for_trial(model, self.steps)  # a mistake in the optimiser or the scheduler shows here
+        configure_for_trial(model, self.steps)  # checks the optimiser and scheduler settings
 
     def resolved_config(self) -> dict[str, Any]:
-        """The config with the value that each automatic setting took, and with absolute paths."""
+        """Return the config with its automatic values filled in and its paths made absolute."""
         made = {
             "model": self.model,
             "loader": self.data,
@@ -133,7 +134,7 @@ class Experiment:
             "checkpoint": self.checkpoints,
         }
         hardware = {key: getattr(self.hardware, key) for key in self.config["hardware"]}
-        if self.hardware.nodes > 1:  # under torchrun, any hardware option can have several
+        if self.hardware.nodes > 1:  # torchrun can add nodes to any hardware option
             hardware["nodes"] = self.hardware.nodes
         config = self.config | {"trainer": self.trainer, "hardware": hardware}
         for name, thing in (made | self.parts).items():
@@ -151,9 +152,8 @@ class Experiment:
                 )
             corpus: Any = labelled_described_by(data, trust_code)
         elif issubclass(find_target("data", data, trust_code), Source):
-            corpus = Corpus.described_by(
-                data, instantiate("tokenizer", config.get("tokenizer"), trust_code), trust_code
-            )
+            tokenizer = instantiate("tokenizer", config.get("tokenizer"), trust_code)
+            corpus = Corpus.described_by(data, tokenizer, trust_code)
         else:
             raise FirthError(NEEDS_LABELS)
         corpus.fast = checks.flag("fast", config.get("fast", True))
@@ -170,11 +170,10 @@ class Experiment:
         if key not in self.parts:
             node = self.config[key]
             if key in _FACTORIES and node is not None:
-                self.parts[key] = instantiate(
-                    key, section(self.config, key) | {"_partial_": True}, self.trust_code, any_class=True
-                )
+                factory = section(self.config, key) | {"_partial_": True}
+                self.parts[key] = instantiate(key, factory, self.trust_code, any_class=True)
             elif key == "approximation" and isinstance(node, Mapping) and node.get("vectors") is not None:
-                vectors = partial(tree_vectors, node.get("vectors"), self.corpus, self.seed, self.trust_code)
+                vectors = partial(_tree_vectors, node["vectors"], self.corpus, self.seed, self.trust_code)
                 self.parts[key] = instantiate(key, node, self.trust_code, vectors=vectors)
             else:
                 self.parts[key] = instantiate_all(key, node, self.trust_code)
@@ -194,9 +193,22 @@ class Experiment:
 
 
 def check_any(configs: Sequence[Mapping[str, Any]], trust_code: Trust) -> None:
-    """A mistake that spoils every job of a sweep is refused before the sweep begins."""
+    """Raise the first config's error if none of the configs is valid."""
     for config in configs[1:]:
         with suppress(FirthError):
             Experiment(config, trust_code)
             return
     Experiment(configs[0], trust_code)
+
+
+def _tree_vectors(source: object, corpus: Corpus, seed: int, trust_code: Trust) -> np.ndarray:
+    """Return a vector for each token, from which `approximation.tree=learned` learns its tree."""
+    known, tokenizer = load_vectors(str(source), trust_code), corpus.tokenizer
+    if not isinstance(tokenizer, WordLevelTokenizer) or not any(word in known for word in tokenizer.words):
+        raise FirthError(f"approximation.vectors={source} has none of this corpus's tokens. Leave it out.")
+    # A word that the source lacks goes to a random place in the tree.
+    vectors = random.generator(seed, "tree").normal(size=(tokenizer.size, known.vectors.shape[1]))
+    for row, word in enumerate(tokenizer.words):
+        if word in known:
+            vectors[row] = known[word]
+    return vectors

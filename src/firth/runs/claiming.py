@@ -1,7 +1,7 @@
-"""Taking a folder for a new run or sweep.
+"""Claim a folder for a new run or sweep.
 
-An empty marker file says that a folder is being set up, and filling it completes the claim. If the process dies
-before that, nothing has been trained there, and the folder is free again.
+An empty marker file shows that a folder is being set up, and writing its content completes the claim. If the
+process dies before then, nothing has been trained there, and the folder is free again.
 """
 
 import itertools
@@ -26,11 +26,11 @@ _LOCK, _MARKERS = ".lock", ("run.json", "sweep.json")
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system releases the lock when its process ends, however that happens."""
+    """Hold a folder's lock. The operating system releases the lock however the process ends."""
     try:
         held = FileLock(folder / _LOCK).acquire(timeout=0)
     except Timeout as error:
-        raise _Taken(f"The run in {folder} is still going, in another process.") from error
+        raise _FolderInUse(f"The run in {folder} is still going, in another process.") from error
     except OSError as error:
         raise _unusable(folder, error) from error
     with held:
@@ -40,7 +40,7 @@ def locked(folder: Path) -> Iterator[None]:
 def check_free(path: Path) -> None:
     try:
         if path.exists() and not (path.is_dir() and _never_began(path)):
-            raise _Taken(
+            raise _FolderInUse(
                 f"run_dir {path} is in use, and Firth never overwrites. Choose a new or empty folder, "
                 "or go on with a stopped run by firth resume."
             )
@@ -50,7 +50,10 @@ def check_free(path: Path) -> None:
 
 @contextmanager
 def claim(path: Path | None, name: str, marker: str = "run.json") -> Iterator[Path]:
-    """The block must write the marker last. Of two runs that want the same folder, exactly one gets it."""
+    """Create and lock a free folder, and yield it. The caller must write the marker last.
+
+    If two runs want the same folder, exactly one gets it. Without a `path`, the folder is runs/TIME_NAME.
+    """
     stem = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}"
     for attempt in itertools.count(1):
         folder = path or Path("runs", f"{stem}_{attempt}" if attempt > 1 else stem)
@@ -62,7 +65,7 @@ def claim(path: Path | None, name: str, marker: str = "run.json") -> Iterator[Pa
                 check_free(folder)
                 _clear(folder)
                 (folder / marker).touch()
-            except _Taken:
+            except _FolderInUse:
                 if path:
                     raise
                 continue
@@ -75,7 +78,7 @@ def claim(path: Path | None, name: str, marker: str = "run.json") -> Iterator[Pa
 def new_run(
     path: Path | None, name: str, config: dict[str, Any], marker: Mapping[str, Any] | None = None
 ) -> RunFolder:
-    """A folder from which the run can start, or go on."""
+    """Create a run folder that holds the config and the marker, so that the run can start from it."""
     with claim(path, name) as claimed:
         folder = RunFolder(claimed)
         folder.write_config(keep_inputs(config, claimed) | {"run_dir": str(folder.path)})
@@ -83,12 +86,12 @@ def new_run(
     return folder
 
 
-class _Taken(FirthError):
-    pass
+class _FolderInUse(FirthError):
+    """The folder belongs to another run."""
 
 
 def _never_began(folder: Path) -> bool:
-    """Whether it is empty, or holds only what a claim that was cut short leaves."""
+    """Return whether a folder is empty, or holds only the remains of an interrupted claim."""
     found = {child.name: child for child in _contents(folder)}
     marker = next((name for name in _MARKERS if name in found and not found[name].stat().st_size), None)
     others = [child for name, child in found.items() if name != marker and not (marker and name == PRIVATE)]
@@ -108,7 +111,7 @@ def _contents(folder: Path) -> list[Path]:
 
 
 def _clear(folder: Path) -> None:
-    """The marker goes last, so that a kill here leaves the folder free too."""
+    """Empty a folder. The marker is deleted last, so that the folder is still free if the process is killed."""
     remove_leftovers(folder)
     drop_inputs(folder)
     for child in sorted(_contents(folder), key=lambda child: child.name in _MARKERS):

@@ -1,4 +1,4 @@
-"""A run that has trained must go on under the settings that it began with, or config.yaml would misdescribe it."""
+"""Check that a resumed run keeps the settings that it began with, so that config.yaml stays accurate."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from firth.core.errors import FirthError
 from firth.runs.folder import RunFolder
 from firth.storage import migrate
 
-# Where things are, where the run is watched, and how it fits the hardware.
+# A resume may change paths, logging, and the settings that fit the run to the hardware.
 _OPEN_TO_CHANGE = re.compile(
     r"(hardware|launcher|logger)(\..*)?|fast|run_dir|init_from|checkpoint\.every_.*|.*(path|_dir)"
     r"|data\.url|tokenizer\.name|approximation\.vectors|trainer\.(precision|enable_.*|strategy.*)"
@@ -19,7 +19,7 @@ _OPEN_TO_CHANGE = re.compile(
 
 
 def fixed_settings(config: Mapping[str, Any]) -> dict[str, str]:
-    """Each value as JSON, by keys such as `model.dim`. A setting that is null counts as absent."""
+    """Return the non-null settings that a resume must not change, as JSON under keys such as `model.dim`."""
     return {
         key: json.dumps(value, ensure_ascii=False, default=str)
         for key, value in _flat(config)
@@ -46,18 +46,16 @@ def refuse_edits(
     """Refuse a config that differs from the one that its run began with."""
     now = fixed_settings(config)
     began = marker.get("settings") or fixed_settings(migrate.first_config(config, checkpoint))
-    if edited := [key for key in began | now if not _same(began.get(key, "null"), now.get(key, "null"))]:
-        changes = ", ".join(
-            f"{key} was {began.get(key, 'null')} and is {now.get(key, 'null')}" for key in edited
-        )
+    changes = []
+    for key in began | now:
+        old, new = began.get(key, "null"), now.get(key, "null")
+        if old != new and json.loads(old) != json.loads(new):
+            changes.append(f"{key} was {old} and is {new}")
+    if changes:
         raise FirthError(
-            f"{folder.config} has changed since the run began: {changes}. Undo that to resume. To go on under "
-            f"other settings, start a new run with ckpt_path={folder.last_checkpoint}."
+            f"{folder.config} has changed since the run began: {', '.join(changes)}. Undo that to resume. "
+            f"To go on under other settings, start a new run with ckpt_path={folder.last_checkpoint}."
         )
-
-
-def _same(first: str, second: str) -> bool:
-    return first == second or json.loads(first) == json.loads(second)
 
 
 def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

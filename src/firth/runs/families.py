@@ -1,7 +1,7 @@
 """What a run needs to know about each family of models, beyond their LightningModules."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from firth.finetune.module import FineTuned
 from firth.finetune.warm_start import EncoderWarmStart
 from firth.runs.report import language_model, word_vectors
 from firth.runs.report.embedding_map import ReportData
+from firth.training.data import CorpusData
 from firth.training.module import BaseModule
 from firth.training.optimizers import configure_for_trial
 from firth.training.warm_start import WarmStart
 from firth.transformer import Transformer
+from firth.transformer.data import TransformerData
 from firth.transformer.learning_rates import uses_muon
 from firth.transformer.warm_start import TransformerWarmStart
 from firth.word2vec import Word2Vec
@@ -24,9 +26,9 @@ Model = TypeVar("Model", bound=BaseModule)
 
 
 class Family(ABC, Generic[Model]):
-    unit: str  # what its speed is counted in
+    unit: str  # the unit of its throughput
     warm_start: WarmStart[Model]
-    keeps_best = False  # whether a run's model is that of its best validation, and not of its last
+    keeps_best = False  # whether a run saves the weights of its best validation instead of its last
 
     @abstractmethod
     def default_steps(self, model: Model, steps_per_epoch: int) -> int:
@@ -41,10 +43,10 @@ class Family(ABC, Generic[Model]):
         return {}
 
     def prefers_cpu(self, model: Model) -> bool:
-        """Return whether `hardware=auto` should pass over a GPU."""
+        """Return whether `hardware=auto` should choose the CPU even if there is a GPU."""
         return False
 
-    def report_data(self, model: Model, data: Any) -> ReportData:
+    def report_data(self, model: Model, data: CorpusData) -> ReportData:
         """Return what the report and the trackers show of the trained model."""
         return ReportData([], [], np.empty((0, 0)), {})
 
@@ -65,7 +67,7 @@ class WordVectorFamily(Family[Word2Vec]):
     def prefers_cpu(self, model: Word2Vec) -> bool:
         return bool(model.plan and model.plan.engine.prefers_cpu)
 
-    def report_data(self, model: Word2Vec, data: Any) -> ReportData:
+    def report_data(self, model: Word2Vec, data: CorpusData) -> ReportData:
         return word_vectors.report_data(model)
 
 
@@ -73,7 +75,7 @@ class TransformerFamily(Family[Transformer]):
     unit, warm_start = "tokens", TransformerWarmStart()
 
     def default_steps(self, model: Transformer, steps_per_epoch: int) -> int:
-        # The paper takes 40 passes. In as many, Muon learns a small corpus by heart.
+        # The paper trains for 40 epochs, in which Muon would memorise a small corpus.
         epochs = model.backbone.traits.max_epochs or (5 if uses_muon(model) else 40)
         return min(model.default_steps, epochs * steps_per_epoch)
 
@@ -85,8 +87,8 @@ class TransformerFamily(Family[Transformer]):
     def trainer_defaults(self, model: Transformer, steps: int, device: str) -> dict[str, Any]:
         return {"precision": fast_precision(device), "val_check_interval": min(-(-steps // 5), 2000)}
 
-    def report_data(self, model: Transformer, data: Any) -> ReportData:
-        return language_model.report_data(model, data)
+    def report_data(self, model: Transformer, data: CorpusData) -> ReportData:
+        return language_model.report_data(model, cast(TransformerData, data))
 
 
 class FineTunedFamily(Family[FineTuned]):

@@ -1,4 +1,4 @@
-"""The run folder."""
+"""The files of a run folder."""
 
 import csv
 import re
@@ -35,16 +35,11 @@ class RunFolder:
         self.report = path / "report.html"
         self.result = path / "result.json"
 
-    @classmethod
-    def elsewhere(cls) -> "RunFolder":
-        """For a rank that writes nothing, and so is never told the folder of a new run."""
-        return cls(Path())
-
     def read_marker(self) -> dict[str, Any]:
         return read_marker(self.marker, "firth-run")
 
     def read_config(self, hardware: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """With any new values for the keys of `hardware`."""
+        """Return the stored config, with the values in `hardware` replacing those of its hardware section."""
         try:
             config = yaml.safe_load(self.config.read_bytes())
         except (OSError, yaml.YAMLError) as error:
@@ -54,20 +49,17 @@ class RunFolder:
         config = find_inputs(config, self.path)
         if not hardware:
             return config
-        shared_anew = {"threads": None} if "devices" in hardware else {}
-        return config | {"hardware": {**section(config, "hardware"), **shared_anew, **hardware}}
+        reset = {"threads": None} if "devices" in hardware else {}  # new ranks divide the cores again
+        return config | {"hardware": section(config, "hardware") | reset | dict(hardware)}
 
     def read_metrics(self) -> dict[int, dict[str, float]]:
-        """What each step logged."""
+        """Return the rows of metrics.csv by step."""
         if not self.metrics.exists():
             return {}
         with open_lines(self.metrics) as lines:
             rows = csv.DictReader(lines)
             try:
-                return {
-                    int(row["step"]): {name: _number(text) for name, text in row.items() if text}
-                    for row in rows
-                }
+                return {int(row["step"]): {k: _number(v) for k, v in row.items() if v} for row in rows}
             except (KeyError, TypeError, ValueError, AttributeError, csv.Error) as error:
                 raise FirthError(
                     f"{self.metrics} is damaged at line {rows.line_num}: it needs numbers between commas, "
@@ -78,7 +70,7 @@ class RunFolder:
         write_text(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
     def needs_trust(self) -> bool:
-        """Return whether its config names code from outside Firth."""
+        """Return whether the run's config names code from outside Firth."""
         config = self.read_config()
         return needs_trust(config) or commands_in(config.get("launcher") or {}) is not None
 
@@ -97,7 +89,7 @@ def commands_in(launcher: Mapping[str, Any]) -> str | None:
 
 
 def read_marker(path: Path, format: str) -> dict[str, Any]:
-    """Of a run or a sweep."""
+    """Return the content of a run.json or sweep.json, after checking its format."""
     if not path.exists():
         raise FirthError(f"{path.parent} is not the folder of a run or a sweep: it has no {path.name}.")
     if not path.stat().st_size:
@@ -107,5 +99,5 @@ def read_marker(path: Path, format: str) -> dict[str, Any]:
 
 
 def _number(text: str) -> float:
-    """A whole number stays one, so that a resume writes it back as it was."""
+    """Parse a number. Integers stay integers, so that a resume writes them back unchanged."""
     return int(text) if text.isdecimal() else float(text)

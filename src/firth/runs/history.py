@@ -1,4 +1,4 @@
-"""metrics.csv: one row for each step that logged something. The run's trackers get the same rows."""
+"""The logger that writes metrics.csv, with one row for each logged step, and passes the rows to the trackers."""
 
 import csv
 import io
@@ -17,22 +17,17 @@ _SECONDS_BETWEEN_WRITES = 5
 
 
 class History(Logger):
-    """Lightning's CSVLogger deletes the file when a run resumes, and rewrites it in place for a new column."""
+    """A replacement for CSVLogger, which deletes its file on a resume and rewrites it in place for a new column."""
+
+    name = "lightning_logs"  # by default, a ModelCheckpoint writes to save_dir/name/version
+    version = ""
 
     def __init__(self) -> None:
         self.path: Path | None = None
         self.rows: dict[int, dict[str, Any]] = {}
         self.trackers: list[Tracker] = []
-        self._step = 0  # of the latest row
+        self._step = 0  # the step of the latest row
         self._next_write = 0.0
-
-    @property
-    def name(self) -> str:
-        return "lightning_logs"  # with `save_dir`, where a ModelCheckpoint writes by default
-
-    @property
-    def version(self) -> str:
-        return ""
 
     @property
     def save_dir(self) -> str | None:
@@ -40,29 +35,29 @@ class History(Logger):
 
     @property
     def experiment(self) -> Any:
-        """W&B's run, or TensorBoard's writer."""
+        """The W&B run or the TensorBoard writer, if there is one."""
         return next((tracker.experiment for tracker in self.trackers if tracker.experiment), None)
 
     def open(self, folder: RunFolder, step: int, trackers: list[Tracker]) -> None:
-        """Go on from a step. The rows after it belong to steps that will be taken again."""
+        """Start logging from a step. Later rows are dropped, because their steps will run again."""
         self.path, self.trackers = folder.metrics, trackers
         if step:
             self.rows = {at: row for at, row in folder.read_metrics().items() if at <= step}
             self._step = max(self.rows, default=0)
 
     def latest(self) -> dict[str, float]:
-        """The last value of each metric."""
+        """Return the last value of each metric."""
         values = {name: value for row in self.rows.values() for name, value in row.items()}
         return {name: value for name, value in values.items() if name not in ("step", "epoch")}
 
     def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
-        """They are in config.yaml."""
+        """Do nothing, because config.yaml holds the hyperparameters."""
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        """Lightning numbers what `self.log` gives one step behind. That joins the latest row."""
+        """Record metrics. Lightning numbers those from `self.log` one step behind, so they join the latest row."""
         self._step = step = max(step or 0, self._step)
         metrics = {name: value if isinstance(value, int) else float(value) for name, value in metrics.items()}
-        metrics.pop("epoch", None)  # Lightning adds it to some rows, and counts it otherwise after a resume
+        metrics.pop("epoch", None)  # Lightning adds it to some rows, and counts differently after a resume
         self.rows.setdefault(step, {"step": step}).update(metrics)
         for tracker in self.trackers:
             tracker.log(metrics, step)

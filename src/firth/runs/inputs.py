@@ -1,4 +1,4 @@
-"""The copies that a run or a sweep keeps until it has finished: of piped or in-memory text, and of `init_from`."""
+"""Copies of piped text, in-memory text and `init_from`, which a run or a sweep keeps until it has finished."""
 
 import shutil
 from collections.abc import Callable
@@ -10,14 +10,15 @@ from firth.io.atomic import atomic_file, atomic_folder
 from firth.io.cache import short_hash
 from firth.io.private import PRIVATE
 
-_PATH_KEYS = ("path", "val_path", "test_path")
+PATH_KEYS = ("path", "val_path", "test_path")
 
 
 def keep_inputs(config: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Copy the temporary files of the config's data into the folder, and return a config that names the copies."""
 
     def keep(path: Path) -> Path:
-        if not _is_temporary(path) or folder.is_relative_to(path.parent):
+        is_temporary = path.parent.name.startswith(f"{PRIVATE}-")
+        if not is_temporary or folder.is_relative_to(path.parent):
             return path
         if not (copy := folder.absolute() / PRIVATE / path.name).exists():
             with path.open("rb") as source, atomic_file(copy) as file:
@@ -28,36 +29,34 @@ def keep_inputs(config: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def keep_init_from(config: dict[str, Any], folder: Path) -> None:
-    """Keep a copy of a local `init_from` for a job that will begin later. Hard links make it take no room."""
-    if not (name := config.get("init_from")) or not Path(name).exists():
-        return
-    if (copy := _copy_of(name, folder)).exists():
+    """Copy a local `init_from` for a job that will begin later, using hard links where possible."""
+    name = config.get("init_from")
+    if not name or not Path(name).exists() or (copy := _copy_of(name, folder)).exists():
         return
     model = locate(name)
     with atomic_folder(copy) as stage:
-        # The steps of a sentence-transformers model have numbered folders.
+        # The modules of a sentence-transformers model have numbered folders.
         for file in [*model.glob("*"), *model.glob("[0-9]*_*/*")] if model.is_dir() else [model]:
             if file.is_file():
                 _link_or_copy(file, stage / file.relative_to(model.parent))
 
 
 def find_inputs(config: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Return a run's config with the present paths of its copies, since the folder may have moved."""
+    """Return a run's config with the current paths of its copies, since the folder may have moved."""
+    parents = folder.absolute(), folder.absolute().parent  # a job's copies are in the folder of its sweep
 
     def find(path: Path) -> Path:
-        copies = (parent / PRIVATE / path.name for parent in (folder.absolute(), folder.absolute().parent))
+        copies = (parent / PRIVATE / path.name for parent in parents)
         return next(filter(Path.exists, copies), path) if path.parent.name == PRIVATE else path
 
     if (name := config.get("init_from")) and not Path(str(name)).exists():
-        copies = (_copy_of(name, parent) for parent in (folder.absolute(), folder.absolute().parent))
-        config = config | {
-            "init_from": next((str(model) for copy in copies for model in copy.glob("*")), name)
-        }
+        models = (str(model) for parent in parents for model in _copy_of(name, parent).glob("*"))
+        config = config | {"init_from": next(models, name)}
     return _with_paths(config, find)
 
 
 def drop_inputs(folder: Path) -> None:
-    """Delete the copies, with any tokens that were made of them."""
+    """Delete the copies and any token store that was built from them."""
     shutil.rmtree(folder / PRIVATE, ignore_errors=True)
 
 
@@ -69,12 +68,8 @@ def _link_or_copy(file: Path, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     try:
         copy.hardlink_to(file.resolve())
-    except OSError:  # as on another file system
+    except OSError:  # for example, across file systems
         shutil.copyfile(file, copy)
-
-
-def _is_temporary(path: Path) -> bool:
-    return path.parent.name.startswith(f"{PRIVATE}-")
 
 
 def _with_paths(config: dict[str, Any], change: Callable[[Path], Path]) -> dict[str, Any]:
@@ -85,4 +80,4 @@ def _with_paths(config: dict[str, Any], change: Callable[[Path], Path]) -> dict[
 
     if not isinstance(data := config.get("data"), dict):
         return config
-    return config | {"data": data | {key: changed(data[key]) for key in _PATH_KEYS if key in data}}
+    return config | {"data": data | {key: changed(data[key]) for key in PATH_KEYS if key in data}}

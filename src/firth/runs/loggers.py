@@ -1,6 +1,6 @@
-"""The `logger` section of a config: Firth's trackers, and any of Lightning's loggers.
+"""The `logger` section of a config, which holds Firth's trackers and any of Lightning's loggers.
 
-The section may itself name a class, as `logger=wandb` does, and may hold any number of further ones by name.
+The section may name a class itself, as `logger=wandb` does, and may hold further loggers under their own keys.
 """
 
 from collections.abc import Iterator, Mapping
@@ -16,18 +16,18 @@ from firth.config.trust import Trust
 from firth.core.errors import FirthError
 from firth.runs.folder import RunFolder
 from firth.runs.history import History
-from firth.tracking import Findings, Tracker
+from firth.tracking import Tracker
 from firth.tracking.shielding import shield
 
 
 class Loggers:
-    """Lightning's loggers are made only once the run has a folder, which is their default `save_dir`."""
+    """The loggers of a run. Lightning's are made only once the run folder, their default `save_dir`, exists."""
 
     def __init__(self, config: Mapping[str, Any], trust_code: Trust) -> None:
         self.history, self.trust_code = History(), trust_code
         self.trackers: list[Tracker] = []
         self.nodes: dict[str, Mapping[str, Any]] = {}
-        for name, node in logger_nodes(config, trust_code).items():
+        for name, node in _logger_nodes(config, trust_code).items():
             kind = find_target(name, node, trust_code, any_class=True)
             if isinstance(kind, type) and issubclass(kind, Tracker):
                 self.trackers.append(instantiate(name, node, trust_code))
@@ -43,7 +43,7 @@ class Loggers:
     def opened(
         self, trainer: Trainer, folder: RunFolder, run_id: str, config: dict[str, Any], step: int
     ) -> Iterator[None]:
-        """Only rank 0 logs. The user's loggers come first, so that `self.logger` is one of theirs."""
+        """Attach the loggers to rank 0's Trainer. The user's come first, so that `self.logger` is one of them."""
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.trackers, self.nodes = [], {}
         self.history.open(folder, step, self.trackers)
@@ -64,20 +64,15 @@ class Loggers:
             trainer.loggers = [*others, self.history]
             yield
 
-    def conclude(self, findings: Findings) -> None:
-        for tracker in self.trackers:
-            tracker.conclude(findings)
-
     def _make(self, name: str, node: Mapping[str, Any], folder: RunFolder) -> Logger:
-        if "save_dir" in accepted_by(
-            find_target(name, node, self.trust_code, any_class=True)
-        ) and not node.get("save_dir"):
+        kind = find_target(name, node, self.trust_code, any_class=True)
+        if "save_dir" in accepted_by(kind) and not node.get("save_dir"):
             node = {**node, "save_dir": str(folder.path)}
         return instantiate(name, node, self.trust_code, any_class=True)
 
 
 def _keep_in_step(logger: Any) -> None:
-    """Lightning numbers what `self.log` gives one step behind. As in metrics.csv, that joins the latest step."""
+    """Make a logger use the same steps as metrics.csv. See `History.log_metrics`."""
     log_metrics, latest = logger.log_metrics, 0
 
     def log_in_step(metrics: Mapping[str, float], step: int | None = None, **options: Any) -> None:
@@ -88,19 +83,14 @@ def _keep_in_step(logger: Any) -> None:
     logger.log_metrics = log_in_step
 
 
-def logger_nodes(config: Mapping[str, Any], trust_code: Trust) -> dict[str, Mapping[str, Any]]:
-    """By the names that errors call them."""
+def _logger_nodes(config: Mapping[str, Any], trust_code: Trust) -> dict[str, Mapping[str, Any]]:
+    """Return the config of each logger, under the name that error messages use for it."""
     if config["logger"] in (None, False):
         return {}
     node = section(config, "logger")
     if "_target_" not in node:
-        node = {
-            key: value for key, value in node.items() if (key, value) != ("name", "csv") and value is not None
-        }
-        return {f"logger.{key}": value for key, value in node.items()}
+        return {f"logger.{k}": v for k, v in node.items() if v is not None and (k, v) != ("name", "csv")}
     arguments = accepted_by(find_target("logger", node, trust_code, any_class=True))
-    named = {
-        k: v for k, v in node.items() if isinstance(v, Mapping) and "_target_" in v and k not in arguments
-    }
-    itself = {key: value for key, value in node.items() if key not in named}
-    return {"logger": itself} | {f"logger.{key}": value for key, value in named.items()}
+    nested = [k for k, v in node.items() if isinstance(v, Mapping) and "_target_" in v and k not in arguments]
+    others = {f"logger.{key}": node.pop(key) for key in nested}
+    return {"logger": node} | others

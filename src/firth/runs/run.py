@@ -1,10 +1,11 @@
-"""One run, from its config to its result. Every rank goes through this, and only rank 0 writes."""
+"""Take one run from its config to its result. Every rank runs this code, and only rank 0 writes files."""
 
 import logging
 import math
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -34,23 +35,22 @@ from firth.training.callbacks import MetricsLog, Throughput
 log = logging.getLogger(__name__)
 
 _TRACKED_TOKENS = 1000
-Announce = Callable[[RunFolder], object]
+Notify = Callable[[RunFolder], object]  # rank 0 calls it with the run folder before training starts
 
 
-def train(config: Mapping[str, Any], trust_code: Trust, announce: Announce | None = None) -> RunFolder:
-    """A new run. Whatever can be refused is refused before its folder exists, so that the command can be mended."""
+def train(config: Mapping[str, Any], trust_code: Trust, notify: Notify | None = None) -> RunFolder:
+    """Train a new run. Checks come before the folder is created, so that a corrected command can reuse it."""
     experiment = Experiment(config, trust_code)
     if is_rank_zero() and experiment.run_dir:
         check_free(experiment.run_dir)
     start = _prepare_new(experiment, Placement.current())
     trainer = make_trainer(experiment, start)
-    folder = RunFolder.elsewhere()
+    folder = RunFolder(Path())  # the other ranks write nothing, and never learn the real path
     if is_rank_zero():
-        folder = new_run(
-            experiment.run_dir, type(experiment.model).__name__.lower(), experiment.resolved_config()
-        )
+        name = type(experiment.model).__name__.lower()
+        folder = new_run(experiment.run_dir, name, experiment.resolved_config())
     with locked(folder.path) if is_rank_zero() else nullcontext():
-        fit(experiment, trainer, folder, start, announce)
+        fit(experiment, trainer, folder, start, notify)
     return folder
 
 
@@ -58,9 +58,8 @@ def config_to_store(config: Mapping[str, Any], trust_code: Trust) -> dict[str, A
     """Prepare a run without starting it, and return the config that its folder would hold."""
     experiment = Experiment(config, trust_code)
     hardware = experiment.hardware
-    _prepare_new(
-        experiment, Placement.current() or Placement(0, 0, hardware.ranks_here(), hardware.nodes, "", 0)
-    )
+    placement = Placement.current() or Placement(0, 0, hardware.ranks_here(), hardware.nodes, "", 0)
+    _prepare_new(experiment, placement)
     return experiment.resolved_config()
 
 
@@ -74,9 +73,9 @@ def _prepare_new(experiment: Experiment, placement: Placement | None) -> Start |
 
 
 def resume(
-    folder: RunFolder, trust_code: Trust, changes: Mapping[str, Any], announce: Announce | None = None
+    folder: RunFolder, trust_code: Trust, changes: Mapping[str, Any], notify: Notify | None = None
 ) -> None:
-    """A run that exists, from its latest checkpoint. `changes` are new values for the keys of `hardware`."""
+    """Resume a run from its latest checkpoint. `changes` holds new values for the keys of `hardware`."""
     with locked(folder.path) if is_rank_zero() else nullcontext():
         config, marker = up_to_date(folder, trust_code, changes)
         experiment = Experiment(config, trust_code)
@@ -98,23 +97,19 @@ def resume(
             remove_leftovers(folder.path)
             remove_leftovers(folder.last_checkpoint.parent)
             if (config := experiment.resolved_config()) != folder.read_config():
-                folder.write_config(config)  # a job on its first start, new hardware, or a migration
+                folder.write_config(config)  # after a job's first start, new hardware or a migration
             write_json(folder.marker, marker)
-        fit(experiment, trainer, folder, start, announce)
+        fit(experiment, trainer, folder, start, notify)
 
 
 def fit(
-    experiment: Experiment,
-    trainer: Trainer,
-    folder: RunFolder,
-    start: Start | None,
-    announce: Announce | None,
+    experiment: Experiment, trainer: Trainer, folder: RunFolder, start: Start | None, notify: Notify | None
 ) -> None:
     """Train, validate, save the model, test it, and write the result."""
     model, data = experiment.model, experiment.data
     use_folder(trainer, experiment, folder)
-    if announce and is_rank_zero():
-        announce(folder)
+    if notify and is_rank_zero():
+        notify(folder)
     recording = _recording(experiment, trainer, folder, start) if is_rank_zero() else nullcontext()
     with experiment.checkpoints.stop, recording, in_users_terms():
         trainer.fit(model, datamodule=data, ckpt_path=start.path if start else None)
@@ -141,17 +136,18 @@ def fit(
 def _recording(
     experiment: Experiment, trainer: Trainer, folder: RunFolder, start: Start | None
 ) -> Iterator[None]:
+    """Describe the run in its marker and in the log, and keep its loggers open."""
     model, store = experiment.model, experiment.corpus.store
     marker = {"id": secrets.token_hex(6)} | folder.read_marker() | {"corpus": store.fingerprint}
-    marker |= {"settings": fixed_settings(folder.read_config())}
+    marker["settings"] = fixed_settings(folder.read_config())
     size, device = f"{len(store.train):,} {experiment.family.unit}", describe(trainer.strategy.root_device)
+    times = f"{trainer.world_size} \N{MULTIPLICATION SIGN} " if trainer.world_size > 1 else ""
     marker["about"] = {
         "model": type(model).__name__,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "corpus": experiment.corpus.source.name,
         "size": size,
-        "hardware": f"{trainer.world_size} \N{MULTIPLICATION SIGN} " * (trainer.world_size > 1)
-        + f"{device}, {trainer.precision}",
+        "hardware": f"{times}{device}, {trainer.precision}",
     }
     write_json(folder.marker, marker)
     ranks = f", on {trainer.world_size} ranks" if trainer.world_size > 1 else ""
@@ -162,29 +158,23 @@ def _recording(
         log.warning("No text is held out, so there will be no val/nll. A higher data.val_fraction gives one.")
     for split, (repeated, rows) in store.repeated.items():
         if repeated:
-            log.warning(
-                "Training data repeats %s of the %s %s rows (%.1f%%), which flatters their scores.",
-                f"{repeated:,}",
-                f"{rows:,}",
-                "validation" if split == "val" else split,
-                100 * repeated / rows,
-            )
+            name = "validation" if split == "val" else split
+            share = f"{repeated:,} of the {rows:,} {name} rows ({100 * repeated / rows:.1f}%)"
+            log.warning("Training data repeats %s, which flatters their scores.", share)
     config, step = experiment.resolved_config(), start.step if start else 0
     with experiment.loggers.opened(trainer, folder, marker["id"], config, step):
         yield
 
 
 def _take_best(experiment: Experiment, folder: RunFolder) -> None:
-    """Its weights, and the validation scores that go with them."""
+    """Give the model the weights and the validation scores of the best checkpoint."""
     if not is_whole(folder.best_checkpoint):
         log.warning("Warning: %s is damaged, so the model has the last weights.", folder.best_checkpoint)
         return
     best, model = read_checkpoint(folder.best_checkpoint), experiment.model
     model.load_state_dict(best["state_dict"])
-    scores = (
-        experiment.loggers.history.rows.get(best["global_step"], {})
-        | best["callbacks"]["MetricsLog"]["scores"]
-    )
+    logged = experiment.loggers.history.rows.get(best["global_step"], {})
+    scores = logged | best["callbacks"]["MetricsLog"]["scores"]
     model.scores.update({name: score for name, score in scores.items() if name.startswith("val/")})
 
 
@@ -192,9 +182,8 @@ def _conclude(experiment: Experiment, folder: RunFolder, trainer: Trainer) -> No
     model, history = experiment.model, experiment.loggers.history
     shown = experiment.family.report_data(model.float().eval(), experiment.data)
     write_json(folder.examples, shown.examples)
-    write_json(
-        folder.exhibits, {"map": embedding_map(shown.tokens, shown.vectors)} | shown.exhibits, indent=None
-    )
+    exhibits = {"map": embedding_map(shown.tokens, shown.vectors)} | shown.exhibits
+    write_json(folder.exhibits, exhibits, indent=None)
     clock = Throughput.of(trainer)
     result = {"steps": trainer.global_step, "train_seconds": clock.seconds, "tokens": clock.tokens}
     result["tokens_per_second"] = clock.tokens_per_second
@@ -207,4 +196,5 @@ def _conclude(experiment: Experiment, folder: RunFolder, trainer: Trainer) -> No
     drop_inputs(folder.path)
     write_report([folder.path])
     tracked = shown.tokens[:_TRACKED_TOKENS], shown.vectors[:_TRACKED_TOKENS]
-    experiment.loggers.conclude(Findings(result, shown.examples, *tracked, folder.model))
+    for tracker in experiment.loggers.trackers:
+        tracker.conclude(Findings(result, shown.examples, *tracked, folder.model))

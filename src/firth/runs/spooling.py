@@ -1,4 +1,4 @@
-"""Texts from a Python program, streamed into a file of JSON Lines. From there they are read as any corpus is."""
+"""Stream texts from a Python program into a JSON Lines file, which is then read like any other corpus."""
 
 import glob
 import json
@@ -20,7 +20,7 @@ _FORMS = "Give a string or a list of tokens for each document, as in [['a', 'sen
 
 
 def is_location(texts: Any) -> bool:
-    """A string is a path or a URL, and never the corpus itself."""
+    """Return whether `texts` names files. A single string must be a path or a URL, and never the text itself."""
     if isinstance(texts, str) and not (
         (texts.partition("://")[0].isalnum() and "://" in texts)
         or os.path.exists(path := os.path.expanduser(texts))  # noqa: PTH110, PTH111 (they never raise)
@@ -32,19 +32,17 @@ def is_location(texts: Any) -> bool:
 
 
 class Texts:
-    """It looks at the first documents at once, and reads the others only in `write`."""
+    """Documents from a Python program. The constructor inspects the first ones, and `write` reads the rest."""
 
     def __init__(self, texts: Any) -> None:
         self._rest = _documents(texts)
         self._first = list(islice(self._rest, _SAMPLE))
         if not (present := [item for item in self._first if not is_missing(item)]):
             raise FirthError("There are no texts. A generator is empty once it has been read.")
-        cell = (
-            present[0].get("text", present[0].get("tokens"))
-            if isinstance(present[0], Mapping)
-            else present[0]
-        )
-        self.ready = _is_sequence(cell)
+        cell = present[0]
+        if isinstance(cell, Mapping):
+            cell = cell.get("text", cell.get("tokens"))
+        self.ready = _is_sequence(cell)  # whether the documents are already lists of tokens
         if isinstance(cell, str) and len(printed_list(cell, "The first text") or ()) > 1:
             raise FirthError(
                 f"The first text, {cell[:60]!r}, is a string that spells a list, as after a trip through CSV. "
@@ -52,12 +50,14 @@ class Texts:
             )
 
     def write(self, path: Path, columns: Sequence[Column]) -> None:
-        """Write the documents. Of a table, only the `columns` that the run reads are written."""
+        """Write the documents to a file. For a table, write only the `columns` that the run reads."""
         labelled, ready, keys = len(columns) > 1, None, None
         with path.open("w", encoding="ascii") as file:
             for number, item in enumerate(chain(self._first, self._rest)):
                 if isinstance(item, Mapping):
-                    keys = keys or keys_to_read(_as_json(item), "The table", columns)
+                    if not keys:  # choose them from the first row, as it will be read back from the file
+                        row = json.loads(json.dumps(dict(item), default=_to_json))
+                        keys = keys_to_read(row, "The table", columns)
                     item = {key: value for key, value in item.items() if str(key) in keys}
                 elif labelled:
                     item = _labelled(item, number)
@@ -66,16 +66,11 @@ class Texts:
                 else:
                     ready = _is_sequence(item) if ready is None else ready
                     item = {"text": _document(item, number, ready)}
-                file.write(json.dumps(item, default=_plain) + "\n")
-
-
-def _as_json(row: Mapping[Any, Any]) -> dict[str, Any]:
-    """Return the row as it would be read back from the file."""
-    return json.loads(json.dumps(dict(row), default=_plain))
+                file.write(json.dumps(item, default=_to_json) + "\n")
 
 
 def _documents(texts: Any) -> Iterator[Any]:
-    """The rows of a table are mappings."""
+    """Return an iterator over the documents. A table gives a mapping for each row."""
     if hasattr(texts, "columns") and hasattr(texts, "itertuples"):  # pandas
         names = list(map(str, texts.columns))
         return (dict(zip(names, row, strict=True)) for row in texts.itertuples(index=False))
@@ -106,9 +101,8 @@ def _labelled(item: Any, number: int) -> dict[str, Any]:
         raise FirthError(
             f"texts[{number}] is {item!r:.60}. Fine-tuning needs (text, label), (text, text, label), or a table."
         )
-    return dict(
-        zip(("text", "label") if len(item) == 2 else ("text", "text_pair", "label"), item, strict=True)
-    )
+    keys = ("text", "label") if len(item) == 2 else ("text", "text_pair", "label")
+    return dict(zip(keys, item, strict=True))
 
 
 def _is_sequence(item: Any) -> bool:
@@ -119,12 +113,8 @@ def _is_token(token: Any) -> bool:
     return token is None or isinstance(token, str | int | float | np.number)
 
 
-def _plain(value: Any) -> Any:
-    """For the cells that JSON has no form for."""
-    return (
-        value.tolist()
-        if hasattr(value, "tolist")
-        else None
-        if is_missing(value)
-        else {"a": type(value).__name__}
-    )
+def _to_json(value: Any) -> Any:
+    """Convert a cell that `json` cannot serialise."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return None if is_missing(value) else {"a": type(value).__name__}

@@ -1,4 +1,4 @@
-"""The checkpoint from which a run starts: one of its own, or the one that `ckpt_path` names."""
+"""Find and load the checkpoint from which a run starts: one of its own, or the one that `ckpt_path` names."""
 
 import logging
 from pathlib import Path
@@ -17,7 +17,7 @@ from firth.storage.integrity import whole_checkpoints
 
 log = logging.getLogger(__name__)
 
-Given = tuple[Path, dict[str, Any]]  # a checkpoint's path and content
+Loaded = tuple[Path, dict[str, Any]]  # a checkpoint's path and content
 
 
 class Start(NamedTuple):
@@ -26,10 +26,10 @@ class Start(NamedTuple):
     of_another_run: bool
 
 
-def latest_checkpoint(experiment: Experiment, folder: RunFolder) -> Given | None:
+def latest_checkpoint(experiment: Experiment, folder: RunFolder) -> Loaded | None:
     """Return the run's latest checkpoint, if it has any."""
     paths = [folder.last_checkpoint]
-    if (experiment.trainer.get("accumulate_grad_batches") or 1) == 1:  # or the best may be from within a step
+    if (experiment.trainer.get("accumulate_grad_batches") or 1) == 1:  # else the best may be from mid-step
         paths.append(folder.best_checkpoint)
     if not (found := {path: read_checkpoint(path) for path in whole_checkpoints(paths)}):
         return None
@@ -37,7 +37,7 @@ def latest_checkpoint(experiment: Experiment, folder: RunFolder) -> Given | None
     return path, found[path]
 
 
-def start_in_folder(experiment: Experiment, latest: Given) -> Start:
+def start_in_folder(experiment: Experiment, latest: Loaded) -> Start:
     """Give the model the weights of the run's own checkpoint."""
     path, checkpoint = latest
     try:
@@ -48,8 +48,8 @@ def start_in_folder(experiment: Experiment, latest: Given) -> Start:
     return Start(path, checkpoint["global_step"], of_another_run=False)
 
 
-def read_ckpt_path(experiment: Experiment) -> Given | None:
-    """`ckpt_path` is a checkpoint, or a run folder for its last one."""
+def read_ckpt_path(experiment: Experiment) -> Loaded | None:
+    """Read the checkpoint that `ckpt_path` names, if any. A run folder stands for its last checkpoint."""
     if (name := experiment.config.get("ckpt_path")) is None:
         return None
     path = _checkpoint_in(name)
@@ -69,11 +69,8 @@ def defaults_of_checkpoint(config: dict[str, Any]) -> dict[str, Any]:
         return {}
     kept = read_checkpoint(path)["firth"]["reading"]
     keys = [key for settings in kept.values() for key in settings]
-    if (
-        classes_in(kept)
-        or "${" in str(kept)
-        or any(key.endswith(("path", "url", "name", "vectors")) for key in keys)
-    ):
+    names_file = any(key.endswith(("path", "url", "name", "vectors")) for key in keys)
+    if classes_in(kept) or "${" in str(kept) or names_file:
         raise FirthError(f"{path} names a class or a file among its settings. Restore it from a copy.")
     sections = ["data", "permutation", "model"]
     if config.get("init_from") is None:  # otherwise the tokenizer is inherited whole
@@ -105,19 +102,16 @@ def _checkpoint_in(name: object) -> Path:
     return RunFolder(path).last_checkpoint if path.is_dir() else path
 
 
-def start_from(experiment: Experiment, given: Given | None) -> Start | None:
-    """Gives the model the weights of the checkpoint that `ckpt_path` names."""
+def start_from(experiment: Experiment, given: Loaded | None) -> Start | None:
+    """Give the model the weights of the checkpoint that `ckpt_path` names."""
     if given is None:
         return None
     (path, checkpoint), model = given, experiment.model
-    stored, advice = (
-        checkpoint["firth"]["model"],
-        "ckpt_path needs the model and the data settings of its run",
-    )
+    advice = "ckpt_path needs the model and the data settings of its run"
     try:
         model.restore(checkpoint["state_dict"])
     except (KeyError, RuntimeError) as error:
-        differences = ", ".join(_differences(stored, model.describe(), "model"))
+        differences = ", ".join(_differences(checkpoint["firth"]["model"], model.describe(), "model"))
         raise FirthError(f"{path} does not fit this model. It has {differences}: {advice}.") from error
     if checkpoint["firth"]["corpus"] not in (None, experiment.corpus.fingerprint()):
         raise FirthError(
@@ -129,7 +123,7 @@ def start_from(experiment: Experiment, given: Given | None) -> Start | None:
 
 
 def _differences(stored: dict[str, Any], now: dict[str, Any], name: str) -> list[str]:
-    """The stored settings that are not the present ones."""
+    """Return the stored settings that differ from the current ones, as overrides."""
     if stored["_target_"] != now["_target_"]:
         return [f"{name}={stored['_target_'].rpartition('.')[2]}"]
     found = []

@@ -14,7 +14,7 @@ from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvir
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ModelSummary, ProgressBar
 from lightning.pytorch.plugins.io import CheckpointIO
-from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
 
 from firth.config.instantiation import instantiate_all
 from firth.config.trust import needs_trust
@@ -31,7 +31,7 @@ from firth.training.callbacks.resumption import Resumption
 
 log = logging.getLogger(__name__)
 
-# Lightning adds one of each unless it is told not to, and refuses one if it is.
+# Lightning adds each kind of callback if its flag is on, and refuses that kind if the flag is off.
 _ON_REQUEST = {
     "enable_checkpointing": Checkpoint,
     "enable_progress_bar": ProgressBar,
@@ -40,27 +40,25 @@ _ON_REQUEST = {
 
 
 def make_trainer(experiment: Experiment, start: Start | None) -> Trainer:
-    """It gets its loggers once the run has a folder."""
+    """Return the Trainer for a run. The user's loggers are attached later, once the run has a folder."""
     hardware, arguments = experiment.hardware, _arguments(experiment)
-    if start and start.of_another_run and start.step >= experiment.steps:
+    continues_another = start is not None and start.of_another_run
+    if start and continues_another and start.step >= experiment.steps:
         raise FirthError(
             f"{start.path} is already at step {start.step:,}, and this run has {experiment.steps:,}. "
             "Raise trainer.max_steps or trainer.max_epochs: they count from the start of the first run."
         )
-    experiment.checkpoints.saves_at_start = experiment.needs_other_models and (
-        not start or start.of_another_run
-    )
+    experiment.checkpoints.saves_at_start = experiment.needs_other_models and (not start or continues_another)
     callbacks: list[Callback] = [
         Loadable(rebuild=needs_trust(experiment.config)),
         experiment.checkpoints,
-        Resumption(new_run=bool(start and start.of_another_run)),
+        Resumption(new_run=continues_another),
         *experiment.callbacks,
     ]
-    asked: dict[str, Any] = {
-        key: any(isinstance(c, kind) for c in callbacks) for key, kind in _ON_REQUEST.items()
-    }
-    if is_rank_zero() and "enable_progress_bar" not in arguments and not asked["enable_progress_bar"]:
+    flags = {key: any(isinstance(c, kind) for c in callbacks) for key, kind in _ON_REQUEST.items()}
+    if is_rank_zero() and "enable_progress_bar" not in arguments and not flags["enable_progress_bar"]:
         callbacks.append(ProgressReport(experiment.family.unit))
+    arguments = {**flags, **arguments}
 
     plugins = arguments.pop("plugins", [])
     plugins = plugins if isinstance(plugins, list) else [plugins]
@@ -68,11 +66,11 @@ def make_trainer(experiment: Experiment, start: Start | None) -> Trainer:
         plugins.append(AtomicCheckpointIO())
     # Naming the environment keeps Lightning from starting processes, and from acting on SLURM's variables.
     if (placement := Placement.current()) and placement.devices * placement.nodes > 1:
-        # Without the last, Lightning would choose the number of threads anew.
+        # Without OMP_NUM_THREADS, Lightning would choose the number of threads anew.
         os.environ.update(placement.variables(), OMP_NUM_THREADS=str(hardware.threads))
         plugins.append(TorchElasticEnvironment())
         if arguments.get("strategy", "auto") in ("auto", "ddp", "ddp_find_unused_parameters_true"):
-            # Otherwise DDP regroups the gradients after one step, and a resume would add them in another order.
+            # find_unused_parameters stops DDP from rebuilding its buckets, so a resume sums in the same order.
             timeout = timedelta(seconds=hardware.timeout)
             arguments["strategy"] = DDPStrategy(find_unused_parameters=True, timeout=timeout)
     else:
@@ -85,19 +83,20 @@ def make_trainer(experiment: Experiment, start: Start | None) -> Trainer:
             logger=experiment.loggers.history,
             callbacks=callbacks,
             plugins=plugins,
-            **asked | arguments,
+            **arguments,
         )
     except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
         raise FirthError(f"Lightning refuses the trainer settings: {in_one_line(error)}") from error
     _check_strategy(trainer.strategy)
     if "precision" in arguments and trainer.precision != trainer_settings.precision(arguments):
         log.info("Using %s, since Lightning has no %s on a CPU", trainer.precision, arguments["precision"])
-    # Its handler of SIGTERM saves nothing, and runs a collective operation inside the signal.
+    # Lightning's SIGTERM handler saves nothing, and runs a collective operation inside the handler.
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
     return trainer
 
 
 def use_folder(trainer: Trainer, experiment: Experiment, folder: RunFolder) -> None:
+    """Direct the checkpoints and the profiler's output to the run folder."""
     checkpoints, profiler = experiment.checkpoints, trainer.profiler  # type: ignore[attr-defined]
     checkpoints.last_path, checkpoints.best_path = folder.last_checkpoint, folder.best_checkpoint
     checkpoints.how_to_resume = folder.how_to_resume() if is_rank_zero() else ""
@@ -111,7 +110,7 @@ def use_folder(trainer: Trainer, experiment: Experiment, folder: RunFolder) -> N
 
 @contextmanager
 def in_users_terms() -> Iterator[None]:
-    """Some mistakes in the settings show only once Lightning is running."""
+    """Raise a FirthError for the mistakes in the settings that show only once Lightning is running."""
     try:
         yield
     except MisconfigurationException as error:
@@ -125,7 +124,7 @@ def in_users_terms() -> Iterator[None]:
 
 
 def _arguments(experiment: Experiment) -> dict[str, Any]:
-    """The settings in the form that the Trainer takes. The DataModule sees to `overfit_batches`."""
+    """Return the Trainer's keyword arguments. The DataModule handles `overfit_batches` itself."""
     arguments: dict[str, Any] = {"num_sanity_val_steps": 0, "deterministic": experiment.deterministic}
     arguments |= {"max_epochs": -1, "max_steps": -1}
     for name, value in experiment.trainer.items():
@@ -143,7 +142,7 @@ def _arguments(experiment: Experiment) -> dict[str, Any]:
     return arguments
 
 
-def _check_strategy(strategy: Any) -> None:
+def _check_strategy(strategy: Strategy) -> None:
     whole_model = isinstance(strategy, SingleDeviceStrategy | DDPStrategy)
     if not whole_model or type(strategy).__name__.startswith("DeepSpeed"):
         raise FirthError(

@@ -1,1 +1,1 @@
-"""Where a run trains: this process, several ranks on this machine, or a SLURM job."""
+"""Launch a run in this process, on several ranks of this machine, or as a SLURM job."""

@@ -1,4 +1,4 @@
-"""Where a run trains. Only the questions about GPUs import torch."""
+"""The `hardware` section of a config. Torch is imported only when a device has to be inspected."""
 
 import logging
 import os
@@ -13,9 +13,11 @@ from firth.runs.launch.placement import Placement
 
 log = logging.getLogger(__name__)
 
+_USE_CPU = "Use hardware=cpu or hardware=ddp_cpu, or with firth resume, add hardware.accelerator=cpu."
+
 
 class Hardware(Configurable):
-    """The settings are explained in `conf/hardware/ddp.yaml`."""
+    """The devices and threads that a run uses. `conf/hardware/ddp.yaml` explains the arguments."""
 
     def __init__(
         self,
@@ -37,33 +39,30 @@ class Hardware(Configurable):
 
     @property
     def device(self) -> str:
-        """The accelerator, by torch's name for it."""
+        """PyTorch's name for the accelerator."""
         return {"gpu": "cuda"}.get(self.accelerator, self.accelerator)
 
     def ranks_here(self) -> int:
-        """How many ranks to start on this machine."""
+        """Return the number of ranks to start on this machine."""
         if self.accelerator == "gpu" and self.devices != 1:
             self._check_gpus(self.devices or 1)
             return self.devices or len(visible_gpus())
         return self.devices or 2
 
     def place(self, placement: Placement | None) -> None:
-        """Take the numbers of ranks from those that were started, and refuse what the machine lacks."""
+        """Set `devices` and `nodes` from the ranks that were started, and check that the machine has them."""
         import torch
 
         self.devices, self.nodes = (placement.devices, placement.nodes) if placement else (1, 1)
         if self.accelerator == "gpu":
             self._check_gpus(self.devices)
-        if self.accelerator == "mps" and not (
-            torch.backends.mps.is_available() and self.devices * self.nodes == 1
-        ):
-            raise FirthError(
-                f"hardware=mps needs one process, on a computer with Apple's GPU. {_USE_THE_CPU}"
-            )
+        alone = self.devices * self.nodes == 1
+        if self.accelerator == "mps" and not (alone and torch.backends.mps.is_available()):
+            raise FirthError(f"hardware=mps needs one process, on a computer with Apple's GPU. {_USE_CPU}")
         self.threads = self.threads or threads_for_each(self.devices)
 
     def choose_device(self, prefers_cpu: bool) -> None:
-        """For `accelerator=auto`."""
+        """Replace `accelerator=auto` with a specific accelerator."""
         import torch
 
         if self.accelerator == "auto" and prefers_cpu:
@@ -73,27 +72,24 @@ class Hardware(Configurable):
             self.accelerator = "gpu"
             self._check_gpus(self.devices or 1)
         elif self.accelerator == "auto":
-            if fault := _unusable_gpu():
+            if fault := _gpu_fault():
                 log.warning("Warning: training on the CPU. %s", fault)
             alone = (self.devices or 1) * self.nodes == 1
             self.accelerator = "mps" if alone and torch.backends.mps.is_available() else "cpu"
 
     def _check_gpus(self, wanted: int) -> None:
-        if fault := _unusable_gpu():
-            raise FirthError(f"{fault} {_USE_THE_CPU}")
+        if fault := _gpu_fault():
+            raise FirthError(f"{fault} {_USE_CPU}")
         if not (found := len(visible_gpus())):
-            raise FirthError(f"The hardware settings ask for a GPU, but PyTorch finds none. {_USE_THE_CPU}")
+            raise FirthError(f"The hardware settings ask for a GPU, but PyTorch finds none. {_USE_CPU}")
         if wanted > found:
             raise FirthError(
                 f"{wanted} GPUs were asked for, but PyTorch finds {found}. Lower hardware.devices."
             )
 
 
-_USE_THE_CPU = "Use hardware=cpu or hardware=ddp_cpu, or with firth resume, add hardware.accelerator=cpu."
-
-
-def _unusable_gpu() -> str | None:
-    """PyTorch counts GPUs without starting CUDA, so it also counts those that it cannot use."""
+def _gpu_fault() -> str | None:
+    """Return a message if PyTorch counts a GPU that it cannot use, since counting does not initialise CUDA."""
     import torch
 
     if not torch.cuda.device_count():
@@ -108,7 +104,7 @@ def _unusable_gpu() -> str | None:
 
 
 def visible_gpus() -> list[str]:
-    """By their names in CUDA_VISIBLE_DEVICES."""
+    """Return the names that CUDA_VISIBLE_DEVICES uses for the visible GPUs."""
     import torch
 
     count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -116,7 +112,7 @@ def visible_gpus() -> list[str]:
 
 
 def threads_for_each(processes: int) -> int:
-    """OMP_NUM_THREADS, or else an equal share of the cores that this process may use."""
+    """Return OMP_NUM_THREADS if it is set, and otherwise an equal share of the available cores."""
     if (chosen := os.environ.get("OMP_NUM_THREADS", "")).isdigit() and int(chosen):
         return int(chosen)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""Sends a run to new ranks on this machine or to a SLURM cluster, if it is not for this process alone."""
+"""Send a run to new ranks on this machine, or to a SLURM cluster, if its config asks for that."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +15,7 @@ from firth.runs.launch.supervisor import on_this_machine, supervise
 
 
 def launch_distributed(config: dict[str, Any], trust_code: Trust) -> RunFolder | None:
-    """The folder of the finished run, or None if this process should train."""
+    """Train in other processes and return the run folder, or return None if this process should train."""
     hardware, placement = Hardware.of(config), Placement.current()
     if config.get("launcher"):
         from firth.runs.builder import check_any
@@ -38,7 +38,7 @@ def launch_distributed(config: dict[str, Any], trust_code: Trust) -> RunFolder |
 
 
 def resume_distributed(folder: RunFolder, trust_code: Trust, changes: Mapping[str, Any]) -> bool:
-    """False if this process should train. `changes` are new values for the keys of `hardware`."""
+    """Resume in other processes, with `changes` to the hardware. Return False if this process should train."""
     config, placement = folder.read_config(changes), Placement.current()
     if config.get("launcher") and not placement:
         from firth.runs.launch.slurm import Submission

@@ -1,4 +1,4 @@
-"""Whether this process is one of several ranks that torchrun, srun or Firth itself has started."""
+"""The position of this process among the ranks that torchrun, srun or Firth itself has started."""
 
 import os
 from typing import NamedTuple
@@ -9,20 +9,21 @@ from firth.core.errors import FirthError
 class Placement(NamedTuple):
     rank: int
     node: int
-    devices: int  # ranks on each node
+    devices: int  # the number of ranks on each node
     nodes: int
-    address: str  # where they meet
+    address: str  # the rendezvous address
     port: int
 
     @classmethod
     def current(cls) -> "Placement | None":
+        """Read this process's placement from the environment. Return None if it was not started as a rank."""
         env = os.environ
         if all(name in env for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "LOCAL_RANK")):
             rank, size = int(env["RANK"]), int(env["WORLD_SIZE"])
             devices = int(env.get("LOCAL_WORLD_SIZE", size))
             address, port = env["MASTER_ADDR"], int(env["MASTER_PORT"])
         elif (size := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1 and "SUBMITIT_EXECUTOR" not in env:
-            # Its constructor would refuse `srun -n 2`, which leaves the tasks on each node open.
+            # SLURMEnvironment's constructor would refuse `srun -n 2`, which does not set the tasks per node.
             from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 
             rank, (devices, uneven) = int(env["SLURM_PROCID"]), divmod(size, int(env["SLURM_STEP_NUM_NODES"]))
@@ -38,7 +39,7 @@ class Placement(NamedTuple):
         return cls(rank, rank // devices, devices, size // devices, address, port)
 
     def variables(self) -> dict[str, str]:
-        """As torchrun would set them."""
+        """Return the environment variables that torchrun would set for this rank."""
         values = {
             "RANK": self.rank,
             "LOCAL_RANK": self.rank % self.devices,
@@ -52,5 +53,5 @@ class Placement(NamedTuple):
 
 
 def is_rank_zero() -> bool:
-    """Only rank 0 writes and prints."""
+    """Return whether this process is rank 0 or runs alone. No other process writes or prints."""
     return not (placement := Placement.current()) or placement.rank == 0

@@ -1,4 +1,4 @@
-"""The program of one rank under `supervisor.py`. Its argument is the folder through which the two talk."""
+"""The entry point of a rank under `supervisor.py`. Its argument is the folder in which they exchange files."""
 
 import os
 import signal
@@ -14,25 +14,25 @@ from firth.runs.folder import RunFolder
 
 
 def main(scratch: Path) -> int:
-    def tell(kind: str, news: object) -> None:
-        if scratch.exists() and not (scratch / kind).exists():  # later errors only follow from the first
-            write_json(scratch / kind, news)
+    def tell(kind: str, message: object) -> None:
+        if scratch.exists() and not (scratch / kind).exists():  # later errors follow from the first
+            write_json(scratch / kind, message)
 
-    if hasattr(signal, "SIGUSR2"):  # SLURM's notice, on which the supervisor acts
+    if hasattr(signal, "SIGUSR2"):  # the supervisor handles SLURM's timeout signal
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     stop_with_parent()
     set_up_process()
     try:
         from firth.runs import run
 
-        def announce(folder: RunFolder) -> None:
+        def notify(folder: RunFolder) -> None:
             tell("folder", str(folder.path))
 
         task = read_json(scratch / "task")
         if "config" in task:
-            run.train(task["config"], task["trust_code"], announce)
+            run.train(task["config"], task["trust_code"], notify)
         else:
-            run.resume(RunFolder(Path(task["folder"])), task["trust_code"], task["hardware"], announce)
+            run.resume(RunFolder(Path(task["folder"])), task["trust_code"], task["hardware"], notify)
     except Stopped as stop:
         if os.environ["LOCAL_RANK"] == "0":
             tell("stopped", [str(stop), stop.signal])
@@ -40,11 +40,10 @@ def main(scratch: Path) -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
     except Exception as error:
-        mistake = mistake_in(error)
-        tell(
-            "mistake" if mistake else "fault",
-            mistake or f"Rank {os.environ['RANK']}: {traceback.format_exc()}",
-        )
+        if mistake := mistake_in(error):
+            tell("mistake", mistake)
+        else:
+            tell("fault", f"Rank {os.environ['RANK']}: {traceback.format_exc()}")
         abandon_group(1)
         return 1
     return 0

@@ -1,4 +1,4 @@
-"""A run as a SLURM job, through submitit, with the settings of Hydra's submitit launcher.
+"""Submit a run as a SLURM job through submitit, with the settings of Hydra's submitit launcher.
 
 The job has one task on each node, which supervises that node's ranks. It resumes the run from its folder, so a
 job that is requeued after a timeout or a pre-emption simply starts again.
@@ -29,19 +29,19 @@ from firth.runs.launch.supervisor import on_this_machine, supervise
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_QUESTIONS = 30  # to the scheduler
+_SECONDS_BETWEEN_QUESTIONS = 30  # between queries to the scheduler
 _COMMON = ("timeout_min", "cpus_per_task", "gpus_per_node", "mem_gb", "name", "stderr_to_stdout")
 
 
 class Submission:
-    """Like a `Popen`, it can be polled and terminated."""
+    """A submitted SLURM job. Like a `Popen`, it can be polled and terminated."""
 
     def __init__(self, folder: RunFolder, trust_code: Trust, changes: Mapping[str, Any]) -> None:
         submitit = require("submitit", "slurm", "hardware=slurm")
         with locked(folder.path):  # refuses a run that is still going
             pass
         self.folder, self.logs = folder, folder.path.absolute() / "slurm"
-        self._asked_at, record = -math.inf, self.logs / "job_id"
+        self._polled_at, record = -math.inf, self.logs / "job_id"
         if record.exists() and _in_queue(earlier := record.read_text("ascii", "replace").strip()):
             raise FirthError(
                 f"The run in {folder.path} is still in SLURM's queue as job {earlier}, and will go on."
@@ -70,21 +70,21 @@ class Submission:
         log.info("Submitted job %s. Its output goes to %s", self.job.job_id, self.logs)
 
     def poll(self) -> int | None:
-        """Submitit would keep the outcome in a pickle. The run folder tells it without one."""
+        """Return the exit status, or None until the job ends. The run folder gives it, so no pickle is loaded."""
         done = self.job.done()
         if done and self.folder.result.exists():
             return 0
         if not self._queued:
             return 1 if done else None
         # Submitit takes a suspended job for done, and waits for a pre-empted one even if it is not requeued.
-        if time.monotonic() - self._asked_at < _SECONDS_BETWEEN_QUESTIONS:
+        if time.monotonic() - self._polled_at < _SECONDS_BETWEEN_QUESTIONS:
             return None
-        self._asked_at = time.monotonic()
+        self._polled_at = time.monotonic()
         ended = (done or self.job.state == "PREEMPTED") and not _in_queue(self.job.job_id)
         return int(not self.folder.result.exists()) if ended else None
 
     def terminate(self) -> None:
-        if self.job.__class__.__name__ == "LocalJob":  # its `cancel` would leave no time to save
+        if self.job.__class__.__name__ == "LocalJob":  # LocalJob.cancel would leave no time to save
             os.kill(int(self.job.job_id), signal.SIGTERM)
         else:
             self.job.cancel(check=False)
@@ -105,7 +105,7 @@ class Submission:
 
 
 def _in_queue(job_id: str) -> bool:
-    """Whether it is waiting, running or suspended."""
+    """Return whether a job is waiting, running or suspended."""
     try:
         command = ["squeue", "--noheader", f"--jobs={job_id}", "--format=%i"]
         return bool(subprocess.run(command, capture_output=True, check=False).stdout.strip())
@@ -146,7 +146,7 @@ class _Node:
             requeue(signal.SIGUSR2, None)
 
     def checkpoint(self) -> Any:
-        """What submitit runs after a requeue."""
+        """Return the task that submitit runs after a requeue."""
         import submitit
 
         return submitit.helpers.DelayedSubmission(self)

@@ -1,21 +1,24 @@
-"""One HTML page on a run, or comparing several. It needs no other file and no network."""
+"""A self-contained HTML page that describes one run or compares several."""
 
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from firth.core.errors import FirthError
 from firth.io.atomic import atomic_file
 from firth.runs.report.records import Record, read_runs
 from firth.runs.report.sections import FILTERS, sections
 
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 REPORT = "report.html"
 _START = b'<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="generator" content="Firth">\n'
 
 
 def write_report(paths: Sequence[Path], out: Path | None = None) -> Path:
-    """It takes the place of an earlier report, and of no other file."""
+    """Write the report on these runs or sweeps, and return its path. Only an earlier report is overwritten."""
     if not (groups := read_runs(*paths)):
         raise FirthError(f"The sweep in {paths[0]} has no jobs yet.")
     out = (out or (paths[0] / REPORT if len(paths) == 1 else Path(REPORT))).expanduser()
@@ -29,8 +32,7 @@ def write_report(paths: Sequence[Path], out: Path | None = None) -> Path:
 
 
 @cache
-def _template(name: str) -> Any:
-    """Whatever it is given is escaped."""
+def _template(name: str) -> "Template":
     import jinja2
 
     environment = jinja2.Environment(

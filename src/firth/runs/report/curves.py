@@ -1,4 +1,4 @@
-"""A metric over the steps, in the coordinates of a chart: the mean of each group's seeds, and their range."""
+"""Chart a metric against the step, as the mean and the range over each group's seeds."""
 
 import math
 from collections.abc import Sequence
@@ -8,23 +8,13 @@ import numpy as np
 
 from firth.runs.report.records import Group
 
-_COLOURS = (
-    "#2a6fb0",
-    "#e07b20",
-    "#3a9a5c",
-    "#c83e4d",
-    "#8661b5",
-    "#8c613c",
-    "#d66fb3",
-    "#777",
-    "#a8a620",
-    "#22a7b8",
-)
+_PALETTE = "#2a6fb0 #e07b20 #3a9a5c #c83e4d #8661b5 #8c613c #d66fb3 #777 #a8a620 #22a7b8"
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 336, 8, 178
 _MOST_POINTS = 250
 
 
 def chart(metric: str, groups: Sequence[Group]) -> dict[str, Any] | None:
+    """Return the SVG coordinates of a metric's chart, or None if no group has two points."""
     lines = {index: line for index, group in enumerate(groups) if len(line := _line(metric, group))}
     if not any(len(line) > 1 for line in lines.values()):
         return None
@@ -60,28 +50,25 @@ def chart(metric: str, groups: Sequence[Group]) -> dict[str, Any] | None:
 
 
 def _line(metric: str, group: Group) -> np.ndarray:
-    """Rows of step, mean, least and most."""
+    """Return rows of step, mean, minimum and maximum."""
     curves = [record.curves.get(metric, {}) for record in group.records]
     steps, rows = sorted(set().union(*curves)), []
-    for step in steps[:: -math.ceil(len(steps) / _MOST_POINTS) or 1][::-1]:  # the last one always
+    for step in steps[:: -math.ceil(len(steps) / _MOST_POINTS) or 1][::-1]:  # always keeps the last step
         if values := [curve[step] for curve in curves if math.isfinite(curve.get(step, math.nan))]:
             rows.append([step, np.mean(values), min(values), max(values)])
     return np.array(rows)
 
 
 def pen(index: int) -> dict[str, object]:
-    """The attributes of a group's line."""
-    dashes = ("none", "6 3", "2 2")[index // len(_COLOURS) % 3]
-    return {
-        "stroke": _COLOURS[index % len(_COLOURS)],
-        "stroke-dasharray": dashes,
-        "stroke-width": 1.8,
-        "fill": "none",
-    }
+    """Return the SVG attributes of a group's line."""
+    colours = _PALETTE.split()
+    cycle, colour = divmod(index, len(colours))
+    dashes = ("none", "6 3", "2 2")[cycle % 3]
+    return {"stroke": colours[colour], "stroke-dasharray": dashes, "stroke-width": 1.8, "fill": "none"}
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """A few round numbers that enclose the range."""
+    """Return a few round numbers that enclose the range."""
     span = max(high - low, 1e-3 * abs(high)) or 1
     unit = 10 ** math.floor(math.log10(span / 5))
     step = next(unit * factor for factor in (1, 2, 5, 10, 20) if span / (unit * factor) <= 5)

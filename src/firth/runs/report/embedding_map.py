@@ -1,4 +1,7 @@
-"""The data of a report's map. It is stored with the run, so that a report needs neither the model nor torch."""
+"""The data of a report's embedding map. The run stores it, so that a report needs neither the model nor torch.
+
+Shapes: V tokens, D dimensions, N neighbours.
+"""
 
 from typing import Any, NamedTuple
 
@@ -20,7 +23,7 @@ class ReportData(NamedTuple):
 
 
 def embedding_map(tokens: list[str], vectors_VD: np.ndarray) -> dict[str, Any] | None:
-    """The page lays the tokens out from these, starting at their first two principal components."""
+    """Return each token's neighbours, and the two principal components from which the page's t-SNE starts."""
     if len(tokens) < 3:
         return None
     unit_VD = unit_rows(vectors_VD)

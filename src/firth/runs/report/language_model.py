@@ -1,4 +1,4 @@
-"""What a run shows of a Transformer: guesses at held-out tokens, the masks of a training task, and fillings."""
+"""The report data of a Transformer: predictions of held-out tokens, attention masks, and filled gaps."""
 
 from contextlib import suppress
 from typing import Any
@@ -26,17 +26,17 @@ def report_data(model: Transformer, data: TransformerData) -> ReportData:
     text = data.held_out_batches(store.val if len(store.val) else store.train)[0].text
     exhibits: dict[str, Any] = {"masks": _masks(model, text[:1, :_MASK_LENGTH])}
     if model.reads_queries and len(store.val) and not model.untrained_for("gaps", 2 / _FILLED_LENGTH):
-        with suppress(FirthError):  # a tokenizer that cannot spell a gap must not cost the run
+        with suppress(FirthError):  # a tokenizer that cannot spell a gap must not fail the run
             exhibits["fillings"] = _fillings(model, text)
     ids = model.counts_V.argsort(descending=True, stable=True)[:SHOWN_TOKENS]
     ids = ids[model.counts_V[ids] > 0]
-    tokens = [_on_the_map(model.vocabulary, token) for token in ids.tolist()]
+    tokens = [_map_label(model.vocabulary, token) for token in ids.tolist()]
     vectors = model.backbone.embedding.weight[ids].float().cpu().numpy()
     return ReportData(_guesses(model, data), tokens, vectors, exhibits)
 
 
-def _on_the_map(vocabulary: Vocabulary, token: int) -> str:
-    """A word tokenizer's tokens have no space before them there."""
+def _map_label(vocabulary: Vocabulary, token: int) -> str:
+    """Return a token's label on the map, where a word tokenizer's tokens have no leading space."""
     text = vocabulary.decode([token])
     return text if text.strip() and token not in vocabulary.fragments else vocabulary.label(token)
 
@@ -57,7 +57,7 @@ def _guesses(model: Transformer, data: TransformerData) -> list[dict[str, str]]:
 
 
 def _masks(model: Transformer, text: Text) -> dict[str, Any]:
-    """A training task, with several targets if the objective gives that in a few draws."""
+    """Describe a training task, preferring one with several targets among a few random draws."""
     tasks = [model.make_task(text, random.generator(draw, "exhibit")) for draw in range(16)]
     task = max(tasks, key=lambda task: min(task.target_BT.sum(), 3))
     return {
@@ -69,13 +69,9 @@ def _masks(model: Transformer, text: Text) -> dict[str, Any]:
 
 
 def _fillings(model: Transformer, text: Text) -> list[dict[str, Any]]:
-    """Two neighbouring tokens in the middle of some held-out passages."""
-    ids, vocabulary, predictor, found = (
-        text.ids_BT[text.present_BT],
-        model.vocabulary,
-        predictor_for(model),
-        [],
-    )
+    """Hide two adjacent tokens in the middle of a few held-out passages, and return the likeliest fillings."""
+    ids, vocabulary = text.ids_BT[text.present_BT], model.vocabulary
+    predictor, found = predictor_for(model), []
     rules = Rules(vocabulary, model.device)
     for start in range(0, len(ids) - _FILLED_LENGTH, max(_FILLED_LENGTH, len(ids) // 32)):
         passage = ids[start : start + _FILLED_LENGTH]

@@ -1,4 +1,4 @@
-"""What runs have recorded, read back from their folders. Runs that differ only in their seed form a group."""
+"""Read the results of runs back from their folders, and group the runs that differ only in their seed."""
 
 import json
 import statistics
@@ -14,23 +14,23 @@ from firth.io.formats import read_json
 from firth.runs.folder import RunFolder
 from firth.runs.sweep.folder import MARKER, Sweep
 
-_INCIDENTAL = (
-    "seed",
-    "run_dir",
-    "logger.",
-    "launcher.",
-    "checkpoint.every_",
-)  # they do not set a group apart
+# Runs that differ only in the settings with these prefixes belong to the same group.
+_INCIDENTAL = ("seed", "run_dir", "logger.", "launcher.", "checkpoint.every_")
 
 
 class Score(NamedTuple):
     mean: float
-    deviation: float | None  # the standard deviation, given several runs
+    deviation: float | None  # the standard deviation, or None for a single run
     runs: int
 
 
 class Record:
-    """One run. `settings` has keys such as `model.dim`, and `result` is empty until the run has finished."""
+    """One run. `settings` has keys such as `model.dim`, and `result` is empty until the run has finished.
+
+    Args:
+        folder: The folder of the run.
+        name: The overrides that distinguish the run within its sweep, if any.
+    """
 
     def __init__(self, folder: RunFolder, name: str = "") -> None:
         marker = folder.read_marker()
@@ -43,13 +43,11 @@ class Record:
 
     @property
     def about(self) -> dict[str, Any]:
-        """What was trained. A run that did not record it has only what its settings say."""
+        """A description of the model and the corpus, taken from the settings if the run has not recorded one."""
         if isinstance(self._about, dict):
             return self._about
-        return {
-            "model": self.settings.get("model"),
-            "corpus": self.settings.get("data.path") or self.settings.get("data"),
-        }
+        corpus = self.settings.get("data.path") or self.settings.get("data")
+        return {"model": self.settings.get("model"), "corpus": corpus}
 
     @cached_property
     def curves(self) -> dict[str, dict[int, float]]:
@@ -66,11 +64,20 @@ class Record:
 
 
 class Group(NamedTuple):
+    """Runs that differ only in their seed.
+
+    Args:
+        name: The label of the group in a report.
+        settings: This group's values for the settings in which the groups differ.
+        records: The runs.
+    """
+
     name: str
-    settings: dict[str, Any]  # those in which the groups differ
+    settings: dict[str, Any]
     records: list[Record]
 
     def score(self, metric: str) -> Score | None:
+        """Return the mean and standard deviation of a metric such as `val/nll`, or None if no run has it."""
         values = [record.result[metric] for record in self.records if metric in record.result]
         if not values:
             return None
@@ -78,7 +85,11 @@ class Group(NamedTuple):
 
 
 def read_runs(*paths: str | Path) -> list[Group]:
-    """The runs in these folders of runs or of sweeps, grouped over their seeds."""
+    """Read runs from their folders, and group those that differ only in their seed.
+
+    Args:
+        paths: The folders of runs or sweeps.
+    """
     alike: dict[str, list[Record]] = defaultdict(list)
     for record in {record.folder.path.resolve(): record for record in _records(paths)}.values():
         shared = {key: value for key, value in record.settings.items() if not key.startswith(_INCIDENTAL)}
@@ -104,20 +115,20 @@ def _records(paths: Iterable[str | Path]) -> Iterator[Record]:
 
 def _jobs(sweep: Sweep) -> Iterator[Record]:
     records = [Record(job.folder, job.name) for job in sweep.jobs]
-    twins = {_essence(record.name): record for record in records if record.started}
+    twins = {_without_incidental(record.name): record for record in records if record.started}
     for job, record in zip(sweep.jobs, records, strict=True):
-        if not record.started and (twin := twins.get(_essence(job.name))):
-            # Its open settings will take the values that they took with another seed.
+        if not record.started and (twin := twins.get(_without_incidental(job.name))):
+            # A waiting job's automatic settings will take the values that they took with another seed.
             record.settings = twin.settings | {k: v for k, v in record.settings.items() if k in _INCIDENTAL}
         if job.after is not None:  # each seed's probe starts from another folder
-            source = f"{sweep.path} {_essence(sweep.jobs[job.after].name)}"
+            source = f"{sweep.path} {_without_incidental(sweep.jobs[job.after].name)}"
             record.settings["init_from"] = source.strip()
         yield record
 
 
 def _name(record: Record, differences: Mapping[str, Any]) -> str:
-    """A job's own overrides, or else the few settings that set it apart, or else its folder."""
-    if overrides := _essence(record.name):
+    """Name a group by its job's overrides, or else by the few settings that set it apart, or else by its folder."""
+    if overrides := _without_incidental(record.name):
         return overrides
     if 0 < len(differences) <= 2:
         return " ".join(f"{key}={value}" for key, value in differences.items())
@@ -126,7 +137,7 @@ def _name(record: Record, differences: Mapping[str, Any]) -> str:
     return str(record.settings.get("model"))
 
 
-def _essence(overrides: str) -> str:
+def _without_incidental(overrides: str) -> str:
     return " ".join(part for part in overrides.split(" ") if part and not part.startswith(_INCIDENTAL))
 
 
@@ -134,11 +145,9 @@ def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
     for key, value in config.items():
         if isinstance(value, Mapping):
             yield from _flat(value, f"{prefix}{key}.")
-        elif key == "_partial_":
-            continue
         elif key == "_target_":
             yield prefix.rstrip("."), str(value).rpartition(".")[2]
-        else:
+        elif key != "_partial_":
             yield f"{prefix}{key}", value
 
 

@@ -1,4 +1,4 @@
-"""What the page shows. `templates/page.html` lays it out."""
+"""The content of a report, which `templates/page.html` lays out."""
 
 import json
 import re
@@ -20,16 +20,14 @@ def sections(groups: Sequence[Group]) -> dict[str, Any]:
     records = [record for group in groups for record in group.records]
     metrics = list(dict.fromkeys(metric for record in records for metric in record.result))
     logged = dict.fromkeys(name for record in records for name in record.curves)
-    charted = [
-        "train/loss",
-        *(name for name in logged if _HEADLINE.fullmatch(name) and "unigram" not in name),
-    ]
-    charted += ["train/lr", "train/grad_norm", "train/tokens_per_second"]
+    scores = [name for name in logged if _HEADLINE.fullmatch(name) and "unigram" not in name]
+    charted = ["train/loss", *scores, "train/lr", "train/grad_norm", "train/tokens_per_second"]
     caveats = (
         incomparable(metric, [record.folder for record in records if metric in record.result])
         for metric in ("val/nll", "val/gap_nll")
     )
     finished = [next((run for run in group.records if run.result), None) for group in groups[:_MOST_MODELS]]
+    first = records[0].settings
     return {
         "groups": groups,
         "records": records,
@@ -38,17 +36,13 @@ def sections(groups: Sequence[Group]) -> dict[str, Any]:
         "headline": sorted(filter(_HEADLINE.fullmatch, metrics), key=lambda metric: "/" not in metric),
         "caveats": list(filter(None, caveats)),
         "charts": [drawn for metric in charted if (drawn := chart(metric, groups))],
-        "shared": {
-            key: value
-            for key, value in records[0].settings.items()
-            if all(run.settings.get(key) == value for run in records)
-        },
+        "shared": {k: v for k, v in first.items() if all(run.settings.get(k) == v for run in records)},
         "models": {index: record for index, record in enumerate(finished) if record},
     }
 
 
 def _trained(groups: Sequence[Group]) -> list[tuple[list[str], list[int]]]:
-    """Rows of what was trained, each with the groups that it describes."""
+    """Return the rows of the table of models and corpora, each with the indices of the groups that it describes."""
     rows: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for index, group in enumerate(groups):
         for record in [run for run in group.records if run.started] or group.records:
@@ -58,11 +52,10 @@ def _trained(groups: Sequence[Group]) -> list[tuple[list[str], list[int]]]:
 
 
 def _number(value: float, like: float | None = None) -> str:
-    """With as many decimals as suit the size of `like`."""
+    """Format a number with as many decimals as suit its size, or the size of `like`."""
     size = abs(value if like is None else like)
-    return (
-        f"{value:.3g}" if 0 < size < 0.01 else f"{value:,.{0 if size >= 1000 else 1 if size >= 20 else 3}f}"
-    )
+    decimals = 0 if size >= 1000 else 1 if size >= 20 else 3
+    return f"{value:.3g}" if 0 < size < 0.01 else f"{value:,.{decimals}f}"
 
 
 def _setting(value: object) -> str:
@@ -72,9 +65,8 @@ def _setting(value: object) -> str:
 
 
 def _targets_in_order(task: dict[str, Any]) -> list[int]:
-    return sorted(
-        (row for row, target in enumerate(task["targets"]) if target), key=task["ranks"].__getitem__
-    )
+    rows = [row for row, target in enumerate(task["targets"]) if target]
+    return sorted(rows, key=lambda row: task["ranks"][row])
 
 
 FILTERS = {"number": _number, "setting": _setting, "pen": pen, "targets_in_order": _targets_in_order}

@@ -1,4 +1,4 @@
-"""What a run shows of word vectors: the neighbours of a few words."""
+"""The report data of word vectors: the nearest neighbours of a few words."""
 
 import numpy as np
 
@@ -8,19 +8,17 @@ from firth.word2vec import Word2Vec
 
 SEARCHED_WORDS = 100_000
 _ROWS, _NEIGHBOURS = 16, 6
-_TELLING_WORDS = ("france", "war", "three", "money")  # anyone can judge their neighbours
+_FAMILIAR_WORDS = ("france", "war", "three", "money")  # anyone can judge their neighbours
 
 
 def report_data(model: Word2Vec) -> ReportData:
-    words, vectors_VD = (
-        model.words[:SEARCHED_WORDS],
-        model.embedding.vectors(SEARCHED_WORDS).float().cpu().numpy(),
-    )
+    words = model.words[:SEARCHED_WORDS]
+    vectors_VD = model.embedding.vectors(SEARCHED_WORDS).float().cpu().numpy()
     # The most frequent words make poor examples, and the rarest have poor vectors.
     common = [int(len(words) * share) for share in np.geomspace(0.02, 0.3, _ROWS)]
-    telling = [words.index(word) for word in _TELLING_WORDS if word in words]
+    familiar = [words.index(word) for word in _FAMILIAR_WORDS if word in words]
     unit_VD, examples = unit_rows(vectors_VD), []
-    for row in list(dict.fromkeys(telling + common))[:_ROWS]:
+    for row in list(dict.fromkeys(familiar + common))[:_ROWS]:
         distance_V = unit_VD @ -unit_VD[row]
         nearest = np.sort(np.argpartition(distance_V, min(_NEIGHBOURS, len(words) - 1))[: _NEIGHBOURS + 1])
         nearest = nearest[np.argsort(distance_V[nearest], kind="stable")]

@@ -1,4 +1,4 @@
-"""The folder of a sweep: its jobs, which are run folders, and their ranking. It alone is enough to go on."""
+"""The folder of a sweep, which holds its jobs as run folders and everything needed to resume and rank them."""
 
 import os
 import secrets
@@ -26,7 +26,9 @@ _SPOILED = (
     "val/nll and val/novel_nll put the jobs in different orders. Go by the second: "
     "the first also counts the probability that a model spends on its own input words."
 )
-PROBES_SHARE = ("seed", "deterministic", "hardware", "launcher", "logger", "checkpoint")  # with their job
+# A probe is a classifier trained on a job's model. It takes these sections of its config from that job.
+PROBES_SHARE = ("seed", "deterministic", "hardware", "launcher", "logger", "checkpoint")
+_Json = dict[str, Any]
 
 
 class Job(NamedTuple):
@@ -36,11 +38,11 @@ class Job(NamedTuple):
 
     @property
     def log(self) -> Path:
-        """Where its output goes, when it runs beside others."""
+        """The file that receives the job's output when several jobs run at once."""
         return self.folder.path / "log.txt"
 
     def result(self) -> dict[str, Any]:
-        """Empty until the job has finished."""
+        """Return the content of result.json, or an empty dict if the job has not finished."""
         return read_json(self.folder.result) if self.folder.result.exists() else {}
 
 
@@ -65,7 +67,7 @@ class Sweep:
         search: dict[str, Any] | None = None,
         probes: Sequence["Planned"] = (),
     ) -> "Sweep":
-        """A `run_dir` that the jobs share is the sweep's own folder. Each of `probes` follows each job."""
+        """Create a sweep, in the jobs' `run_dir` if they share one. Each of the `probes` runs after each job."""
         first = jobs[0].config
         if jobs_at_once is None:  # a search learns nothing from the jobs that run beside a trial
             jobs_at_once = 1 if search else first.get("launcher", {}).get("array_parallelism", 1)
@@ -74,7 +76,7 @@ class Sweep:
             if len(jobs) > 1:
                 raise FirthError("A search cannot also be a grid. Put the values in search.space instead.")
             search = {"settings": search, "config": first, "fixed": jobs[0].keys}
-            Search(**search)  # checks them
+            Search(**search)  # checks the settings
 
         named = [None if c["run_dir"] is None else Path(str(c["run_dir"])).expanduser() for c, *_ in jobs]
         shared = len(set(named)) == 1
@@ -88,20 +90,17 @@ class Sweep:
             jobs = [job._replace(config=keep_inputs(job.config, path)) for job in jobs]
             for job in jobs:
                 keep_init_from(job.config, path)
-            search = search and search | {"config": jobs[0].config}
+            if search:
+                search["config"] = jobs[0].config
             entries = [] if search else _add_jobs(path, places, jobs, probes, group)
-            # Paths in a job's config are as the user gave them, until it first runs.
-            content: dict[str, Any] = {
-                "rank_by": rank_by,
-                "started_in": str(Path.cwd()),
-                "jobs_at_once": jobs_at_once,
-            }
-            content |= {"group": group, "search": search, "jobs": entries}
-            write_json(path / MARKER, stamp("firth-sweep") | content)
+            # A job's config keeps the user's relative paths until the job first runs.
+            marker = stamp("firth-sweep") | {"rank_by": rank_by, "started_in": str(Path.cwd())}
+            marker |= {"jobs_at_once": jobs_at_once, "group": group, "search": search, "jobs": entries}
+            write_json(path / MARKER, marker)
         return cls(path)
 
     def unfinished(self) -> Iterator[Job]:
-        """The trials of a search are chosen only as they are asked for, from the results by then."""
+        """Yield the unfinished jobs. A search proposes each trial on demand, from the results so far."""
         yield from [job for job in self.jobs if not job.result()]
         while self.search and (number := len(self.jobs)) < self.length:
             entries, metric = self.marker["jobs"], self.metric()
@@ -112,18 +111,18 @@ class Sweep:
             ]
             values = self.search.propose(number, past)
             name = " ".join(f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in values.items())
-            while (self.path / str(number)).exists():  # left by a sweep that was killed just here
+            while (self.path / str(number)).exists():  # a killed sweep may have left this folder unlisted
                 number += 1
             config = self.search.config_with(values)
             place, marker = self.path / str(number), migrate.job_marker(self.marker)
             entries.append(_add_job(self.path, place, name, config, self.marker["group"], marker))
             entries[-1]["values"] = values
             write_json(self.path / MARKER, self.marker)
-            self.jobs.append(Job(name, RunFolder(self.path / str(number))))
+            self.jobs.append(Job(name, RunFolder(place)))
             yield self.jobs[-1]
 
     def metric(self, probes: bool = False) -> str:
-        """In a sweep of models and probes, `rank_by` applies to whichever measured it."""
+        """Return the metric that ranks the jobs, or the probes. `rank_by` applies to whichever measured it."""
         results = [result for job in self._jobs(probes) if (result := job.result())]
         chosen: str | None = self.marker["rank_by"]
         if chosen and (not self._jobs(probes=True) or any(chosen in result for result in results)):
@@ -135,31 +134,28 @@ class Sweep:
         return _NOVEL if _nll_misleads(results) else "val/nll"
 
     def ranking(self, probes: bool = False) -> list[tuple[Job, float | None]]:
-        """The best first, and last those without the metric."""
+        """Return the jobs with their scores, best first. Jobs without the metric come last."""
         metric = self.metric(probes)
         scored = [(job, job.result().get(metric)) for job in self._jobs(probes)]
         return sorted(scored, key=lambda pair: (pair[1] is None, _sign(metric) * (pair[1] or 0)))
 
     def caveat(self) -> str | None:
-        """Why the ranking may mislead."""
+        """Return the reason why the ranking may mislead, if there is one."""
         asked, results = self.marker["rank_by"] or self.metric(), [job.result() for job in self.jobs]
         if any(results) and not any(asked in result for result in results):
             return f"No job measured {asked}. Each job's result.json lists what rank_by can name."
         finished = [job.folder for job, score in self.ranking() if score is not None]
         if (reason := incomparable(self.metric(), finished)) or asked not in ("val/nll", _NOVEL):
             return reason
-        return (
-            _SPOILED
-            if self.marker["rank_by"] != _NOVEL and _nll_misleads(list(filter(None, results)))
-            else None
-        )
+        misleads = self.marker["rank_by"] != _NOVEL and _nll_misleads(list(filter(None, results)))
+        return _SPOILED if misleads else None
 
     def _jobs(self, probes: bool) -> list[Job]:
         return [job for job in self.jobs if (job.after is not None) == probes]
 
 
 def incomparable(metric: str, finished: list[RunFolder]) -> str | None:
-    """Why these runs' figures for a metric do not compare, if they do not."""
+    """Return the reason why these runs cannot be compared on a metric, if there is one."""
     if not metric.endswith(("nll", "perplexity", "accuracy")):
         return None
     if len({folder.read_marker().get("corpus") for folder in finished}) > 1:
@@ -174,39 +170,33 @@ def incomparable(metric: str, finished: list[RunFolder]) -> str | None:
 
 
 def _nll_misleads(results: list[dict[str, Any]]) -> bool:
-    """Whether it puts word vectors in another order than the score that their noise cannot spoil."""
+    """Return whether val/nll ranks word vectors differently from val/novel_nll, which noise cannot distort."""
     if not all(_NOVEL in result and "val/nll" in result for result in results):
         return False
     return sorted(results, key=itemgetter("val/nll")) != sorted(results, key=itemgetter(_NOVEL))
 
 
 def _names(jobs: Sequence["Planned"]) -> list[str]:
-    """The overrides that set each job apart."""
-    common = {override for job in jobs[:1] for override in job.overrides}.intersection(
-        *(job.overrides for job in jobs)
-    )
+    """Return the overrides that set each job apart."""
+    common = set(jobs[0].overrides).intersection(*(job.overrides for job in jobs)) if jobs else set()
     return [" ".join(override for override in job.overrides if override not in common) for job in jobs]
 
 
 def _sign(metric: str) -> int:
-    """What makes a cost of it."""
+    """Return 1 if lower values of the metric are better, and otherwise -1."""
     return 1 if lower_is_better(metric) else -1
 
 
 def _add_jobs(
-    sweep: Path,
-    places: Sequence[Path | None],
-    jobs: Sequence["Planned"],
-    probes: Sequence["Planned"],
-    group: str,
-) -> list[dict[str, Any]]:
+    sweep: Path, places: list[Path | None], jobs: Sequence["Planned"], probes: Sequence["Planned"], group: str
+) -> list[_Json]:
     entries = [
         _add_job(sweep, place, name, job.config, group)
         for place, name, job in zip(places, _names(jobs), jobs, strict=True)
     ]
     for number, (probe, label) in product(range(len(entries)), zip(probes, _names(probes), strict=True)):
         config = probe.config | {k: v for k, v in jobs[number].config.items() if k in PROBES_SHARE}
-        own = {key: probe.config["checkpoint"][key] for key in ("monitor", "mode")}  # it has other metrics
+        own = {key: probe.config["checkpoint"][key] for key in ("monitor", "mode")}  # its metrics differ
         config["checkpoint"] = config["checkpoint"] | own
         config["init_from"] = str((sweep / entries[number]["folder"]).resolve())
         name = " ".join(filter(None, [entries[number]["name"], "probe", label]))
@@ -215,13 +205,9 @@ def _add_jobs(
 
 
 def _add_job(
-    sweep: Path,
-    folder: Path | None,
-    name: str,
-    config: dict[str, Any],
-    group: str,
-    marker: dict[str, Any] | None = None,
-) -> dict[str, Any]:
+    sweep: Path, folder: Path | None, name: str, config: _Json, group: str, marker: _Json | None = None
+) -> _Json:
+    """Create a job's run folder, and return its entry for sweep.json."""
     if "group" in (logger := config.get("logger") or {}):
         labels = {"group": logger["group"] or group, "name": logger.get("name") or name or None}
         config = config | {"logger": logger | labels}

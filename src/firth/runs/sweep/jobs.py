@@ -1,7 +1,6 @@
-"""Runs the jobs of a sweep, each in fresh processes.
+"""Run each job of a sweep in fresh processes, so that no state leaks and a failure ends only its own job.
 
-So nothing leaks from one job to the next, and a failure ends only its own job. This process joins no process
-group and starts no W&B run.
+The sweep's own process joins no process group and starts no W&B run.
 """
 
 import json
@@ -13,7 +12,7 @@ import time
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from firth.config.trust import Trust
 from firth.core.errors import FirthError, Stopped
@@ -24,15 +23,12 @@ from firth.runs.sweep.folder import Job, Sweep
 
 log = logging.getLogger(__name__)
 
-
-class _Running(Protocol):
-    def poll(self) -> int | None: ...
-    def terminate(self) -> None: ...
+_Running = subprocess.Popen[bytes] | Submission
 
 
 def run_jobs(sweep: Sweep, trust_code: Trust, changes: Mapping[str, Any]) -> None:
-    """Those that have not finished. Each slot runs one at a time, and a probe waits for its model."""
-    waiting, passed_on = sweep.unfinished(), False
+    """Run the unfinished jobs, `jobs_at_once` at a time. A probe waits for the job that trains its model."""
+    waiting, forwarded = sweep.unfinished(), False
     slots: dict[int, tuple[Job, _Running]] = {}
     new: Job | None = None
     with StopRequest() as stop:
@@ -41,12 +37,13 @@ def run_jobs(sweep: Sweep, trust_code: Trust, changes: Mapping[str, Any]) -> Non
                 if process.poll() is not None:
                     del slots[slot]
                     if sweep.jobs_at_once > 1 and not stop.signal:
-                        log.info("%s: %s", job.name, _outcome(job))
+                        output = job.log if job.log.exists() else job.folder.path
+                        log.info("%s: %s", job.name, "finished" if job.result() else f"failed; see {output}")
             free = next((slot for slot in range(sweep.jobs_at_once) if slot not in slots), None)
-            if stop.signal and not passed_on:
-                passed_on = True
+            if stop.signal and not forwarded:
+                forwarded = True
                 for _, process in slots.values():
-                    process.terminate()  # a job saves on either signal, and a terminal sends it Ctrl-C itself
+                    process.terminate()  # a job saves on SIGTERM, and gets Ctrl-C from the terminal itself
             elif (
                 not stop.signal
                 and free is not None
@@ -69,10 +66,6 @@ def run_jobs(sweep: Sweep, trust_code: Trust, changes: Mapping[str, Any]) -> Non
         raise Stopped(f"The sweep has stopped. To go on, run: {command}", stop.signal)
 
 
-def _outcome(job: Job) -> str:
-    return "finished" if job.result() else f"failed; see {job.log if job.log.exists() else job.folder.path}"
-
-
 def _start(sweep: Sweep, job: Job, slot: int, trust_code: Trust, changes: Mapping[str, Any]) -> _Running:
     config = job.folder.read_config(changes)
     if config.get("launcher"):
@@ -84,7 +77,7 @@ def _start(sweep: Sweep, job: Job, slot: int, trust_code: Trust, changes: Mappin
     command += [f"hardware.{key}={json.dumps(value)}" for key, value in changes.items()]
     shared = sweep.jobs_at_once > 1
     share = share_of_machine(Hardware.of(config), slot, sweep.jobs_at_once) if shared else {}
-    with job.log.open("ab") if shared else nullcontext(2) as output:  # a job's output is all progress
+    with job.log.open("ab") if shared else nullcontext(2) as output:  # 2 is stderr, for progress
         return subprocess.Popen(
             command,
             stdout=output,
@@ -95,7 +88,7 @@ def _start(sweep: Sweep, job: Job, slot: int, trust_code: Trust, changes: Mappin
 
 
 def share_of_machine(hardware: Hardware, slot: int, slots: int) -> dict[str, str]:
-    """The variables that give a slot its own GPUs, and its part of the cores."""
+    """Return the environment variables that give a parallel job its own GPUs and its share of the cores."""
     gpus = visible_gpus() if hardware.accelerator in ("auto", "gpu") else []
     if hardware.accelerator == "gpu" and 0 < len(gpus) < slots * (hardware.devices or 1):
         raise FirthError(

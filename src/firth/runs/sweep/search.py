@@ -13,7 +13,7 @@ _RANDOM_TRIALS = 5  # before the results guide the choice
 
 
 class Search:
-    """`settings` are explained in `conf/sweep/optuna.yaml`. Each trial is `config` with other values."""
+    """A search whose trials are variations of `config`. `conf/sweep/optuna.yaml` explains the `settings`."""
 
     def __init__(self, settings: Mapping[str, Any], config: Mapping[str, Any], fixed: Sequence[str]) -> None:
         self.optuna = require("optuna", "optuna", "sweep=optuna")
@@ -28,7 +28,7 @@ class Search:
             )
 
     def propose(self, number: int, past: Sequence[tuple[Mapping[str, Any], float]]) -> dict[str, Any]:
-        """The values for a trial, given the values of others and their cost."""
+        """Return the values for a trial, given the values and the cost of each finished trial."""
         seed = random.key(self.config["seed"], "search", number) % 2**32
         sampler = self.optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
         study = self.optuna.create_study(sampler=sampler)
