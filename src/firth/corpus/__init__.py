@@ -1,4 +1,4 @@
-"""Files to text, text to tokens, and the memory-mapped token store."""
+"""Text sources, tokenizers and the memory-mapped token store."""
 
 from typing import TYPE_CHECKING
 

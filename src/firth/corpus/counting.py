@@ -15,18 +15,18 @@ from typing import Any, Protocol
 import numpy as np
 
 from firth.core.errors import FirthError
-from firth.corpus.passages import Passage
+from firth.corpus.passages import SplitPassage
 from firth.corpus.phrases import find_phrases, join_phrases
 from firth.corpus.rare_words import train_on_rare_words
 from firth.corpus.ready import ReadyTokens, shown
 from firth.corpus.splits import SPLITS
 from firth.corpus.store import batches, blocks_of, count_ids, mapped, open_stream, stream_writers
 
-MOST_WORDS = 50_000_000  # distinct ones, which take about 150 bytes each
+MOST_WORDS = 50_000_000  # the limit on distinct words, which take about 150 bytes each
 
 
 class Words(Protocol):
-    """What counting needs of a tokenizer whose tokens are words."""
+    """The part of a word-level tokenizer's interface that counting uses."""
 
     min_count: int
     max_words: int | None
@@ -42,8 +42,8 @@ class Words(Protocol):
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """Millions of small tuples, none in a cycle, would keep Python's collector busy for a third of the time."""
+def _gc_disabled() -> Iterator[None]:
+    """Disable garbage collection, which would spend a third of the time on millions of acyclic tuples."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -53,31 +53,30 @@ def _uncollected() -> Iterator[None]:
             gc.enable()
 
 
-@_uncollected()
+@_gc_disabled()
 def write_words(
     folder: Path,
-    passages: Iterable[tuple[str, Passage]],
+    passages: Iterable[SplitPassage],
     tokenizer: Words,
     counted: Sequence[str] = (),
     fast: bool = True,
 ) -> None:
-    """Fit the tokenizer, and write each split's ids and offsets.
-
-    The words of the held-out splits that are `counted` count towards `min_count`.
-    """
+    """Fit the tokenizer and write each split. The held-out splits in `counted` count towards `min_count`."""
     numbers, number = Numbers(), number_words
     if fast and tokenizer.splits_at_spaces:
         from firth.fast import counting, guard
 
-        number = number if guard.changed(sys.modules[__name__], "number_words") else counting.number_words
+        if not guard.changed(sys.modules[__name__], "number_words"):
+            number = counting.number_words
     with stream_writers(folder) as writers:
         for split, batch, ids, lengths_P in number(passages, tokenizer, numbers):
             writers[split].add(batch, ids, lengths_P)
 
     words, counts = list(numbers), count_ids(folder, len(numbers))
-    if tokenizer.phrases is not None or tokenizer.pairs:
+    if tokenizer.phrases is not None:
         found = find_phrases(open_stream(folder, "train"), counts, tokenizer.min_count, tokenizer.phrases)
         tokenizer.pairs |= {(words[first], words[second]) for first, second in found}
+    if tokenizer.pairs:
         known = sorted(pair for pair in tokenizer.pairs if pair[0] in numbers and pair[1] in numbers)
         joined = {(numbers[first], numbers[second]): numbers[f"{first}_{second}"] for first, second in known}
         for split in SPLITS:
@@ -94,10 +93,8 @@ def write_words(
             block[:] = final[block]
 
 
-def number_words(
-    passages: Iterable[tuple[str, Passage]], tokenizer: Words, numbers: "Numbers"
-) -> Iterator[Any]:
-    """Yield batches of passages, each with its split, the numbers of its words, and the length of each passage."""
+def number_words(passages: Iterable[SplitPassage], tokenizer: Words, numbers: "Numbers") -> Iterator[Any]:
+    """Yield each batch as its split, its passages, the numbers of its words and the length of each passage."""
     for split, batch in batches(passages):
         each = [
             [tokenizer.ready_word(shown(token)) for token in text.hidden.split()]
@@ -110,6 +107,8 @@ def number_words(
 
 
 class Numbers(dict[str, int]):
+    """A dict that gives each new word the next number."""
+
     def __missing__(self, word: str) -> int:
         if len(self) >= MOST_WORDS:
             raise FirthError(

@@ -1,7 +1,4 @@
-"""Held-out documents that also occur in the training split.
-
-Shapes: D documents.
-"""
+"""Finds held-out documents that also occur in the training split. Shapes: D documents."""
 
 import numpy as np
 
@@ -11,7 +8,7 @@ _DOCUMENTS_AT_ONCE = 1 << 20
 
 
 def count_repeated(held_out: Stream, train: Stream) -> int:
-    """Return the number of held-out documents whose tokens are those of a whole training document."""
+    """Return the number of held-out documents that are identical to a training document."""
     if not len(held_out):
         return 0
     key_D, found = _keys(held_out.ids, held_out.offsets), set()
@@ -19,9 +16,8 @@ def count_repeated(held_out: Stream, train: Stream) -> int:
     wanted = set(documents)
     for first in range(0, len(train.offsets) - 1, _DOCUMENTS_AT_ONCE):
         candidate_D = np.isin(_keys(train.ids, train.offsets[first : first + _DOCUMENTS_AT_ONCE + 1]), key_D)
-        found |= wanted.intersection(
-            _document(train, first + at) for at in np.flatnonzero(candidate_D).tolist()
-        )
+        numbers = first + np.flatnonzero(candidate_D)
+        found |= wanted.intersection(_document(train, number) for number in numbers.tolist())
     return sum(document in found for document in documents)
 
 

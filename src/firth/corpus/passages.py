@@ -1,8 +1,8 @@
-"""Text as passages: the bounded pieces in which a corpus is split and tokenised.
+"""Cuts text into passages, the pieces of bounded size in which a corpus is split and tokenised.
 
-A line is a document. A long line becomes several passages, divided between words, and the token store
-joins them again. So memory does not grow with the length of a line, and one line can still be split.
-Every function here takes text in blocks, and gives the same result wherever they were cut.
+By default, a line is a document. A long line is cut between words into several passages, which the token store
+joins again. Memory use therefore does not grow with the length of a line, and part of a line can be held out.
+The functions here read text in blocks, and their results do not depend on where the blocks were cut.
 """
 
 import re
@@ -17,14 +17,13 @@ from firth.core.errors import FirthError
 DOCUMENTS = ("line", "paragraph", "file")
 PASSAGE_CHARACTERS = 1024
 LONGEST_WORD = 1_000_000  # characters
-END = "\0"  # ends a document whose white space is kept. The readers refuse a text that holds it.
+END = "\0"  # ends a document whose white space is kept; the readers refuse text that contains it
 
 HAN = "\u3400-\u9fff"
 _UNSPACED = f"{HAN}\u3001-\u3096\u30a1-\u30ff\uff01-\uff5e"  # with kana, and their punctuation
 _CUTS = [re.compile(cut, re.DOTALL) for cut in (r".*\S(?=\s)", ".*[。，！？]", f".*[{HAN}](?=[{HAN}])")]
-_UP_TO_LAST_STARTER = re.compile(
-    f".*(?=[\0-\x7f{HAN}])", re.DOTALL
-)  # nothing combines with what is before these
+# ASCII and Han characters never combine with the character before them, so normalisation can stop at one.
+_UP_TO_LAST_STARTER = re.compile(f".*(?=[\0-\x7f{HAN}])", re.DOTALL)
 _SPACES = "\xa0\u2007\u202f\u3000"
 _LINE_BREAK = re.compile(r"(?<!\s)[^\S\n]*\n\s*")
 _ENDINGS = {"line": re.compile(r"(?<!\s)\s*\n"), "paragraph": re.compile(r"(?<!\s)[^\S\n]*\n\s*\n")}
@@ -32,11 +31,19 @@ _IS_UNSPACED = re.compile(f"[{_UNSPACED}]{{2}}")
 
 
 class Passage(NamedTuple):
+    """A document, or a part of one.
+
+    Args:
+        text: The text.
+        starts_document: Whether it begins a new document, rather than continuing the previous passage.
+    """
+
     text: str
     starts_document: bool
 
 
-_passage = partial(tuple.__new__, Passage)
+SplitPassage = tuple[str, Passage]  # a passage with the name of its split
+_passage = partial(tuple.__new__, Passage)  # faster than the constructor
 
 
 def normalise(text: str) -> str:
@@ -51,11 +58,11 @@ def normalise(text: str) -> str:
 def read_passages(
     blocks: Iterable[str], size: int = PASSAGE_CHARACTERS, name: str = "The text", document: str = "line"
 ) -> Iterator[Passage]:
-    """The passages of each document that is not blank. Joined, they give it stripped and normalised."""
+    """Yield the passages of each non-blank document. Joined, they give the stripped and normalised document."""
     blocks, line = normalised(blocks), _Line(size, name)
     for block in blocks if document == "line" else unwrap(blocks, document):
         texts, done = block.split("\n"), 0
-        # Short whole lines are the usual case, and pass with no loop in Python.
+        # Runs of short, complete lines are the usual case, so they are yielded without a Python loop.
         for at in sorted({0, len(texts) - 1, *compress(count(), map(size.__le__, map(len, texts)))}):
             yield from map(_passage, zip(filter(None, map(str.strip, texts[done:at])), repeat(True)))
             line.number, done = line.number + at - done, at + 1
@@ -77,7 +84,7 @@ def verbatim_passages(
 
 
 def mark_ends(blocks: Iterable[str], document: str) -> Iterator[str]:
-    """Replace the white space after each line or paragraph with `END`. The indentation of the next one stays."""
+    """Replace the white space after each line or paragraph with `END`, keeping the next one's indentation."""
     if document == "file":
         yield from blocks
         return
@@ -98,7 +105,7 @@ def unwrap(blocks: Iterable[str], document: str) -> Iterator[str]:
         around = found.string[found.start() - 1 : found.start()] + found.string[found.end() : found.end() + 1]
         return "" if _IS_UNSPACED.fullmatch(around) else " "
 
-    last, space = "", ""  # what the next block may follow: a character, and the white space after it
+    last, space = "", ""  # the last visible character so far, and the white space after it
     for block in blocks:
         text = last + space + block
         body = text.rstrip()
@@ -120,11 +127,11 @@ def normalised(blocks: Iterable[str]) -> Iterator[str]:
 
 
 class _Line:
-    """The line that is being read. It is looked at `size` characters at a time, and cut after a word."""
+    """A buffer for the current line, which scans `size` characters at a time and cuts them after a word."""
 
     def __init__(self, size: int, name: str, verbatim: bool = False) -> None:
         self.size, self.name, self.verbatim, self.number = size, name, verbatim, 1
-        self.word = self.unseen = ""  # the first is unfinished
+        self.word = self.unseen = ""  # the unfinished word, and the text that has not been scanned yet
         self.begun = False
 
     def add(self, text: str, ends: bool) -> Iterator[Passage]:
@@ -136,8 +143,14 @@ class _Line:
                 yield from self._emit(found[0])
                 piece = piece[found.end() :]
             self.word += piece
+            if len(self.word) > LONGEST_WORD and not self.verbatim:
+                self.word = re.sub(r"\s+", " ", self.word)  # it may be mostly white space
             if len(self.word) > LONGEST_WORD:
-                self._check_word()
+                place = f"{'document' if self.verbatim else 'line'} {self.number}"
+                raise FirthError(
+                    f"{self.name}, {place}, runs on for over {LONGEST_WORD:,} characters with no space. "
+                    "If that is text, break it up."
+                )
         self.unseen = text[seen:]
         if ends:
             yield from self._emit(self.unseen)
@@ -150,13 +163,3 @@ class _Line:
         if text:
             yield Passage(text, not self.begun)
             self.begun = True
-
-    def _check_word(self) -> None:
-        if not self.verbatim:
-            self.word = re.sub(r"\s+", " ", self.word)  # it may be mostly white space
-        if len(self.word) > LONGEST_WORD:
-            place = f"{'document' if self.verbatim else 'line'} {self.number}"
-            raise FirthError(
-                f"{self.name}, {place}, runs on for over {LONGEST_WORD:,} characters with no space. "
-                "If that is text, break it up."
-            )

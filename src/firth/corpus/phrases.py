@@ -1,8 +1,8 @@
-"""Pairs of words that go together (Mikolov et al. 2013). In a text of N words, a b becomes a_b where
+"""Phrase detection (Mikolov et al. 2013). In a text of N words, the pair "a b" becomes the word a_b if
 
     (count(a b) - min_count) N / (count(a) count(b)) > threshold
 
-Pairs join from left to right, and never across documents. A pair is held as the integer a * 2^32 + b.
+Pairs are joined from left to right, and never across documents. A pair is encoded as the integer a * 2^32 + b.
 """
 
 import os
@@ -16,28 +16,24 @@ from firth.corpus.store import Stream, mapped
 _PAIRS_AT_ONCE, _IDS_AT_ONCE = 1 << 24, 1 << 20
 
 
-def find_phrases(
-    stream: Stream, counts: np.ndarray, min_count: int, threshold: float | None
-) -> list[tuple[int, int]]:
-    """The counts are exact. To bound the memory, each pass over a large corpus takes some of the first words."""
-    if threshold is None:
-        return []
+def find_phrases(stream: Stream, counts: np.ndarray, min_count: int, threshold: float) -> list[list[int]]:
+    """Return the pairs of ids that are phrases. Counts are exact, and several passes bound the memory."""
     # The score is below N / count(a), so the most frequent words are in no phrase.
     possible = (counts > min_count) & (counts * threshold < len(stream))
-    turn = np.where(possible, np.cumsum(counts * possible) // _PAIRS_AT_ONCE, -1)
-    found: list[tuple[int, int]] = []
+    turn = np.where(possible, np.cumsum(counts * possible) // _PAIRS_AT_ONCE, -1)  # each first word's pass
+    found: list[list[int]] = []
     for own in np.unique(turn[possible]):
         blocks = (key_N[key_N >= 0] for _, key_N, _ in _pairs(stream))
         wanted = [key_N[(turn[key_N >> 32] == own) & (turn[key_N & 0xFFFFFFFF] >= 0)] for key_N in blocks]
         keys, together = np.unique(np.concatenate(wanted), return_counts=True)
         first, second = keys >> 32, keys & 0xFFFFFFFF
         good = (together - min_count) * float(len(stream)) / counts[first] / counts[second] > threshold
-        found += zip(first[good].tolist(), second[good].tolist(), strict=True)
+        found += np.stack([first, second], 1)[good].tolist()
     return found
 
 
 def join_phrases(ids: Path, offsets: Path, joined: dict[tuple[int, int], int]) -> None:
-    """Rewrite the two files of a stream, with the given id for each pair."""
+    """Rewrite the two files of a stream in place, replacing each pair in `joined` with its id."""
     if not (joined and ids.stat().st_size):
         return
     keys, values = np.array(sorted((first << 32 | second, own) for (first, second), own in joined.items())).T
@@ -59,10 +55,7 @@ def join_phrases(ids: Path, offsets: Path, joined: dict[tuple[int, int], int]) -
 
 
 def _pairs(stream: Stream) -> Iterator[tuple[int, np.ndarray, slice]]:
-    """Yield the start of each block, the pair that each of its tokens begins, and the offsets that end in it.
-
-    The last token of a document begins no pair, and gets -1.
-    """
+    """Yield each block's start, the pair that each token begins (or -1), and the offsets that end in the block."""
     for start in range(0, len(stream), _IDS_AT_ONCE):
         ids = stream.ids[start : start + _IDS_AT_ONCE + 1].astype(np.int64)
         key_N = np.append(ids[:-1] << 32 | ids[1:], -1)[:_IDS_AT_ONCE]

@@ -1,6 +1,6 @@
-"""Moving held-out text back into the training split, where a word would otherwise get no trained vector.
+"""Moves held-out text into the training split when a word would otherwise get no trained vector.
 
-Each held-out occurrence of such a word moves with the words around it, so no token is in both splits.
+Each held-out occurrence of such a word moves together with its context, so no token is in both splits.
 Shapes: W distinct words; N tokens of a held-out split, cut into P pieces.
 """
 
@@ -17,11 +17,13 @@ _CONTEXT = 5  # words on each side, which is the default window of word2vec
 def train_on_rare_words(
     folder: Path, splits: Sequence[str], train_W: np.ndarray, min_count: int, max_words: int | None
 ) -> None:
-    """Rewrite the token files, so that a word that meets `min_count` in all the splits meets it in training."""
+    """Rewrite the token files so that a word that meets `min_count` overall also meets it in training."""
     total_W = train_W + sum(count_ids(folder, len(train_W), split) for split in splits)
     lowest = np.sort(total_W)[-max_words] if max_words and max_words < len(total_W) else 0
     wanted_W = (train_W < min_count) & (total_W >= max(min_count, lowest))
-    for split in splits if wanted_W.any() else ():
+    if not wanted_W.any():
+        return
+    for split in splits:
         stream = open_stream(folder, split)
         ids_N, offsets = np.array(stream.ids), np.array(stream.offsets)
         places = np.flatnonzero(wanted_W[ids_N])

@@ -1,7 +1,7 @@
-"""Documents that come as lists of tokens, which no tokenizer of words cuts again.
+"""Pre-tokenised documents, which come as lists of tokens that word-level tokenizers do not split again.
 
-They become passages just as a line with spaces between the tokens would, so both give the same splits. On the way,
-white space inside a token is replaced by noncharacters, which Unicode reserves for such use.
+A list is cut into passages like a line with spaces between the tokens, so both forms give the same splits.
+White space inside a token is hidden meanwhile as Unicode noncharacters, which are reserved for such internal use.
 """
 
 import ast
@@ -21,34 +21,31 @@ _LIST = re.compile(rf"[\[(]\s*+(?:(?:np\.\w+\((?:{_ITEM.pattern})\)|{_ITEM.patte
 
 
 class ReadyTokens(str):
-    """The text of a passage: its tokens with spaces between them. In `hidden`, those are the only spaces."""
+    """A passage's tokens, joined by spaces. `hidden` is the same text with the spaces inside tokens hidden."""
 
     hidden: str
 
-    @classmethod
-    def of(cls, hidden: str) -> "ReadyTokens":
-        text = cls(shown(hidden))
-        text.hidden = hidden
-        return text
-
 
 def shown(hidden: str) -> str:
+    """Restore the white space that was hidden inside tokens."""
     return hidden if hidden.isascii() else hidden.translate(_SHOW)
 
 
 def ready_passages(documents: Iterable[Sequence[str]], name: str) -> Iterator[Passage]:
-    for text, starts_document in read_passages(map(_line, documents), name=name):
-        yield Passage(ReadyTokens.of(text), starts_document)
+    for hidden, starts_document in read_passages(map(_line, documents), name=name):
+        text = ReadyTokens(shown(hidden))
+        text.hidden = hidden
+        yield Passage(text, starts_document)
 
 
 def printed_list(cell: str, place: str) -> list[str] | None:
-    """The tokens in a cell that holds a list or an array as pandas writes it, such as `['New York', 'was']`."""
+    """Parse a cell that holds a list as pandas prints it, such as `['New York', 'was']`, or return None."""
     items = _ITEM.findall(cell) if _LIST.fullmatch(cell) and (cell[0] == "[" or "," in cell) else None
     if items is None or items == ["..."]:
         return None
     if "..." in items:
         raise FirthError(f"{place}, has an array that NumPy cut short with '...'. Save the table as Parquet.")
-    with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):  # of a stray backslash
+    with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):  # a stray backslash would warn
         return [_unquoted(item) if item[0] in "'\"" else item.removesuffix(".0") for item in items]
     return None
 

@@ -1,23 +1,23 @@
-"""Which passages are held out.
+"""Assigns passages to the training, validation and test splits.
 
-Held-out text is taken in runs of consecutive passages, evenly through the corpus. The choice depends on the
-text alone: not on the seed, and not on the tokenizer, which is fitted on what remains.
+Held-out text is taken in runs of consecutive passages, spread evenly through the corpus. The choice depends only
+on the text. It does not depend on the seed, or on the tokenizer, which is fitted on the text that remains.
 """
 
 import math
 from collections.abc import Iterable, Iterator
 
-from firth.corpus.passages import Passage
+from firth.corpus.passages import Passage, SplitPassage
 
 SPLITS = ("train", "val", "test")
 
-# Runs grow with the text read so far, in characters: a small corpus still gets several, and a large one
-# gets runs that are long enough to give a model context.
+# The length of a run, in characters, grows with the text read so far. A small corpus therefore still gets
+# several runs, and a large one gets runs that are long enough to give a model context.
 _SHORTEST_RUN, _LONGEST_RUN = 16, 8192
 
 
-def assign(passages: Iterable[Passage], fractions: dict[str, float]) -> Iterator[tuple[str, Passage]]:
-    """Each passage with its split. `fractions` gives the share of the characters for each held-out split."""
+def assign(passages: Iterable[Passage], fractions: dict[str, float]) -> Iterator[SplitPassage]:
+    """Yield each passage with its split. `fractions` gives each held-out split's share of the characters."""
     held = {split: 0 for split, fraction in fractions.items() if fraction}
     position, idle_until, previous = 0, 0.0, "train"
     for passage in passages:
@@ -36,11 +36,11 @@ def assign(passages: Iterable[Passage], fractions: dict[str, float]) -> Iterator
                 split = name
         if split != "train":
             held[split] += len(passage.text)
-        else:  # no split will be owed a run before this
+        else:  # skip the checks until the first position at which a split could be owed a run
             ends = [(size + _run_length(size)) / fractions[name] for name, size in held.items()]
             idle_until = min(ends, default=math.inf) - 1
         position += len(passage.text)
-        # Words on the two sides of a gap were never neighbours.
+        # A change of split starts a new document, since the words on either side of a cut were not neighbours.
         yield split, (passage if split == previous else Passage(passage.text, True))
         previous = split
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firth.core.errors import FirthError
-from firth.corpus.passages import Passage
+from firth.corpus.passages import Passage, SplitPassage
 from firth.corpus.splits import SPLITS
 from firth.corpus.tokenizers.base import Tokenizer
 from firth.io.formats import check_stamp, read_json, stamp, write_json
@@ -28,7 +28,7 @@ _SECONDS_BETWEEN_LINES = 5
 
 @dataclass(frozen=True)
 class Stream:
-    """Document d is `ids[offsets[d] : offsets[d + 1]]`. No document is empty."""
+    """The tokens of one split. Document d is `ids[offsets[d] : offsets[d + 1]]`, and is never empty."""
 
     ids: NDArray[np.int32]
     offsets: NDArray[np.int64]
@@ -42,12 +42,10 @@ class TokenStore:
     train: Stream
     val: Stream
     test: Stream
-    counts: NDArray[np.int64]  # of each id, in the training split
+    counts: NDArray[np.int64]  # how often each id occurs in the training split
     fingerprint: str
-    layout: frozenset[str]  # as `Tokenizer.layout`
-    repeated: dict[
-        str, tuple[int, int]
-    ]  # of each held-out split: documents that are in training too, and all
+    layout: frozenset[str]  # see `Tokenizer.layout`
+    repeated: dict[str, tuple[int, int]]  # per held-out split: (documents also in training, all documents)
 
 
 class StreamWriter:
@@ -56,10 +54,11 @@ class StreamWriter:
         self.length, self._last_offset = 0, -1
 
     def encode(self, passages: list[Passage], tokenizer: Tokenizer) -> None:
-        for start in range(0, len(passages), 512):  # a tokenizer's own results take much memory
-            encoded = tokenizer.encode([passage.text for passage in passages[start : start + 512]])
+        for start in range(0, len(passages), 512):  # a tokenizer's results take much memory
+            batch = passages[start : start + 512]
+            encoded = tokenizer.encode([passage.text for passage in batch])
             ids = np.fromiter(chain.from_iterable(encoded), np.int32)
-            self.add(passages[start : start + 512], ids, np.array(list(map(len, encoded))))
+            self.add(batch, ids, np.array(list(map(len, encoded))))
 
     def add(self, passages: list[Passage], ids: NDArray[np.int32], lengths: np.ndarray) -> None:
         starts = self.length + lengths.cumsum() - lengths
@@ -79,19 +78,18 @@ class StreamWriter:
 @contextmanager
 def stream_writers(folder: Path) -> Iterator[dict[str, StreamWriter]]:
     with ExitStack() as files:
-        writers = {
-            split: StreamWriter(
-                *(files.enter_context((folder / f"{split}.{part}").open("wb")) for part in ("ids", "offsets"))
-            )
-            for split in SPLITS
-        }
+        writers = {}
+        for split in SPLITS:
+            ids = files.enter_context((folder / f"{split}.ids").open("wb"))
+            offsets = files.enter_context((folder / f"{split}.offsets").open("wb"))
+            writers[split] = StreamWriter(ids, offsets)
         yield writers
         for writer in writers.values():
             writer.finish()
 
 
-def batches(passages: Iterable[tuple[str, Passage]]) -> Iterator[tuple[str, list[Passage]]]:
-    """Each split's passages in order, a few megabytes at a time. A long reading reports its progress."""
+def batches(passages: Iterable[SplitPassage]) -> Iterator[tuple[str, list[Passage]]]:
+    """Yield each split's passages in order, in batches of a few megabytes, and log the progress of a long read."""
     waiting: dict[str, list[Passage]] = {split: [] for split in SPLITS}
     sizes, read, next_line = dict.fromkeys(SPLITS, 0), 0, time.monotonic() + _SECONDS_BETWEEN_LINES
     for split, passage in passages:
@@ -107,15 +105,8 @@ def batches(passages: Iterable[tuple[str, Passage]]) -> Iterator[tuple[str, list
     yield from ((split, batch) for split, batch in waiting.items() if batch)
 
 
-def write_tokens(folder: Path, passages: Iterable[tuple[str, Passage]], tokenizer: Tokenizer) -> None:
-    """Each split's ids and offsets, from a tokenizer that is already fitted."""
-    with stream_writers(folder) as writers:
-        for split, batch in batches(passages):
-            writers[split].encode(batch, tokenizer)
-
-
 def complete_store(folder: Path, tokenizer: Tokenizer, facts: dict[str, Any]) -> None:
-    """Add the counts, the tokenizer, the `facts` about the text, and the list of files by which damage shows."""
+    """Write the counts, the tokenizer, and a manifest with `facts` and the file sizes, which reveal damage."""
     (folder / "counts").write_bytes(count_ids(folder, tokenizer.size).tobytes())
     tokenizer.save(folder)
     sizes = {file.name: file.stat().st_size for file in sorted(folder.iterdir())}
@@ -131,7 +122,7 @@ def count_ids(folder: Path, size: int, split: str = "train") -> np.ndarray:
 
 
 def stream_of(passages: Iterable[Passage], tokenizer: Tokenizer) -> Stream:
-    """In memory, for a text that is read once."""
+    """Tokenise passages into a stream in memory, for a text that is read only once."""
     writer = StreamWriter(ids := BytesIO(), offsets := BytesIO())
     for _, batch in batches(("train", passage) for passage in passages):
         writer.encode(batch, tokenizer)
@@ -145,15 +136,10 @@ def open_store(folder: Path) -> TokenStore:
     for name, size in manifest["bytes"].items():
         if not (folder / name).is_file() or (folder / name).stat().st_size != size:
             raise FirthError(f"{folder / name} is missing or cut short.")
-    streams = {split: open_stream(folder, split) for split in SPLITS}
-    counts = np.fromfile(folder / "counts", np.int64)
-    return TokenStore(
-        **streams,
-        counts=counts,
-        fingerprint=folder.name.partition("-")[0],
-        layout=frozenset(manifest["layout"]),
-        repeated={split: (both, total) for split, (both, total) in manifest["repeated"].items()},
-    )
+    train, val, test = (open_stream(folder, split) for split in SPLITS)
+    counts, fingerprint = np.fromfile(folder / "counts", np.int64), folder.name.partition("-")[0]
+    repeated = {split: (both, total) for split, (both, total) in manifest["repeated"].items()}
+    return TokenStore(train, val, test, counts, fingerprint, frozenset(manifest["layout"]), repeated)
 
 
 def open_stream(folder: Path, split: str) -> Stream:

@@ -1,1 +1,1 @@
-"""Arrays in, scores out. Only `metrics` imports torch."""
+"""Scores that are computed from arrays. Only `metrics` imports torch."""

@@ -1,6 +1,6 @@
-"""Whether the best answer d to "a is to b as c is to d" is the right one.
+"""Word analogies, by 3CosAdd and by 3CosMul (Levy and Goldberg 2014).
 
-By 3CosAdd, and by 3CosMul (Levy and Goldberg 2014) with s = (1 + cos) / 2, the best answer has the highest
+With s = (1 + cos) / 2, the two methods answer "a is to b as c is to d" with the word d that maximises
 
     cos(d, b) - cos(d, a) + cos(d, c)        s(d, b) s(d, c) / (s(d, a) + 1e-6)
 

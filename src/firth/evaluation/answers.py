@@ -1,7 +1,7 @@
 """Exact match and F1 of an answer, as the evaluation script of SQuAD 2.0 computes them.
 
-That script finds no words in Chinese. As in MLQA, each Chinese character counts as a word there, and all Unicode
-punctuation is dropped. CMRC 2018's script measures the longest common substring instead, so its F1 differs.
+That script cannot split Chinese into words. For Chinese, Firth follows MLQA: each character counts as a word, and
+all Unicode punctuation is dropped. CMRC 2018's script uses the longest common substring, so its F1 differs.
 """
 
 import string
@@ -17,13 +17,11 @@ _WORD = regex.compile(r"\p{Han}|[^\s\p{Han}]+")
 
 
 def match_and_f1(guess: str, truths: Sequence[str]) -> tuple[float, float]:
-    """Score a guess against the best of the true answers. If none has a word, the right guess is empty."""
+    """Return the best exact match and F1 over the true answers. If none has a word, the right guess is empty."""
     chinese = any(map(_HAN.search, (guess, *truths)))
-    ours, each = (
-        _words(guess, chinese),
-        [words for truth in truths if (words := _words(truth, chinese))] or [[]],
-    )
-    return float(ours in each), max(_f1(ours, theirs) for theirs in each)
+    predicted = _words(guess, chinese)
+    references = [words for truth in truths if (words := _words(truth, chinese))] or [[]]
+    return float(predicted in references), max(_f1(predicted, reference) for reference in references)
 
 
 def _words(text: str, chinese: bool) -> list[str]:

@@ -1,7 +1,4 @@
-"""The entities that BIO tags mark, by the rules of the CoNLL shared tasks.
-
-IOB1, BIOES, BILOU and BMES tags work too.
-"""
+"""Decodes BIO tags into entities, by the rules of the CoNLL shared tasks. IOB1, BIOES, BILOU and BMES work too."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -15,7 +12,7 @@ def are_entity_tags(tags: Collection[str]) -> bool:
 
 
 def entities(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
-    """Each one's type, its first word, and the word after its last. An I- tag that continues nothing starts one."""
+    """Yield each entity's type, start and exclusive end. An I- tag that continues no entity starts a new one."""
     kind, start = None, 0
     for place, tag in enumerate([*tags, "O"]):
         found = _TAG.fullmatch(tag)

@@ -11,14 +11,15 @@ from firth.core.devices import send
 from firth.evaluation.sets import SetNames, analogy_sets, similarity_sets
 from firth.evaluation.words import TOP_WORDS, Scorer
 
-_FEWEST_TO_SCORE = 20  # items of a default set; two English pairs in a Chinese corpus would correlate by 1
+# A default set is scored only if it has this many known items. Two pairs would always correlate perfectly.
+_FEWEST_TO_SCORE = 20
 
 
 class Ratio(Metric):
-    """A sum over a count: a true mean, however the items are divided among batches and ranks.
+    """A sum divided by a count, which is the exact mean however the items are spread over batches and ranks.
 
-    `MeanMetric` would add in float32, which cannot count past 16 million, and Apple's GPUs have no float64.
-    So the parts wait on the device, with no sync, and are added on the host.
+    `MeanMetric` adds in float32, which cannot count past 16 million, and Apple's GPUs have no float64. This metric
+    therefore keeps the terms on the device, without synchronising, and adds them on the host at the end.
     """
 
     full_state_update = False
@@ -33,14 +34,14 @@ class Ratio(Metric):
         self.parts.append(torch.stack([send(value, self.device) for value in pair])[None])
 
     def compute(self) -> Tensor:
-        """NaN when nothing was counted."""
+        """Return the mean, or NaN if nothing was counted."""
         parts = torch.cat(self.parts) if isinstance(self.parts, list) else self.parts
         total, count = parts.cpu().double().sum(0)
         return total / count
 
 
 class WordScores(Metric):
-    """Similarity and analogy scores of the latest vectors. All ranks hold the same ones, so none syncs."""
+    """Similarity and analogy scores of the latest vectors. All ranks hold the same vectors, so none syncs."""
 
     full_state_update = False
     vectors: list[Tensor]
@@ -49,8 +50,8 @@ class WordScores(Metric):
         super().__init__(sync_on_compute=False)
         self.fast = fast
         self.similarity, self.analogies = similarity_sets(similarity), analogy_sets(analogies)
-        self._unasked = {test.name for test in self.similarity if similarity is None}
-        self._unasked |= {test.name for test in self.analogies if analogies is None}
+        self._default_sets = {test.name for test in self.similarity if similarity is None}
+        self._default_sets |= {test.name for test in self.analogies if analogies is None}
         self.add_state("vectors", [], dist_reduce_fx=None)
 
     def update(self, words: Sequence[str], vectors_VD: Tensor) -> None:
@@ -63,11 +64,10 @@ class WordScores(Metric):
         for test in self.analogies:
             results[test.name] = scorer.analogies(test)
             results |= {f"{test.name}/{name}": row for name, row in results[test.name]["sections"].items()}
-        hardly_met = {name for name in self._unasked if results[name]["covered"] < _FEWEST_TO_SCORE}
+        skipped = {name for name in self._default_sets if results[name]["covered"] < _FEWEST_TO_SCORE}
         return {
             f"{name}/{score}": row[score]
             for name, row in results.items()
             for score in ("spearman", "3cosadd", "3cosmul", "coverage")
-            if row.get(score) is not None
-            and (score == "coverage" or name.partition("/")[0] not in hardly_met)
+            if row.get(score) is not None and (score == "coverage" or name.partition("/")[0] not in skipped)
         }

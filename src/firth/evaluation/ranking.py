@@ -1,4 +1,4 @@
-"""Which way a metric improves, going by its name."""
+"""Infers from a metric's name whether lower or higher values are better."""
 
 _LOWER_IS_BETTER = ("nll", "loss", "perplexity", "bits_per_character", "error", "mse", "seconds")
 

@@ -1,4 +1,4 @@
-"""Word-similarity and analogy sets, by name or from a file."""
+"""Reads word-similarity and analogy sets, given by name or as files."""
 
 import csv
 import importlib.util
@@ -36,7 +36,7 @@ class SimilaritySet:
 
 @dataclass(frozen=True)
 class AnalogySet:
-    """A question (a, b, c, d) says that a is to b as c is to d."""
+    """Analogy questions, grouped into sections. A question (a, b, c, d) says that a is to b as c is to d."""
 
     name: str
     sections: dict[str, list[tuple[str, ...]]]
@@ -47,12 +47,12 @@ def named_sets_installed() -> bool:
 
 
 def similarity_sets(names: SetNames) -> list[SimilaritySet]:
-    """With None, the named sets if they are installed."""
+    """Read the given similarity sets. None reads all the named sets, if they are installed."""
     return [SimilaritySet(name, _read_pairs(path)) for name, path in _locate(names, _SIMILARITY).items()]
 
 
 def analogy_sets(names: SetNames) -> list[AnalogySet]:
-    """With None, the named sets if they are installed."""
+    """Read the given analogy sets. None reads all the named sets, if they are installed."""
     return [AnalogySet(name, _read_questions(path)) for name, path in _locate(names, _ANALOGIES).items()]
 
 
@@ -90,20 +90,20 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _fields(line: str) -> list[str]:
-    """A semicolon comes before a comma, which may then be a decimal one."""
+    """Split a line into fields. A semicolon takes precedence over a comma, which may then be a decimal mark."""
     if not _PUNCTUATED.search(line):
         return line.split()
     separator = next((mark for mark in "\t;," if mark in line), None)
     if separator == "," and len(line.split()) > 2 > line.count(","):
         separator = None
-    fields = (
-        next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if separator else line.split()
-    )
+    fields = line.split()
+    if separator:
+        fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     return [field.strip().strip('"') for field in fields]
 
 
 def _read_pairs(path: Path) -> list[tuple[str, str, float]]:
-    """Two words and a score on each line, perhaps after a row's number and among other columns."""
+    """Read two words and a score from each line, which may also have a row number and other columns."""
     rows = [(number, line, fields) for number, line in _lines(path) if any(fields := _fields(line))]
     header: list[str] = []
     for at, (_, _, names) in enumerate(rows[:3]):  # a title may come before a header
@@ -136,7 +136,7 @@ def _has_row_numbers(header: list[str], rows: list[list[str]]) -> bool:
 
 
 def _score_column(path: Path, header: list[str], fields: list[str], start: int) -> int:
-    """Among several columns of numbers, the one whose name says so."""
+    """Return the column of the scores. If several columns are numeric, the header must identify one."""
     numeric = [at for at in range(start, len(fields)) if _number(fields[at]) is not None]
     if len(numeric) < 2:
         return numeric[0] if numeric else start
@@ -150,15 +150,14 @@ def _score_column(path: Path, header: list[str], fields: list[str], start: int) 
 
 
 def _is_header(fields: list[str]) -> bool:
-    """A pair with a bad score must not pass for one, so it has to name its words or its score."""
+    """Return whether a row is a header. It must name a column, so that a pair with a bad score is not skipped."""
     named = any(_COLUMN_NAME.search(field) for field in fields)
-    return named and not any(
-        re.match(r"[-+.]?\d", field) or field.lower() in ("nan", "inf") for field in fields[2:]
-    )
+    has_score = any(re.match(r"[-+.]?\d", field) or field.lower() in ("nan", "inf") for field in fields[2:])
+    return named and not has_score
 
 
 def _read_questions(path: Path) -> dict[str, list[tuple[str, ...]]]:
-    """Four words on each line, under headings such as `: family`."""
+    """Read four words from each line, grouped under headings such as `: family`."""
     sections: dict[str, list[tuple[str, ...]]] = {}
     section = "all"
     for index, (number, line) in enumerate(_lines(path)):

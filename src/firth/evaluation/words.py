@@ -1,6 +1,6 @@
-"""Scores of word vectors, by gensim's conventions, so that the figures compare with published ones.
+"""Scores of word vectors. They follow gensim's conventions, so that they are comparable with the literature.
 
-Only the first `top` words count. Case is ignored, and of several spellings the first one stands for the word.
+Only the first `top` words count. Case is ignored, and the first of several spellings represents the word.
 An item with an unknown word is left out, so every score comes with its coverage. An undefined score is None.
 """
 
@@ -17,7 +17,7 @@ TOP_WORDS = 300_000
 
 
 def lengths(vectors_VD: np.ndarray) -> np.ndarray:
-    """To divide by, so a row of zeros gets 1."""
+    """Return the norm of each row, or 1 for a row of zeros, so that it is safe to divide by."""
     length_V = np.sqrt(np.einsum("vd,vd->v", vectors_VD, vectors_VD))
     return np.where(length_V > 0, length_V, 1)
 
@@ -37,7 +37,7 @@ class Scorer:
         self.first_spelling_V = np.fromiter(map(self.index.__getitem__, upper), int)
 
     def similarity(self, test: SimilaritySet) -> dict[str, Any]:
-        """Spearman's correlation of the cosines with the set's ratings."""
+        """Return Spearman's correlation between the cosine similarities and the set's ratings."""
         index_P2 = self._indices([pair[:2] for pair in test.pairs])
         known_P = index_P2.min(1) >= 0
         first_PD, second_PD = self.unit_VD[index_P2[known_P].T]
@@ -45,7 +45,7 @@ class Scorer:
         return {"spearman": spearman((first_PD * second_PD).sum(1), rating_P), **_coverage(known_P)}
 
     def analogies(self, test: AnalogySet) -> dict[str, Any]:
-        """The share of the questions whose best answer, other than their own three words, is right."""
+        """Return the accuracy of 3CosAdd and 3CosMul, overall and for each section."""
         answered_rightly = analogies.answered_rightly
         if self.fast:
             from firth.fast import guard
@@ -72,7 +72,7 @@ class Scorer:
 
 
 def spearman(x: np.ndarray, y: np.ndarray) -> float | None:
-    """Importing SciPy's would take longer than a whole evaluation."""
+    """Return Spearman's rank correlation. Importing SciPy for it would take longer than a whole evaluation."""
 
     def centred_ranks(values: np.ndarray) -> np.ndarray:
         _, group, size = np.unique(values, return_inverse=True, return_counts=True)

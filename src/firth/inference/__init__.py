@@ -1,4 +1,4 @@
-"""Trained models, their queries, and other tools' formats. Word vectors need no torch."""
+"""Loads trained models and answers queries on them. Word vectors do not need torch."""
 
 from typing import TYPE_CHECKING
 
@@ -7,10 +7,12 @@ from firth.inference.word_vectors import Neighbour, WordVectors
 
 if TYPE_CHECKING:
     from firth.inference.decoding.gaps import Filling
-    from firth.inference.language_model import Generation, LanguageModel, Score
+    from firth.inference.decoding.scoring import Score
+    from firth.inference.language_model import Generation, LanguageModel
 
 __all__ = ["Filling", "Generation", "LanguageModel", "Neighbour", "Score", "WordVectors"]
 __getattr__ = imported_on_use(
     Filling="firth.inference.decoding.gaps",
-    **dict.fromkeys(["Generation", "LanguageModel", "Score"], "firth.inference.language_model"),
+    Score="firth.inference.decoding.scoring",
+    **dict.fromkeys(["Generation", "LanguageModel"], "firth.inference.language_model"),
 )

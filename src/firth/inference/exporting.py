@@ -1,4 +1,4 @@
-"""The name and the format of an export."""
+"""Checks the file name and the format of an export."""
 
 from pathlib import Path
 
@@ -6,37 +6,11 @@ from firth.core import checks
 from firth.core.errors import FirthError
 from firth.io.unpacking import suffix_of
 
-# A name with such an ending promises a format that Firth does not write.
-_OTHER_FORMATS = (
-    *(
-        ".onnx",
-        ".gguf",
-        ".ggml",
-        ".tflite",
-        ".pb",
-        ".h5",
-        ".keras",
-        ".mlmodel",
-        ".mlpackage",
-        ".engine",
-        ".ftz",
-    ),
-    *(
-        ".pt",
-        ".pth",
-        ".pt2",
-        ".ckpt",
-        ".safetensors",
-        ".npy",
-        ".npz",
-        ".pkl",
-        ".pickle",
-        ".joblib",
-        ".kv",
-        ".model",
-    ),
-    *(".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".zip", ".tar", ".tgz"),
-)
+# These suffixes imply formats that Firth does not write.
+_RUNTIMES = (".onnx", ".gguf", ".ggml", ".tflite", ".pb", ".mlmodel", ".mlpackage", ".engine", ".ftz")
+_WEIGHTS = (".pt", ".pth", ".pt2", ".ckpt", ".safetensors", ".h5", ".keras", ".npy", ".npz", ".kv", ".model")
+_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx")
+_OTHER_FORMATS = (*_RUNTIMES, *_WEIGHTS, *_TABLES, ".pkl", ".pickle", ".joblib", ".zip", ".tar", ".tgz")
 _VECTOR_FILES = (".bin", ".txt", ".vec")
 
 

@@ -1,4 +1,4 @@
-"""A validation on a file of the user's, with no Trainer."""
+"""Computes the validation metrics on a user's file, without a Trainer."""
 
 import logging
 import math
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 def score_text(
     model: Transformer | Word2Vec, path: str | Path, max_tokens: int | None, encoding: str
 ) -> dict[str, float]:
-    """With `max_tokens`, on so many tokens from all over the file."""
+    """Return the metrics of a model on a file. `max_tokens` limits them to a sample from all over the file."""
     assert model.tokenizer is not None
     if files := next(iter(held_out_files(path)), None):
         log.info("Scoring %s", ", ".join(map(str, files)))
@@ -44,7 +44,7 @@ def score_text(
     if not sums["nll"][1]:
         raise FirthError(f"{path} has nothing to predict. Give more text, in words that the model knows.")
     means = {name: float(total / count) for name, (total, count) in sums.items() if count}
-    if not model.counts_V.any():  # a model from elsewhere
+    if not model.counts_V.any():  # an imported model has no token counts, and so no unigram baseline
         means = {name: mean for name, mean in means.items() if "unigram" not in name}
     return means | {"perplexity": math.exp(min(means["nll"], 700)), "predictions": int(sums["nll"][1])}
 
@@ -55,5 +55,5 @@ def _evaluations(model: Transformer | Word2Vec, stream: Stream, tokens: int) -> 
         return
     for batch in held_out_text(stream, model.vocabulary, tokens):
         yield model.evaluate(batch)
-        if isinstance(model, Masked) and not model.sequential:  # this costs too much for every validation
+        if isinstance(model, Masked) and not model.sequential:  # too slow to run at every validation
             yield {**model.unmask_in_turn(batch)}

@@ -1,26 +1,29 @@
-"""A trained Transformer: scoring, filling, generating and embedding.
+"""The queries of a trained Transformer: scoring, filling, generating and embedding.
 
-Every text is read as a document, so the end-of-document token comes before it and gives its first token a context.
-A published BERT has its own two tokens around the text instead.
+Every text is read as a document, so an end-of-document token precedes it and gives its first token a context.
+A pretrained BERT puts its [CLS] and [SEP] tokens around the text instead.
 """
 
 import logging
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from firth.core import checks, random
 from firth.core.errors import FirthError
-from firth.inference.decoding.gaps import Filling, GappedText, longest_word
+from firth.inference.batching import map_batches
+from firth.inference.decoding.gaps import Filling, GappedText, best_fillings, longest_word
 from firth.inference.decoding.predictors import NextToken, Predictor, Question, Unmasking
 from firth.inference.decoding.rules import Rules
-from firth.inference.decoding.search import Sampler
-from firth.inference.decoding.windows import predictor_for, vectors_in_windows
+from firth.inference.decoding.scoring import Score, make_score, prediction_order
+from firth.inference.decoding.search import Sampler, continue_prompts
+from firth.inference.decoding.windows import predictor_for
+from firth.inference.embedding import embed_batch, embed_in_windows
 from firth.inference.exporting import folder_to_export
 from firth.inference.held_out import score_text
 from firth.inference.texts import ORDERS, POOLINGS, as_texts, check_texts
@@ -30,30 +33,22 @@ from firth.training.callbacks.kernels import use_kernels
 from firth.transformer import Transformer
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
-_TOKENS_AT_ONCE, _MOST_RESULTS, _WIDEST_BEAM = 2048, 100_000, 10_000
-
-
-class Score(NamedTuple):
-    log_prob: float
-    ids: list[int]  # all that the model was fed
-    token_log_probs: list[float | None]  # None where nothing was predicted
-    tokens: list[str]
-    pseudo: bool  # each token was predicted from all the others, so this is not a probability of the text
+_MOST_RESULTS, _WIDEST_BEAM = 100_000, 10_000
 
 
 class Generation(NamedTuple):
     prompt: str
-    text: str  # what follows it
+    text: str  # the continuation, without the prompt
     log_prob: float
     ids: list[int]
 
 
 class LanguageModel:
-    """`module` is the LightningModule, in evaluation mode, and `tokenizer` is the one that it trained with.
+    """A trained Transformer with its `tokenizer`. A method that takes texts returns one result for each text.
 
-    A method that takes texts also takes a single one, and always returns a result for each.
+    Args:
+        module: The trained LightningModule, which is put in evaluation mode.
     """
 
     def __init__(self, module: Transformer) -> None:
@@ -79,9 +74,13 @@ class LanguageModel:
         seed: int = 0,
         end: bool = False,
     ) -> list[Score]:
-        """Log-probabilities by the chain rule. With `end`, the end of the document is predicted too.
+        """Return the log-probability of each text, by the chain rule.
 
-        For the order "random", they are means over so many `samples` of an order.
+        Args:
+            texts: One text or several.
+            order: The order of prediction: "left_to_right", "right_to_left" or "random".
+            samples, seed: The number of random orders to average over, and their seed.
+            end: Whether to predict the end of the document too.
         """
         checks.choice("order", order, ORDERS)
         self._check_predicts()
@@ -89,8 +88,9 @@ class LanguageModel:
         if checks.integer("samples", samples, high=_MOST_RESULTS) > 1 and order != "random":
             raise FirthError('Several samples need the order "random".')
         if order != "left_to_right" and not self.module.reads_queries:
+            kind = type(self.module).__name__.lower()
             raise FirthError(
-                f"Only XLNet and MPNet can score in the order {order}, and this model is {self._kind}."
+                f"Only XLNet and MPNet can score in the order {order}, and this model is {kind}."
             )
         if isinstance(predictor, Unmasking):
             score = predictor.pseudo_score
@@ -100,22 +100,18 @@ class LanguageModel:
         else:
             self._warn(self.module.untrained_for(order, 1))
 
-        rows = [np.append(ids, [self.vocabulary.eod] * end).astype(np.int64) for ids in self._encode(texts)]
+        rows = self._encode(texts)
+        if end:
+            rows = [np.append(ids, self.vocabulary.eod) for ids in rows]
         totals = [np.zeros(len(ids)) for ids in rows]
         for sample in range(samples):
-            questions = [Question(ids, self._order(ids, order, seed, sample)) for ids in rows]
-            scores = self._in_batches(score, questions, [len(ids) for ids in rows])
+            orders = [prediction_order(self.module, ids, order, seed, sample) for ids in rows]
+            questions = list(map(Question, rows, orders))
+            scores = map_batches(score, questions, lambda question: len(question.ids), self.module.seq_len)
             for total, question, log_probs in zip(totals, questions, scores, strict=True):
                 total[question.order] += log_probs / samples
-        return [self._as_score(ids.tolist(), each) for ids, each in zip(rows, totals, strict=True)]
-
-    def _as_score(self, ids: list[int], log_prob_T: np.ndarray) -> Score:
-        each = [None, *log_prob_T[len(self.vocabulary.start) :].tolist()]
-        tokens = [self.vocabulary.spellings[token] for token in ids]
-        if frame := self.vocabulary.frame:
-            first, last = (self.tokenizer.decode([token]) for token in frame)
-            ids, each, tokens = [frame[0], *ids, frame[1]], [*each, None], [first, *tokens, last]
-        return Score(float(log_prob_T.sum()), ids, each, tokens, isinstance(self._predictor, Unmasking))
+        results, pseudo = zip(rows, totals, strict=True), isinstance(predictor, Unmasking)
+        return [make_score(self.vocabulary, ids.tolist(), total, pseudo) for ids, total in results]
 
     @torch.inference_mode()
     def fill(
@@ -133,10 +129,16 @@ class LanguageModel:
         top_p: float = 1.0,
         seed: int | None = None,
     ) -> list[Filling]:
-        """Fill all the gaps together, from left to right: the `top` best (by default 5), or so many samples.
+        """Fill all the gaps of a text jointly, from left to right.
 
-        `candidates` is a list for each gap, and by default all their combinations are returned.
-        The ranking is by log-probability, divided by the number of tokens to the power `length_penalty`.
+        Args:
+            text: A text with gaps, such as [WORD], [BLANK] or [BLANK:1-3].
+            top: The number of fillings or samples. By default it is 5, or all the combinations of `candidates`.
+            tokens: The length of a plain [BLANK], such as 2 or "1-3".
+            method, beam: "greedy", "beam" or "sample", and the width of the beam.
+            candidates: A list of texts for each gap, which are ranked instead of searching.
+            length_penalty: The ranking divides each log-probability by the number of tokens to this power.
+            temperature, top_k, top_p, seed: The settings of the method "sample", as in `stream`.
         """
         self._check_predicts()
         predictor, sampler = self._predictor, Sampler(temperature, top_k, top_p)
@@ -149,12 +151,10 @@ class LanguageModel:
             raise FirthError('temperature, top_k, top_p and seed need the method "sample".')
         if method != "beam" and candidates is not None:
             raise FirthError("Candidates are ranked, not searched for. Leave the method out.")
-        count, power = (
-            checks.integer("top", 5 if top is None else top, high=_MOST_RESULTS),
-            checks.number("length_penalty", length_penalty, below=10),
-        )
+        count = checks.integer("top", 5 if top is None else top, high=_MOST_RESULTS)
+        power = checks.number("length_penalty", length_penalty, below=10)
         (text,) = self._texts([text])
-        longest = self._longest_word if "[WORD]" in text else 1  # it takes a pass over the vocabulary
+        longest = self._longest_word if "[WORD]" in text else 1  # finding it takes a pass over the vocabulary
         gapped = GappedText(text, str(tokens), self._rules(), longest)
         missing, given = sum(map(min, gapped.lengths)), sum(map(len, gapped.given))
         self._note_unknown(gapped.given)
@@ -170,43 +170,42 @@ class LanguageModel:
             if width > _WIDEST_BEAM and sum(map(max, gapped.lengths)) > 1:
                 raise FirthError(f"Over several tokens, top and beam can be at most {_WIDEST_BEAM:,}.")
             found = gapped.search(predictor, width)
-        ranked = sorted(found, key=lambda filling: -filling.log_prob / sum(map(len, filling.ids)) ** power)
-        if not ranked:
-            raise FirthError(
-                "The search found nothing that fits the gaps. Give them other lengths, or widen the beam."
-            )
-        return ranked[:count]
+        return best_fillings(found, count, power)
 
     def generate(
         self, prompts: str | Iterable[str], max_tokens: int = 64, *, samples: int = 1, **settings: Any
     ) -> list[Generation]:
-        """So many `samples` for each prompt in turn. The `settings` are those of `stream`."""
+        """Return `samples` continuations of each prompt in turn. See `stream` for the other arguments."""
         settings["seed"] = _seed(settings.get("seed"))
         checks.integer("samples", samples, high=_MOST_RESULTS)
         rows = [(prompt, n) for prompt in self._texts(prompts) for n in range(samples)]
 
         def write(batch: list[tuple[str, int]]) -> list[Generation]:
-            chosen: list[list[tuple[int, float]]] = [[] for _ in batch]
+            ids: list[list[int]] = [[] for _ in batch]
+            log_probs: list[list[float]] = [[] for _ in batch]
             for row, token, log_prob in self._write(batch, max_tokens, **settings):
-                chosen[row].append((token, log_prob))
+                ids[row].append(token)
+                log_probs[row].append(log_prob)
             return [
-                Generation(prompt, self._text(prompt, ids), sum(log_prob for _, log_prob in steps), ids)
-                for (prompt, _), steps in zip(batch, chosen, strict=True)
-                for ids in [[token for token, _ in steps]]
+                Generation(prompt, self._text(prompt, ids[row]), sum(log_probs[row]), ids[row])
+                for row, (prompt, _) in enumerate(batch)
             ]
 
-        return self._in_batches(write, rows, [max(len(prompt) // 4, 32) for prompt, _ in rows])
+        return map_batches(write, rows, lambda row: max(len(row[0]) // 4, 32), self.module.seq_len)
 
     def stream(self, prompt: str, max_tokens: int = 64, **settings: Any) -> Iterator[str]:
-        """The text after a prompt, piece by piece. It ends with the document, unless `past_end` is set.
+        """Yield the continuation of a prompt, piece by piece.
 
-        The other settings are `temperature`, `top_k`, `top_p` and `seed`.
+        Args:
+            prompt, max_tokens: The text to continue, and the largest number of tokens to add.
+            **settings: `temperature` (0 is greedy), `top_k`, `top_p` and `seed` control the sampling.
+                `past_end=True` continues after the end of the document.
         """
         ids, shown = [], 0
         for _, token, _ in self._write([(self._texts([prompt])[0], 0)], max_tokens, **settings):
             ids.append(token)
             text = self._text(prompt, ids)
-            if not text.endswith("\N{REPLACEMENT CHARACTER}"):  # half a character
+            if not text.endswith("\N{REPLACEMENT CHARACTER}"):  # hold back an incomplete character
                 yield text[shown:]
                 shown = len(text)
         yield self._text(prompt, ids)[shown:]
@@ -237,19 +236,12 @@ class LanguageModel:
                 "A prompt applies to a sentence-transformers model with its own pooling. Leave it out."
             )
         pooling = checks.choice("pooling", pooling or "mean", POOLINGS)
-
-        def read(batch: list[np.ndarray]) -> list[np.ndarray]:
-            if self.module.backbone.traits.max_length:
-                found = vectors_in_windows(self.module, batch)
-            else:
-                hidden_BTD = torch.cat(list(self._predictor.content(batch)), 1).float().cpu().numpy()
-                found = [(h_TD[: len(ids)], h_TD[:0]) for h_TD, ids in zip(hidden_BTD, batch, strict=True)]
-            return [
-                _pooled(h_TD[len(self.vocabulary.start) :], frame_TD, pooling) for h_TD, frame_TD in found
-            ]
-
         rows = self._encode(texts)
-        vectors = self._in_batches(read, rows, list(map(len, rows)))
+        if self.module.backbone.traits.max_length:
+            embed = partial(embed_in_windows, self.module, pooling)
+        else:
+            embed = partial(embed_batch, self._predictor, pooling)
+        vectors = map_batches(embed, rows, len, self.module.seq_len)
         return vectors if pooling == "none" else np.array(vectors, np.float32).reshape(-1, self.module.dim)
 
     def _sentence_vectors(self, texts: list[str], prompt_name: str | None, prompt: str | None) -> np.ndarray:
@@ -262,7 +254,8 @@ class LanguageModel:
                 f"Some texts are cut to the model's max_seq_length of {encoder.max_length} tokens, as in "
                 'sentence-transformers. The pooling "mean" reads all of a text.'
             )
-        vectors = self._in_batches(lambda batch: encoder.vectors(batch, prefix), rows, list(map(len, rows)))
+        embed = partial(encoder.vectors, prompt=prefix)
+        vectors = map_batches(embed, rows, len, self.module.seq_len)
         return np.array(vectors, np.float32).reshape(-1, encoder.pooling.width)
 
     @cached_property
@@ -270,18 +263,18 @@ class LanguageModel:
         return SentenceEncoder(self.module)
 
     def tokens(self, text: str) -> list[str]:
-        """As the model reads them: one for each row that `embed` gives without pooling."""
+        """Return the tokens of a text, one for each row that `embed` returns without pooling."""
         return [self.vocabulary.spellings[token] for token in self.vocabulary.encode(self._texts([text]))[0]]
 
     def evaluate_text(
         self, text: str | Path, max_tokens: int | None = None, encoding: str = "utf-8"
     ) -> dict[str, float]:
-        """The scores of a validation, on a file."""
+        """Return the validation metrics on the file `text`, or on a sample of `max_tokens` tokens from it."""
         self._check_predicts()
         return score_text(self.module, text, max_tokens, encoding)
 
     def export(self, path: str | Path, format: str | None = None) -> None:
-        """Write a new folder that `transformers` loads."""
+        """Write the model to `path`, as a new folder that `transformers` can load."""
         export_language_model(self.module, folder_to_export(path, format, "A Transformer"))
 
     @cached_property
@@ -296,10 +289,6 @@ class LanguageModel:
     def _longest_word(self) -> int:
         return longest_word(self.vocabulary, self.module.counts_V.cpu().numpy())
 
-    @property
-    def _kind(self) -> str:
-        return type(self.module).__name__.lower()
-
     def _texts(self, texts: str | Iterable[str]) -> list[str]:
         """Return the texts as a list, normalised if the training text was."""
         return check_texts(texts) if "unnormalised" in self.tokenizer.layout else as_texts(texts)
@@ -308,14 +297,6 @@ class LanguageModel:
         rows = self.vocabulary.encode(self._texts(texts))
         self._note_unknown(rows)
         return [np.array([*self.vocabulary.start, *ids], np.int64) for ids in rows]
-
-    def _order(self, ids: np.ndarray, order: str, seed: int, sample: int) -> np.ndarray:
-        places = np.arange(len(self.vocabulary.start), len(ids))
-        if order != "random":
-            return places if order == "left_to_right" else places[::-1].copy()
-        # A text's order is the same in any batch. On a long one, windows still come from left to right.
-        noise = random.generator(seed, "order", sample, ids.tobytes().hex()).random(len(places))
-        return places[np.argsort(places // self.module.max_context + noise)]
 
     @torch.inference_mode()
     def _write(
@@ -328,29 +309,19 @@ class LanguageModel:
         seed: int | None = None,
         past_end: bool = False,
     ) -> Iterator[tuple[int, int, float]]:
-        """For rows of (prompt, number of the sample): a row, its next token, and that token's log-probability."""
+        """Continue each (prompt, sample number), and yield a row number, a token and its log-probability."""
         if isinstance(self._predictor, Unmasking):
             raise FirthError(
                 "A masked model cannot continue a text. Use fill, or train model=xlnet or causal."
             )
-        sampler, seed, eod = Sampler(temperature, top_k, top_p), _seed(seed), self.vocabulary.eod
+        sampler, seed = Sampler(temperature, top_k, top_p), _seed(seed)
         checks.integer("max_tokens", max_tokens, high=1 << 24)
         self._warn(self.module.untrained_for("left_to_right", 1))
         prompts = self._encode([self._without_last_space(prompt) for prompt, _ in rows])
-        questions = [
-            Question(np.pad(ids, (0, max_tokens)), len(ids) + np.arange(max_tokens)) for ids in prompts
-        ]
         rules = self._rules().continuation(max_tokens)
         generators = [random.generator(seed, "generate", *row) for row in rows]
-        ended: set[int] = set()
-        for ids_B, log_prob_B in sampler(self._predictor.draft(questions), rules, generators):
-            for row, (token, log_prob) in enumerate(zip(ids_B.tolist(), log_prob_B.tolist(), strict=True)):
-                if token == eod and not past_end:
-                    ended.add(row)
-                elif row not in ended:
-                    yield row, token, log_prob
-            if len(ended) == len(rows):
-                return
+        stop = None if past_end else self.vocabulary.eod
+        yield from continue_prompts(self._predictor, prompts, sampler, rules, generators, stop)
 
     def _without_last_space(self, prompt: str) -> str:
         return prompt.removesuffix(" ") if self.vocabulary.carries_spaces else prompt
@@ -359,18 +330,6 @@ class LanguageModel:
         text = self.vocabulary.decode_after(ids)
         return text.removeprefix(" ") if not prompt or self._without_last_space(prompt) != prompt else text
 
-    def _in_batches(
-        self, work: Callable[[list[Any]], list[T]], items: Sequence[Any], lengths: list[int]
-    ) -> list[T]:
-        """Items of like length go together, so that there is little padding."""
-        results: dict[int, T] = {}
-        waiting = sorted(range(len(items)), key=lengths.__getitem__)
-        while waiting:
-            rows = max(1, _TOKENS_AT_ONCE // min(lengths[waiting[-1]] or 1, 4 * self.module.seq_len))
-            batch, waiting = waiting[-rows:], waiting[:-rows]
-            results.update(zip(batch, work([items[row] for row in batch]), strict=True))
-        return [results[row] for row in range(len(items))]
-
     def _note_unknown(self, rows: Sequence[Sequence[int]]) -> None:
         if any(self.vocabulary.unknown in ids for ids in rows):
             self._warn("Some of the text is outside the model's vocabulary, and is read as <unk>.")
@@ -378,7 +337,7 @@ class LanguageModel:
     def _check_predicts(self) -> None:
         if not self.module.predicts:
             raise FirthError(
-                "This model was published without an output layer for tokens. Use embed, fine-tune it, or train "
+                "This model was released without an output layer for tokens. Use embed, fine-tune it, or train "
                 "one with model=masked and init_from."
             )
 
@@ -386,14 +345,6 @@ class LanguageModel:
         if message and message not in self._warned:
             self._warned.add(message)
             log.warning("Warning: %s", message)
-
-
-def _pooled(hidden_TD: np.ndarray, frame_TD: np.ndarray, pooling: str) -> np.ndarray:
-    """A BERT's own two tokens count in the mean, as they do in sentence-transformers."""
-    if pooling == "none":
-        return hidden_TD.copy()
-    every_TD = np.concatenate([hidden_TD, frame_TD])
-    return (hidden_TD[-1:] if pooling == "last" else every_TD / max(len(every_TD), 1)).sum(0)
 
 
 def move(module: torch.nn.Module, device: str) -> None:

@@ -1,4 +1,4 @@
-"""From whatever a user calls MODEL to an object that answers queries."""
+"""Loads a model, in any form that Firth accepts, as an object that answers queries."""
 
 import logging
 from pathlib import Path
@@ -33,10 +33,11 @@ _ADVICE = (
 
 
 def load(model: Any, *, trust_code: bool = False) -> Any:
-    """Open a model as `WordVectors`, `LanguageModel`, `TextClassifier`, `TokenTagger` or `QuestionAnswerer`.
+    """Load a model as `WordVectors`, `LanguageModel`, `TextClassifier`, `TokenTagger` or `QuestionAnswerer`.
 
-    It may be an object of gensim's. A stored model may name classes from outside Firth. They are imported only
-    with `trust_code`.
+    Args:
+        model: A run folder, model folder, checkpoint, vector file, Hugging Face folder, hf://NAME or gensim object.
+        trust_code: Whether to import classes from outside Firth that a stored model names.
     """
     return _load(model, trust_code, tuple(_NAMES))
 
@@ -58,30 +59,27 @@ def _load(model: Any, trust_code: Trust, kinds: tuple[str, ...]) -> Any:
     elif (path / DESCRIPTION_FILE).exists():
         stored = ModelFolder(path, trust_code)
     else:
-        return _published(path, str(model), trust_code, kinds)
+        return _load_pretrained(path, str(model), trust_code, kinds)
     if stored.kind == "word-vectors":
         return WordVectors._from_stored(stored)
     if stored.kind == "language-model":
         return _language_model(stored.module())
     if stored.kind not in FINE_TUNED:
         raise FirthError(f"{stored.path} holds a model of an unknown kind, {stored.kind!r}. Upgrade Firth.")
-    return stored.module().trained()  # it belongs to a higher layer
+    return stored.module().trained()  # the module makes its own wrapper, which is in a higher layer
 
 
-def _published(path: Path, name: str, trust_code: Trust, kinds: tuple[str, ...]) -> Any:
-    """Where a Transformer is wanted, a fine-tuned one serves without its head."""
-    from firth.interop.huggingface import language_models as published
-    from firth.interop.huggingface import tasks as published_tasks  # these import torch
-    from firth.interop.huggingface import xlnet as huggingface
-    from firth.interop.huggingface.architectures import check_architecture
+def _load_pretrained(path: Path, name: str, trust_code: Trust, kinds: tuple[str, ...]) -> Any:
+    """Import a Hugging Face folder. A fine-tuned model loses its head if `kinds` allows only a language model."""
+    from firth.interop.huggingface import architectures, language_models, tasks, xlnet  # these import torch
 
-    check_architecture(config := read_json(path / "config.json"), name)
-    kind = published_tasks.kind_of(config)
+    architectures.check_architecture(config := read_json(path / "config.json"), name)
+    kind = tasks.kind_of(config)
     if kind and (FINE_TUNED[kind] in kinds or "LanguageModel" not in kinds):
-        return published_tasks.import_task_model(config, path, name, kind).trained()
+        return tasks.import_task_model(config, path, name, kind).trained()
     if config["model_type"] == "xlnet":
-        return _language_model(huggingface.import_folder(config, path, trust_code))
-    return _language_model(published.import_language_model(config, path, name, trust_code))
+        return _language_model(xlnet.import_folder(config, path, trust_code))
+    return _language_model(language_models.import_language_model(config, path, name, trust_code))
 
 
 def _language_model(module: Any) -> Any:
@@ -91,12 +89,11 @@ def _language_model(module: Any) -> Any:
 
 
 def load_for(use: str, model: str | Path, trust_code: Trust, *kinds: str) -> Any:
-    """Refuses a model whose class is not among the `kinds`."""
+    """Load a model, and refuse it unless its class is named in `kinds`. `use` says in the error what needs it."""
     loaded = _load(model, trust_code, kinds)
     if (kind := type(loaded).__name__) not in kinds:
-        raise FirthError(
-            f"{model} holds {_NAMES[kind]}, and {use} needs {' or '.join(_NAMES[k] for k in kinds)}."
-        )
+        wanted = " or ".join(_NAMES[name] for name in kinds)
+        raise FirthError(f"{model} holds {_NAMES[kind]}, and {use} needs {wanted}.")
     return loaded
 
 
@@ -105,7 +102,7 @@ def load_vectors(model: str | Path, trust_code: Trust) -> WordVectors:
 
 
 def locate(model: str | Path) -> Path:
-    """A vector file, a checkpoint, or the folder that holds model.json or config.json."""
+    """Return the model's vector file, its checkpoint, or the folder that holds its model.json or config.json."""
     path = Path(model).expanduser()
     if not path.exists():
         if not is_hub_name(str(model)):

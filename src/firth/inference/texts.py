@@ -1,4 +1,4 @@
-"""The texts that a user hands to a trained model."""
+"""Checks and normalises the texts that a user passes to a trained model."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -16,7 +16,7 @@ def as_texts(texts: str | Iterable[str]) -> list[str]:
 
 
 def is_missing(item: object) -> bool:
-    """Return whether it is None, or either of the values that pandas puts in an empty cell."""
+    """Return whether an item is None, or one of the values that pandas puts in an empty cell."""
     return item is None or type(item).__name__ == "NAType" or (isinstance(item, float) and item != item)
 
 
@@ -37,11 +37,8 @@ def with_empty_cells(texts: Iterable[Any]) -> list[Any]:
 def check_texts(texts: str | Iterable[str]) -> list[str]:
     """Return the texts as a list, and refuse any that is not a valid string."""
     refuse_table(texts)
-    listed = (
-        [texts]
-        if isinstance(texts, str | bytes) or not isinstance(texts, Iterable)
-        else with_empty_cells(texts)
-    )
+    is_single = isinstance(texts, str | bytes) or not isinstance(texts, Iterable)
+    listed: list[Any] = [texts] if is_single else with_empty_cells(texts)
     for text in listed:
         if not isinstance(text, str):
             raise FirthError(f"A text must be a string, not {text!r}.")

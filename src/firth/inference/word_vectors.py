@@ -1,4 +1,4 @@
-"""Queries on word vectors. Those that have a name of gensim's give its results.
+"""Queries on word vectors. A method that shares its name with one of gensim's gives the same results.
 
 Shapes: V words, with vectors of width D; Q queries.
 """
@@ -36,23 +36,26 @@ _COSINES_AT_ONCE = 1 << 25
 
 class Neighbour(NamedTuple):
     word: str
-    similarity: float
+    similarity: float  # the cosine with the query
 
 
 class WordVectors:
-    """`vectors[i]` and `counts[i]` belong to `words[i]`. Also a read-only mapping: `model["france"]`.
+    """A table of word vectors, which also works as a read-only mapping: `model["france"]`.
 
-    A whole number is a row. But if most words are whole numbers, such as items' ids, it is the word it spells.
-    With `subwords`, a word outside `words` has a vector too.
+    An integer key is a row number, unless most words are integers, such as item ids, in which case it is a word.
+    A model that has `subwords` also gives vectors to words outside its vocabulary.
+
+    Args:
+        words, vectors: The vocabulary, and an array with one row for each word. `counts` has the same order.
     """
 
     def __init__(self, words: Sequence[str], vectors: np.ndarray) -> None:
         self.words = list(words)
-        self.vectors = (np.asanyarray if isinstance(vectors, np.memmap) else np.asarray)(vectors, np.float32)
+        convert = np.asanyarray if isinstance(vectors, np.memmap) else np.asarray
+        self.vectors = convert(vectors, np.float32)
         if self.vectors.ndim != 2 or len(self.vectors) != len(self.words):
-            raise FirthError(
-                f"{len(words):,} words need as many vectors, not an array of {self.vectors.shape}."
-            )
+            shape = self.vectors.shape
+            raise FirthError(f"{len(words):,} words need as many vectors, not an array of {shape}.")
         self.counts: np.ndarray | None = None
         self.subwords: NGramTable | None = None
         self._outputs: np.ndarray | None = None
@@ -69,9 +72,8 @@ class WordVectors:
     def _from_stored(cls, stored: StoredModel) -> "WordVectors":
         tokenizer: Any = stored.tokenizer()
         model = cls._from_tables(tables_in(stored, tokenizer, arrays := stored.arrays()))
-        model._stored = InMemory(
-            stored.description, tokenizer, arrays, stored.trust_code
-        )  # its folder may go
+        # Keep no reference to the stored model, whose folder may be deleted.
+        model._stored = InMemory(stored.description, tokenizer, arrays, stored.trust_code)
         model._tokenizer = tokenizer
         return model
 
@@ -79,7 +81,7 @@ class WordVectors:
         subwords = ", subwords" if self.subwords else ""
         return f"WordVectors({len(self):,} words, {self.vector_size} dimensions{subwords})"
 
-    if not TYPE_CHECKING:  # which would take any name for valid
+    if not TYPE_CHECKING:  # type checkers would otherwise accept any attribute
 
         def __getattr__(self, name: str) -> Any:
             raise AttributeError(f"WordVectors has no attribute {name!r}.{instead_of(name)}")
@@ -94,7 +96,7 @@ class WordVectors:
         return self._vector(word) is not None
 
     def __getitem__(self, words: Key | Iterable[Key]) -> np.ndarray:
-        """A word's vector, or a row for each of several."""
+        """Return a word's vector, or an array with one row for each of several words."""
         if _is_one(words):
             return self._known(words)
         rows = [self._known(word) for word in words]  # type: ignore[union-attr]
@@ -117,17 +119,17 @@ class WordVectors:
 
     @property
     def wv(self) -> "WordVectors":
-        """Where gensim's models keep their vectors."""
+        """This object, for code that is written for gensim's `model.wv`."""
         return self
 
     def similar(self, word: Key | Iterable[Key], top: int = 10) -> Any:
-        """The nearest other words, by cosine. For several words, a list of those for each."""
+        """Return the `top` nearest other words by cosine. For several words, return one such list for each."""
         words: Any = [word] if _is_one(word) else list(word)  # type: ignore[arg-type]
         found = self._nearest(unit_rows(self[words]), [[self._find(word)] for word in words], top)
         return found[0] if _is_one(word) else found
 
     def analogy(self, a: str, b: str, c: str, top: int = 10) -> list[Neighbour]:
-        """`a` is to `b` as `c` is to which word? The nearest to b - a + c, other than those three."""
+        """Answer "`a` is to `b` as `c` is to what?" with the `top` other words that are nearest to b - a + c."""
         return self.most_similar([b, c], [a], checks.integer("top", top))
 
     def most_similar(
@@ -137,10 +139,13 @@ class WordVectors:
         topn: int | None = 10,
         restrict_vocab: int | None = None,
     ) -> Any:
-        """The words nearest to the sum of `positive` less that of `negative`, among the first `restrict_vocab`.
+        """Return the words nearest to the sum of `positive` minus the sum of `negative`.
 
-        Each is a word, a vector, or a list of them or of pairs with a weight. A word counts with unit length, and
-        is not among the answers. With `topn=None`, the result is the cosine of every word.
+        Args:
+            positive, negative: A word, a vector, or a list of these or of (word or vector, weight) pairs. A word's
+                vector is scaled to unit length, and the word is left out of the results.
+            topn: The number of results. None returns the cosine of every word instead.
+            restrict_vocab: The number of words to search, from the start of the vocabulary.
         """
         terms = [*_weighted(positive, 1), *_weighted(negative, -1)]
         if not terms:
@@ -151,9 +156,7 @@ class WordVectors:
                 excluded.append(self._find(term))
                 term = unit_rows(self[[term]])[0]
             elif term.shape != sum_D.shape:
-                raise FirthError(
-                    f"A vector must have {self.vector_size} numbers, and not the shape {term.shape}."
-                )
+                raise FirthError(f"A vector must have {len(sum_D)} numbers, and not the shape {term.shape}.")
             sum_D += weight * term
         first = checks.integer("restrict_vocab", restrict_vocab or len(self))
         if topn is None:
@@ -161,12 +164,12 @@ class WordVectors:
         return self._nearest(unit_rows(sum_D[None]), [excluded], topn, first)[0] if topn else []
 
     def similarity(self, w1: Key, w2: Key) -> float:
-        """The cosine of two words."""
+        """Return the cosine similarity of two words."""
         first_D, second_D = unit_rows(self[[w1, w2]])
         return float(first_D @ second_D)
 
     def doesnt_match(self, words: Iterable[Key]) -> Key:
-        """The word that is furthest from the mean of them all. One that has no vector is left out."""
+        """Return the word that is furthest from the mean of `words`, ignoring any word that has no vector."""
         if _is_one(words):
             raise FirthError(f"doesnt_match takes a list of words, and not {words!r}. Split it first.")
         words = list(words)
@@ -175,14 +178,13 @@ class WordVectors:
         if unknown := [word for word in words if word not in known]:
             log.warning("Warning: leaving out %s, which the vocabulary lacks.", unknown)
         unit_QD = unit_rows(self[known])
-        return min(
-            zip(unit_QD @ unit_QD.mean(0), known, strict=True), key=lambda pair: (pair[0], str(pair[1]))
-        )[1]
+        cosines = zip(unit_QD @ unit_QD.mean(0), known, strict=True)
+        return min(cosines, key=lambda pair: (pair[0], str(pair[1])))[1]
 
     def align(self, other: "WordVectors") -> "WordVectors":
-        """A copy that is rotated onto the other, so that the vectors of the two can be compared.
+        """Return a copy that is rotated onto `other`, so that the vectors of the two can be compared.
 
-        The rotation is the one that gives the shared words the highest mean cosine (orthogonal Procrustes).
+        The rotation maximises the mean cosine of the shared words (orthogonal Procrustes).
         """
         other = self._from_tables(from_gensim(other)) if is_gensim(other) else other
         checks.instance("What to align with", other, WordVectors, "firth.load(MODEL)")
@@ -191,53 +193,52 @@ class WordVectors:
             raise FirthError(f"Cannot align {self} with {other}: they need one width, and words in common.")
         if len(shared) < self.vector_size:
             log.warning("Warning: %d shared word(s) leave some of the dimensions unaligned.", len(shared))
-        left_DD, _, right_DD = np.linalg.svd(
-            unit_rows(self[shared]).T.astype(float) @ unit_rows(other[shared])
-        )
+        covariance_DD = unit_rows(self[shared]).T.astype(float) @ unit_rows(other[shared])
+        left_DD, _, right_DD = np.linalg.svd(covariance_DD)
         aligned = self._from_stored(rotated(self._as_stored(), (left_DD @ right_DD).astype(np.float32)))
         aligned._tokenizer = self._tokenizer
         return aligned
 
     def embed(self, texts: str | Iterable[str | Iterable[Key]], pooling: str = "mean") -> Any:
-        """A row for each text: the mean of its words' vectors, or zero if none has one.
+        """Return an array with one vector for each text.
 
-        A text is a string, or a list of words.
-        With the pooling "none", a list with an array for each text, which has a row for each of those words.
+        Args:
+            texts: The texts, each a string or a list of words.
+            pooling: "mean" averages the words' vectors, and gives zero if no word has one. "none" returns a list
+                with an array for each text, which has one row for each word that has a vector.
         """
         checks.choice("For word vectors, the pooling", pooling, ("mean", "none"))
         refuse_table(texts)
         listed: Any = [texts] if _is_one(texts) else with_empty_cells(texts)
         for text in listed:
             refuse_table(text)
-        each = [
-            self[self.tokens(text) if _is_one(text) else filter(self.__contains__, text)] for text in listed
-        ]
+        words = (self.tokens(text) if _is_one(text) else filter(self.__contains__, text) for text in listed)
+        each = [self[own] for own in words]
         if pooling == "none":
             return each
         means = [rows.sum(0) / max(len(rows), 1) for rows in each]
         return np.array(means, np.float32).reshape(-1, self.vector_size)
 
     def tokens(self, text: str) -> list[str]:
-        """The words of a text that have vectors."""
+        """Return the words of a text that have vectors."""
         words = self.tokenizer.tokens(as_texts([text])[0])
         return [word for word in words if word in self.key_to_index or (self.subwords and word in self)]
 
     @cached_property
     def tokenizer(self) -> WordLevelTokenizer:
-        """The one that it trained with, or for vectors from elsewhere, one that suits their words."""
+        """The tokenizer that the model was trained with or, for imported vectors, one that suits their words."""
         if self._tokenizer:
             return self._tokenizer
         guess = WordTokenizer(lowercase=all(word == word.lower() for word in self.words))
         guess.set_words(self.words)
-        guess.pairs = {
-            (pair[0], pair[1]) for word in self.words if len(pair := word.split("_")) == 2 and all(pair)
-        }
+        parts = (word.split("_") for word in self.words)
+        guess.pairs = {(pair[0], pair[1]) for pair in parts if len(pair) == 2 and all(pair)}
         return guess
 
     def evaluate_text(
         self, text: str | Path, max_tokens: int | None = None, encoding: str = "utf-8"
     ) -> dict[str, float]:
-        """The likelihood of a file, as in a validation."""
+        """Return the validation metrics on the file `text`, or on a sample of `max_tokens` tokens from it."""
         if self._stored is None or not self._stored.description.get("model"):
             raise FirthError("A vector file cannot predict text. Give the run folder or the model folder.")
         from firth.inference.held_out import score_text  # imports torch
@@ -247,12 +248,16 @@ class WordVectors:
     def evaluate(
         self, similarity: sets.SetNames = None, analogies: sets.SetNames = None, top_words: int = TOP_WORDS
     ) -> dict[str, Any]:
-        """Scores on the given sets, each a name or a file, or with none given on all the named ones."""
-        if similarity is None and analogies is None:
-            if not sets.named_sets_installed():
-                raise FirthError(sets.INSTALL_HINT)
-        else:
+        """Return the scores on word-similarity and analogy sets.
+
+        Args:
+            similarity, analogies: The names or files of the sets. If both are None, all the named sets are used.
+            top_words: The number of words to use, from the start of the vocabulary.
+        """
+        if similarity is not None or analogies is not None:
             similarity, analogies = similarity or [], analogies or []
+        elif not sets.named_sets_installed():
+            raise FirthError(sets.INSTALL_HINT)
         scorer = Scorer(self.words, self.vectors, checks.integer("top_words", top_words))
         return {
             "similarity": {test.name: scorer.similarity(test) for test in sets.similarity_sets(similarity)},
@@ -262,9 +267,12 @@ class WordVectors:
     def export(
         self, path: str | Path, format: str | None = None, table: str = "input", overwrite: bool = False
     ) -> None:
-        """Write a vector file, by default in the format that its name suggests.
+        """Write a vector file.
 
-        The "output" table holds the vectors by which words are predicted.
+        Args:
+            path, format: The file and its format. By default, the format follows from the file's suffix.
+            table: "input" for the word vectors, or "output" for the output layer's vectors.
+            overwrite: Whether to replace an existing file.
         """
         path = checks.path("The path of an export", path)
         format = vector_format(path, format, subwords=bool(self.subwords) and table == "input")
@@ -281,11 +289,11 @@ class WordVectors:
         write_vectors(path, tables, format, overwrite)
 
     def to_gensim(self) -> Any:
-        """A copy as `KeyedVectors`, or with subwords as `FastTextKeyedVectors`."""
+        """Return a copy as gensim's `KeyedVectors`, or as `FastTextKeyedVectors` if there are subwords."""
         return to_gensim(self._tables())
 
     def output_vectors(self) -> np.ndarray | None:
-        """Those by which the words are predicted. A vector file has none, and a tree's belong to its nodes."""
+        """Return the output layer's word vectors, or None for a vector file or a hierarchical softmax."""
         return self._outputs
 
     def _tables(self) -> Tables:
@@ -295,7 +303,7 @@ class WordVectors:
         return as_stored(self._tables(), self.tokenizer, self._stored)
 
     def _spelling(self, word: str) -> str:
-        """As training would have spelled it."""
+        """Return the word as the training tokenizer would have spelled it."""
         spelling = unicodedata.normalize("NFC", word)
         if self._tokenizer and len(parts := self._tokenizer.tokens(spelling)) == 1:
             visible = [character for character in spelling if unicodedata.category(character) != "Cf"]
@@ -316,7 +324,7 @@ class WordVectors:
         return self.key_to_index.get(self._spelling(word))
 
     def _unseen(self, word: str) -> np.ndarray | None:
-        """The mean of its n-grams' vectors, if any of them has been trained."""
+        """Return the mean of an unknown word's n-gram vectors, or None if none of them was trained."""
         if self.subwords is None:
             return None
         (sum_D,), (count,) = self.subwords.sums([self._spelling(word) if self._tokenizer else word])
@@ -361,21 +369,20 @@ class WordVectors:
 
 
 def _is_one(words: object) -> bool:
-    """Return whether it is one word or text, and not several. A table is neither, and is refused."""
+    """Return whether the argument is a single word or text, rather than several. Refuse a table."""
     if not isinstance(words, str | Mapping):
         refuse_table(words)
     return isinstance(words, str | bytes) or not isinstance(words, Iterable)
 
 
 def _weighted(terms: Any, sign: int) -> list[tuple[Any, float]]:
-    """As in gensim, a weight that is given takes the place of the sign."""
+    """Return (term, weight) pairs. As in gensim, an explicit weight replaces the sign."""
     if terms is None:
         return []
     if _is_one(terms) or (isinstance(terms, np.ndarray) and terms.ndim == 1 and terms.dtype.kind == "f"):
         return [(terms, sign)]
-    return [
-        (term[0], float(term[1]))
-        if isinstance(term, tuple | list) and len(term) == 2 and isinstance(term[1], Real)
-        else (term, sign)
-        for term in terms
-    ]
+    weighted = []
+    for term in terms:
+        has_weight = isinstance(term, tuple | list) and len(term) == 2 and isinstance(term[1], Real)
+        weighted.append((term[0], float(term[1])) if has_weight else (term, sign))
+    return weighted

@@ -1,4 +1,4 @@
-"""What the rest of Firth asks of a tokenizer."""
+"""The interface of a tokenizer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -13,19 +13,14 @@ _WORD = regex.compile(r"\p{Han}|[^\W\p{Han}]+|\S")
 
 
 class Tokenizer(Configurable, ABC):
-    """Constructed from its settings, and then either fitted or loaded."""
+    """The base class of tokenizers. A tokenizer is constructed from its settings, and then fitted or loaded."""
 
-    frozen = False
-    """Whether it came with a trained model, and so must not be fitted again."""
-    has_special_tokens = False
-    """Whether it spells all the special tokens that its model needs."""
-    frame: tuple[int, ...] = ()
-    """The ids that such a model wants before and after every row, if it wants any."""
+    frozen = False  # whether it came with a trained model, and so must not be fitted again
+    has_special_tokens = False  # whether its vocabulary has all the special tokens that its model needs
+    frame: tuple[int, ...] = ()  # the ids, if any, that its model expects before and after every row
+    # Which of "line_breaks", "indentation" and "unnormalised" text occurred in the training documents.
+    # A query is cleaned up only in the ways that those documents were.
     layout: frozenset[str] = frozenset()
-    """Which of "line_breaks", "indentation" and "unnormalised" text occurred in the documents of its training.
-
-    A query is tidied only in the ways that those documents were.
-    """
 
     @property
     def keeps_line_breaks(self) -> bool:
@@ -43,10 +38,10 @@ class Tokenizer(Configurable, ABC):
 
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids of each text, with nothing added around them."""
+        """Return the ids of each text, without special tokens."""
 
     def encode_with_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
-        """With each token, where it starts and ends in its text. Here, that is where its word does."""
+        """Return each text's ids and their character spans. By default, a token gets the span of its word."""
         results = []
         for text in texts:
             words = list(_WORD.finditer(text))
@@ -56,34 +51,34 @@ class Tokenizer(Configurable, ABC):
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str:
-        """The text of the ids."""
+        """Return the text that the ids spell."""
 
     def bytes_of(self, token: int) -> bytes | None:
-        """For a token that is made of bytes, and so may be only part of a character."""
+        """Return the bytes of a byte-level token, which may be only part of a character, or otherwise None."""
         return None
 
     @property
     def unknown_id(self) -> int | None:
-        """What text outside the vocabulary becomes."""
+        """The id of text that is outside the vocabulary, if there is such an id."""
         return None
 
     def special_id(self, token: str) -> int | None:
-        """The id of a special token such as "<mask>", if the tokenizer has its own."""
+        """Return the id of a special token such as "<mask>", or None if the vocabulary lacks it."""
         return None
 
     def check_suits(self, sample: Sequence[str]) -> None:
-        """Choose the automatic settings from the start of a corpus, and refuse a text that it cannot cut."""
+        """Resolve automatic settings from the start of a corpus, and refuse text that cannot be tokenised."""
 
     def fingerprint(self) -> object:
-        """Return plain values that, with the text and the `reading` settings, decide the tokens."""
+        """Return plain values that determine the tokens, together with the text and the `reading` settings."""
         return self.identity()
 
     def identity(self) -> dict[str, Any]:
-        """Return its description without the `reading` settings."""
+        """Return the tokenizer's description without the `reading` settings."""
         return {key: value for key, value in self.describe().items() if key not in self.reading()}
 
     def reading(self) -> dict[str, Any]:
-        """Return the settings that a run keeps to when it goes on from a checkpoint."""
+        """Return the settings that a run restores when it resumes from a checkpoint."""
         return {}
 
     @abstractmethod

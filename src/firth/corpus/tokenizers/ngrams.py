@@ -1,7 +1,7 @@
-"""The character n-grams of words, hashed into buckets as fastText does (Bojanowski et al. 2017).
+"""The character n-grams of words, hashed into buckets as in fastText (Bojanowski et al. 2017).
 
-Those of a word are the runs of `min_n` to `max_n` characters in `<word>`, repeats included. A bucket is the 32-bit
-FNV-1a hash of the UTF-8 bytes, each extended by its sign, modulo `buckets`.
+A word's n-grams are the runs of `min_n` to `max_n` characters in `<word>`, including repeats. An n-gram's bucket
+is the 32-bit FNV-1a hash of its sign-extended UTF-8 bytes, modulo `buckets`.
 
 Shapes: W words with N n-grams in all; R rows of a table, of width D.
 """
@@ -22,15 +22,14 @@ class NGrams(NamedTuple):
     buckets: int
 
     def of(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The bucket of each n-gram, word after word, and how many each word has."""
-        parts = [
-            self._of(words[at : at + _WORDS_AT_ONCE]) for at in range(0, len(words) or 1, _WORDS_AT_ONCE)
-        ]
+        """Return the buckets of the words' n-grams, concatenated, and the number of n-grams in each word."""
+        starts = range(0, len(words) or 1, _WORDS_AT_ONCE)
+        parts = [self._of(words[start : start + _WORDS_AT_ONCE]) for start in starts]
         bucket_N, count_W = map(np.concatenate, zip(*parts, strict=True))
         return bucket_N, count_W
 
     def _of(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """One hash starts at each of the C characters, and they all take in their n-th character together."""
+        """Start one hash at each of the C characters, and extend all the hashes by one character at a time."""
         data = np.frombuffer("".join(f"<{word}>" for word in words).encode(errors="replace"), np.int8)
         first_C = np.flatnonzero(data.view(np.uint8) >> 6 != 2)
         bytes_C, length_W = np.diff(first_C, append=len(data)), np.fromiter(map(len, words), int) + 2
@@ -43,7 +42,7 @@ class NGrams(NamedTuple):
             for byte in range(bytes_C.max()):
                 at = alive[bytes_C[alive + n - 1] > byte]
                 hash_C[at] = (hash_C[at] ^ data[first_C[at + n - 1] + byte].astype(np.uint32)) * _FNV_PRIME
-            if n == 1:  # a bracket alone is no n-gram
+            if n == 1:  # a bracket alone is not an n-gram
                 alive = np.flatnonzero((left_C > 1) & (left_C < length_W[word_C]))
             if n >= self.min_n:
                 bucket_CN[alive, n - 1] = hash_C[alive] % self.buckets
@@ -52,7 +51,7 @@ class NGrams(NamedTuple):
 
 
 class NGramTable:
-    """Row r is the vector of the bucket `bucket_R[r]`, or of something else where that is -1.
+    """The vectors of n-gram buckets. Row r belongs to the bucket `bucket_R[r]`, or to no bucket where that is -1.
 
     A bucket that has no row was never trained, and its vector is zero.
     """
@@ -61,7 +60,7 @@ class NGramTable:
         self.ngrams, self.bucket_R, self.vectors_RD = ngrams, bucket_R, vectors_RD
 
     def rows(self, bucket_N: np.ndarray) -> np.ndarray:
-        """-1 for a bucket that has none."""
+        """Return the row of each bucket, or -1 for a bucket that has no row."""
         order_R, sorted_R = self._sorted
         at_N = np.searchsorted(sorted_R, bucket_N).clip(max=len(order_R) - 1)
         return np.where(sorted_R[at_N] == bucket_N, order_R[at_N], -1)
@@ -71,12 +70,12 @@ class NGramTable:
         return np.where(row_N[:, None] >= 0, self.vectors_RD[row_N], 0)
 
     def sums(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """For each word, the sum of its n-grams' vectors, and their number."""
+        """Return the sum of each word's n-gram vectors, and the number of its n-grams."""
         bucket_N, count_W = self.ngrams.of(words)
         return sum_rows(self.vectors_RD, self.rows(bucket_N), count_W), count_W
 
     def own_vectors(self, words: Sequence[str], vectors_WD: np.ndarray) -> np.ndarray:
-        """The rows that these words need, for the mean of each and its n-grams to be the given vector."""
+        """Return for each word the row that, averaged with its n-gram vectors, gives its vector in `vectors_WD`."""
         sum_WD, count_W = self.sums(words)
         return (vectors_WD * (count_W[:, None] + 1).astype(np.float32)) - sum_WD
 
@@ -87,7 +86,7 @@ class NGramTable:
 
 
 def sum_rows(table_RD: np.ndarray, row_N: np.ndarray, count_W: np.ndarray) -> np.ndarray:
-    """The sums of so many rows after another. The row -1 counts as zero."""
+    """Sum the rows `row_N` in consecutive groups of `count_W`. The row -1 counts as zero."""
     sum_WD, start_W = np.zeros((len(count_W), table_RD.shape[1]), np.float32), count_W.cumsum() - count_W
     for count in np.unique(count_W[count_W > 0]):
         alike = np.flatnonzero(count_W == count)

@@ -1,10 +1,11 @@
-"""The words of scripts that are written without spaces.
+"""Word segmentation for scripts that are written without spaces.
 
-Chinese is cut by jieba. Japanese, Thai, Lao, Khmer and Burmese are cut by the dictionaries of ICU. A stretch of
-text between two spaces counts as Japanese if it has any kana.
+Chinese is segmented by jieba, and Japanese, Thai, Lao, Khmer and Burmese by the dictionaries of ICU. The text
+between two spaces counts as Japanese if it contains any kana.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 
 import regex
 
@@ -23,35 +24,29 @@ def needs_segmenting(text: str) -> bool:
 
 
 def segment(text: str, split: Split) -> list[str]:
-    """Return the words of a text. `split` finds those that are in other scripts, and drops punctuation."""
+    """Return the words of a text. `split` handles text in other scripts, and drops punctuation."""
 
-    def by_icu(part: str) -> list[str]:
-        return _by_runs(
-            _ICU_RUN, part, lambda run: (word for own in _icu_words(run) for word in split(own)), split
-        )
+    def cut(run: str) -> list[str]:
+        from icu4py.breakers import WordBreaker
 
-    each = (
-        by_icu(chunk) if _KANA.search(chunk) else segment_chinese(chunk, by_icu) for chunk in text.split()
-    )
-    return [word for words in each for word in words]
+        # ICU chooses the dictionary by the script, whatever the locale.
+        return [word for piece in WordBreaker(run, "en") for word in split(piece)]
+
+    by_icu = partial(_by_runs, _ICU_RUN, cut, split)
+    words: list[str] = []
+    for chunk in text.split():
+        words += by_icu(chunk) if _KANA.search(chunk) else segment_chinese(chunk, by_icu)
+    return words
 
 
 def segment_chinese(text: str, split: Split) -> list[str]:
     """Return the words of a text, with jieba for each run of Chinese characters and `split` for the rest."""
-    import rjieba  # it loads its dictionary
+    import rjieba  # importing it loads its dictionary
 
-    return _by_runs(_HAN_RUN, text, rjieba.cut, split)
-
-
-def _icu_words(run: str) -> Iterable[str]:
-    from icu4py.breakers import WordBreaker
-
-    return WordBreaker(run, "en")  # the dictionary follows the script, whatever the locale
+    return _by_runs(_HAN_RUN, rjieba.cut, split, text)
 
 
-def _by_runs(
-    pattern: regex.Pattern[str], text: str, cut: Callable[[str], Iterable[str]], split: Split
-) -> list[str]:
+def _by_runs(pattern: regex.Pattern[str], cut: Split, split: Split, text: str) -> list[str]:
     words: list[str] = []
     for at, run in enumerate(pattern.split(text)):
         words += cut(run) if at % 2 else split(run)

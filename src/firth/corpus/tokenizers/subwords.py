@@ -1,7 +1,7 @@
-"""Tokenizers from the `tokenizers` library.
+"""Subword tokenizers, built on the `tokenizers` library.
 
-Those that Firth trains are lossless: they normalise nothing, a space is an ordinary character, and a
-character outside the vocabulary is spelled in bytes. They hold no special tokens, so `<mask>` in a corpus is text.
+The tokenizers that Firth trains are lossless. They normalise nothing, treat a space as an ordinary character, and
+spell an unknown character in bytes. They have no special tokens, so `<mask>` in a corpus is plain text.
 """
 
 import json
@@ -25,10 +25,10 @@ from firth.io.formats import read_json
 log = logging.getLogger(__name__)
 
 TOKENIZER_FILE = "tokenizer.json"
-_RESERVED = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256))]  # the library wants <unk>, though unused
+_RESERVED = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256))]  # the library requires an unused <unk>
 _RUNS = r"\s?[\p{L}\p{M}]+|\s?\p{N}+|\s?[^\s\p{L}\p{M}\p{N}]+|\s"  # no piece crosses from one to the next
 _SAMPLE_CHARACTERS = 1 << 25
-# GPT-2's kind writes a byte as the letter with its number, or if that one is invisible, as the next from 256 on.
+# GPT-2's tokenizer writes a byte as the character with that code, and an invisible byte as the next from 256 on.
 _UNSEEN = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 _BYTE_OF_LETTER = {chr(256 + _UNSEEN.index(byte) if byte in _UNSEEN else byte): byte for byte in range(256)}
 
@@ -43,10 +43,8 @@ class SubwordTokenizer(Tokenizer):
         return self.backend.get_vocab_size()
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return [
-            encoding.ids
-            for encoding in (self._plain or self.backend).encode_batch_fast(texts, add_special_tokens=False)
-        ]
+        encodings = (self._plain or self.backend).encode_batch_fast(texts, add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
 
     def encode_with_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
         encodings = (self._plain or self.backend).encode_batch(texts, add_special_tokens=False)
@@ -91,14 +89,18 @@ class SubwordTokenizer(Tokenizer):
             raise FirthError(f"{path} is not a tokenizer of the `tokenizers` library: {error}.") from error
         self.backend.no_truncation()
         self.backend.no_padding()
-        self.backend.encode_special_tokens = True  # that is, as the text that they are
+        self.backend.encode_special_tokens = True  # special tokens in the input count as plain text
         added = self.backend.get_added_tokens_decoder().items()
         self._special_ids = {own.content: index for index, own in added if own.special}
         self._plain = _without_pieces(self.backend, set(self._special_ids)) if self._special_ids else None
 
 
 class UnigramTokenizer(SubwordTokenizer):
-    """The unigram language model of Kudo (2018). `vocab_size` includes the 256 bytes."""
+    """The unigram language model of Kudo (2018).
+
+    Args:
+        vocab_size: The largest number of tokens, including the 256 bytes.
+    """
 
     def __init__(self, vocab_size: int = 4000) -> None:
         self.vocab_size = checks.integer("tokenizer.vocab_size", vocab_size, low=300, high=1 << 22)
@@ -108,7 +110,7 @@ class UnigramTokenizer(SubwordTokenizer):
         sample = _without_rare_characters(even_sample(texts, _SAMPLE_CHARACTERS), room)
         draft = _with_runs(models.Unigram())
         draft.train_from_iterator(sample, trainers.UnigramTrainer(vocab_size=room, show_progress=False))
-        # Its scores, and with them its ids, vary in the last digits from run to run. Whole counts do not.
+        # The trainer's scores, and so its ids, vary slightly between runs. Scores from integer counts do not.
         counts = Counter(dict.fromkeys(draft.get_vocab(), 1))
         for start in range(0, len(sample), 4096):
             for encoding in draft.encode_batch(sample[start : start + 4096]):
@@ -117,17 +119,20 @@ class UnigramTokenizer(SubwordTokenizer):
 
 
 class BPETokenizer(SubwordTokenizer):
-    """Byte-pair encoding (Sennrich et al. 2016), from characters. `vocab_size` includes the 256 bytes."""
+    """Byte-pair encoding (Sennrich et al. 2016), starting from characters.
+
+    Args:
+        vocab_size: The largest number of tokens, including the 256 bytes.
+    """
 
     def __init__(self, vocab_size: int = 4000) -> None:
         self.vocab_size = checks.integer("tokenizer.vocab_size", vocab_size, low=300, high=1 << 22)
 
     def fit(self, texts: Iterable[str]) -> None:
         room, draft = self.vocab_size - len(_RESERVED), _with_runs(models.BPE())
-        draft.train_from_iterator(
-            _without_rare_characters(even_sample(texts, _SAMPLE_CHARACTERS), room),
-            trainers.BpeTrainer(vocab_size=room, min_frequency=2, show_progress=False),
-        )
+        sample = _without_rare_characters(even_sample(texts, _SAMPLE_CHARACTERS), room)
+        trainer = trainers.BpeTrainer(vocab_size=room, min_frequency=2, show_progress=False)
+        draft.train_from_iterator(sample, trainer)
         learned = json.loads(draft.to_str())["model"]
         pieces = [*_RESERVED, *sorted(learned["vocab"], key=learned["vocab"].get)]
         ids, merges = {piece: i for i, piece in enumerate(pieces)}, list(map(tuple, learned["merges"]))
@@ -135,7 +140,11 @@ class BPETokenizer(SubwordTokenizer):
 
 
 class CharTokenizer(SubwordTokenizer):
-    """One token for each character. Those seen fewer than `min_count` times are spelled in bytes."""
+    """A tokenizer with one token for each character.
+
+    Args:
+        min_count: Characters that occur less often than this are spelled in bytes.
+    """
 
     def __init__(self, min_count: int = 1) -> None:
         self.min_count = checks.integer("tokenizer.min_count", min_count)
@@ -148,7 +157,11 @@ class CharTokenizer(SubwordTokenizer):
 
 
 class PretrainedTokenizer(SubwordTokenizer):
-    """`name` is a tokenizer.json, a folder that holds one, or a model on the Hugging Face hub."""
+    """An existing tokenizer of the `tokenizers` library.
+
+    Args:
+        name: A tokenizer.json, a folder that holds one, or a model on the Hugging Face hub.
+    """
 
     def __init__(self, name: str | Path) -> None:
         if not name:
@@ -166,30 +179,27 @@ class PretrainedTokenizer(SubwordTokenizer):
         if hasattr(self, "backend"):  # it has been read, perhaps from a checkpoint
             return
         path = Path(self.name)
-        if path.exists():
-            self._read(path / TOKENIZER_FILE if path.is_dir() else path)
-            return
-        from huggingface_hub import hf_hub_download
+        if not path.exists():
+            from huggingface_hub import hf_hub_download
 
-        try:
-            path = Path(hf_hub_download(self.name, TOKENIZER_FILE))
-        except Exception as error:  # each version of the client has its own kinds
-            cause = str(error).strip().partition("\n")[0]
-            raise FirthError(
-                f"tokenizer.name={self.name} is not a file, and the hub gave no {TOKENIZER_FILE} for it: {cause}"
-            ) from error
-        self._read(path)
+            try:
+                path = Path(hf_hub_download(self.name, TOKENIZER_FILE))
+            except Exception as error:  # the kinds of error differ between versions of the client
+                cause = str(error).strip().partition("\n")[0]
+                problem = f"is not a file, and the hub gave no {TOKENIZER_FILE} for it"
+                raise FirthError(f"tokenizer.name={self.name} {problem}: {cause}") from error
+        self._read(path / TOKENIZER_FILE if path.is_dir() else path)
 
 
 def _without_pieces(backend: tokenizers.Tokenizer, special: set[str]) -> tokenizers.Tokenizer | None:
-    """A unigram model, such as XLNet's, would match a special token as one of its pieces. This copy cannot."""
+    """Return a copy of a unigram model that cannot match special tokens as pieces, or None for other models."""
     content = json.loads(backend.to_str())
     if content["model"].get("type") != "Unigram":
         return None
     hidden = special & {piece for piece, _ in content["model"]["vocab"]}
-    content["model"]["vocab"] = [
-        ["\0" * (piece in hidden) + piece, score] for piece, score in content["model"]["vocab"]
-    ]
+    for entry in content["model"]["vocab"]:
+        if entry[0] in hidden:
+            entry[0] = "\0" + entry[0]
     content["added_tokens"] = [token for token in content["added_tokens"] if token["content"] not in hidden]
     copy = tokenizers.Tokenizer.from_str(json.dumps(content))
     copy.encode_special_tokens = True
@@ -220,14 +230,14 @@ def _with_bytes(model: models.Model) -> tokenizers.Tokenizer:
 
 
 def _without_rare_characters(sample: list[str], room: int) -> list[str]:
-    """A trainer would keep every character, and Chinese has more than a small vocabulary has `room` for."""
+    """Blank out the rarest characters. A trainer keeps them all, and Chinese has more than may fit in `room`."""
     rare = _by_count(Counter("".join(sample)))[room * 3 // 4 :]
     gaps = dict.fromkeys(map(ord, rare), " ")
     return [text.translate(gaps) for text in sample] if rare else sample
 
 
 def even_sample(texts: Iterable[str], characters: int) -> list[str]:
-    """Every n-th text, with n doubling whenever the sample outgrows so many characters."""
+    """Return every n-th text, doubling n whenever the sample grows beyond `characters`."""
     sample: list[str] = []
     stride, size = 1, 0
     for index, text in enumerate(texts):

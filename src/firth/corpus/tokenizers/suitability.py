@@ -1,4 +1,4 @@
-"""Signs, in a sample of a corpus, that a tokenizer of words will not find its words."""
+"""Heuristics that tell from a sample of a corpus whether a word-level tokenizer will find its words."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,9 +7,8 @@ import regex
 from firth.corpus.tokenizers.segmentation import needs_segmenting, segment
 
 _KANA = r"[\p{Hiragana}\p{Katakana}]"
-_SOUTH_EAST_ASIAN = (
-    r"[\p{Line_Break=Complex_Context}\p{Javanese}\p{Balinese}\p{Tibetan}]"  # Thai, Khmer and others
-)
+# Complex_Context covers Thai, Khmer and similar scripts.
+_SOUTH_EAST_ASIAN = r"[\p{Line_Break=Complex_Context}\p{Javanese}\p{Balinese}\p{Tibetan}]"
 _IDEOGRAPHS = r"[\p{Han}\p{Yi}]"
 UNSPACED = f"(?:{_IDEOGRAPHS}|{_KANA}|{_SOUTH_EAST_ASIAN})"
 _SEGMENT_IT = (

@@ -28,26 +28,28 @@ VOCABULARY_FILE, PHRASES_FILE = "vocabulary.json", "phrases.json"
 
 
 class WordLevelTokenizer(Tokenizer):
-    """Words are numbered by falling count, then by string. All rarer words share the id after the last."""
+    """The base class of word-level tokenizers. See `WordTokenizer` for the arguments.
 
-    assumes_segmented = False
-    """Whether it has taken the corpus to be segmented, from its start alone."""
+    Words are numbered by descending count, then alphabetically. All unknown words share the id after the last word.
+    """
+
+    assumes_segmented = False  # whether it inferred from the start of the corpus that the text is segmented
 
     def __init__(
         self, min_count: int, max_words: int | None, lowercase: bool, phrases: float | None = None
     ) -> None:
         self.min_count = checks.integer("tokenizer.min_count", min_count)
-        self.max_words = None if max_words is None else checks.integer("tokenizer.max_words", max_words, 2)
+        self.max_words = checks.optional_integer("tokenizer.max_words", max_words, 2)
         self.lowercase = checks.flag("tokenizer.lowercase", lowercase)
         self.phrases = None if phrases is None else checks.number("tokenizer.phrases", phrases, positive=True)
-        self.pairs: set[tuple[str, str]] = set()  # that are phrases
+        self.pairs: set[tuple[str, str]] = set()  # the pairs of words that are joined as phrases
         self._kept: list[str] = []
-        self.inherited = ""  # a digest of the earlier vocabulary that it adds to
+        self.inherited = ""  # a digest of the earlier vocabulary that this one extends
         self.set_words([])
 
     @abstractmethod
     def split(self, text: str) -> list[str]:
-        """The words of a text."""
+        """Return the words of a text."""
 
     @property
     def unknown_id(self) -> int:
@@ -59,11 +61,11 @@ class WordLevelTokenizer(Tokenizer):
 
     @property
     def splits_at_spaces(self) -> bool:
-        """Whether the words of a text are those of its parts between spaces. Firth knows that of its own."""
+        """Whether no word spans a space. This is assumed only for the `split` methods in this module."""
         return type(self).split.__module__ == __name__
 
     def keep(self, words: Sequence[str], pairs: Iterable[tuple[str, str]] = ()) -> None:
-        """Have `fit` add to an earlier vocabulary, whose words stay however rare they now are."""
+        """Make `fit` extend an earlier vocabulary, whose words are kept however rare they now are."""
         self._kept, self.pairs = list(words), set(pairs)
         self.inherited = short_hash(self._kept, sorted(self.pairs))
 
@@ -76,7 +78,7 @@ class WordLevelTokenizer(Tokenizer):
             write_words(Path(scratch), (("train", Passage(text, True)) for text in texts), self)
 
     def choose_words(self, words: Sequence[str], counts: np.ndarray) -> None:
-        """The vocabulary, from the training count of every word."""
+        """Choose the vocabulary, given the training count of every word."""
         if (distinct := np.count_nonzero(counts)) < 2:
             raise FirthError(
                 f"The training text has {distinct} distinct word(s), and training needs at least 2. "
@@ -85,11 +87,8 @@ class WordLevelTokenizer(Tokenizer):
         kept = dict.fromkeys(self._kept, 0)
         if kept:
             kept |= {word: int(count) for word, count in zip(words, counts, strict=True) if word in kept}
-        new = [
-            (-int(counts[at]), words[at])
-            for at in np.flatnonzero(counts >= self.min_count).tolist()
-            if words[at] not in kept
-        ]
+        frequent = np.flatnonzero(counts >= self.min_count).tolist()
+        new = [(-int(counts[at]), words[at]) for at in frequent if words[at] not in kept]
         room = None if self.max_words is None else max(self.max_words - len(kept), 0)
         chosen = sorted([(-count, word) for word, count in kept.items()] + sorted(new)[:room])
         if len(chosen) < 2:
@@ -105,11 +104,8 @@ class WordLevelTokenizer(Tokenizer):
         if self.lowercase and (kept := set(self._kept)):
             ready = (word for text in sample if isinstance(text, ReadyTokens) for word in self.tokens(text))
             if word := next((word for word in ready if word not in kept and word.lower() in kept), None):
-                log.warning(
-                    "Warning: init_from has %r, and the token %r will be another word. Lower-case your tokens.",
-                    word.lower(),
-                    word,
-                )
+                message = "init_from has %r, and the token %r will be another word. Lower-case your tokens."
+                log.warning("Warning: " + message, word.lower(), word)
 
     def check_assumption(self, sample: Sequence[str]) -> None:
         """Refuse the corpus if a sample from all over it shows that it is not segmented."""
@@ -119,19 +115,19 @@ class WordLevelTokenizer(Tokenizer):
             log.warning("Warning: %s", advice)
 
     def ready_word(self, token: str) -> str:
-        """The word for a token that came in a list."""
+        """Return the word for a token of a pre-tokenised document."""
         return token
 
     def tokens(self, text: str) -> list[str]:
-        """The words of a text, with its phrases joined."""
+        """Return the words of a text, with phrases joined."""
         if isinstance(text, ReadyTokens):
             words = [self.ready_word(shown(token)) for token in text.hidden.split()]
         else:
             words = self.split(text)
-        free = False
         if not self.pairs:
             return words
         joined: list[str] = []
+        free = False  # whether the last word can still begin a phrase
         for word in words:
             if free and (joined[-1], word) in self.pairs:
                 joined[-1], free = f"{joined[-1]}_{word}", False
@@ -155,17 +151,16 @@ class WordLevelTokenizer(Tokenizer):
             write_json(folder / PHRASES_FILE, sorted(self.pairs))
 
     def load(self, folder: Path) -> None:
-        words = read_json(folder / VOCABULARY_FILE)
+        words_file, phrases_file = folder / VOCABULARY_FILE, folder / PHRASES_FILE
+        words = read_json(words_file)
         if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
-            raise FirthError(f"{folder / VOCABULARY_FILE} is not a list of words. Restore it from a copy.")
+            raise FirthError(f"{words_file} is not a list of words. Restore it from a copy.")
         self.set_words(words)
-        pairs = read_json(folder / PHRASES_FILE) if (folder / PHRASES_FILE).exists() else []
+        pairs = read_json(phrases_file) if phrases_file.exists() else []
         try:
             self.pairs = {(first, second) for first, second in pairs}
         except (TypeError, ValueError) as error:
-            raise FirthError(
-                f"{folder / PHRASES_FILE} is not a list of pairs. Restore it from a copy."
-            ) from error
+            raise FirthError(f"{phrases_file} is not a list of pairs. Restore it from a copy.") from error
 
     def set_words(self, words: list[str]) -> None:
         self.words = words
@@ -173,16 +168,22 @@ class WordLevelTokenizer(Tokenizer):
 
 
 class WordTokenizer(WordLevelTokenizer):
-    """Runs of letters, marks and digits in any script, with their inner apostrophes. Drops punctuation.
+    """A tokenizer whose words are runs of letters, marks and digits, with inner apostrophes. It drops punctuation.
 
-    With `segment`, scripts that have no spaces are cut into words. By default they are, unless the start of the
-    corpus has been segmented already, and a corpus whose words cannot be found is refused.
+    Args:
+        min_count: Words that occur less often than this are left out of the vocabulary.
+        max_words: The largest number of words to keep, starting with the most frequent.
+        lowercase: Whether to lower-case the text.
+        phrases: The score above which a pair of words is joined, as in new_york. None joins no pairs.
+        segment: Whether to segment scripts that have no spaces. None segments them unless the start of the corpus
+            is segmented already, and refuses a corpus whose words cannot be found.
+        keep_invisible: Whether an invisible character, such as a soft hyphen, divides a word.
     """
 
     # The two joiners are part of the spelling of words in Persian and the scripts of India.
     _RUN = r"[\p{L}\p{N}][\p{L}\p{N}\p{M}\u200c\u200d]*"
     _WORD = regex.compile(rf"{_RUN}(?:'{_RUN})*")
-    # Such as the soft hyphen. Where a script has no spaces, the zero-width space stands between words.
+    # Invisible characters, such as the soft hyphen. A zero-width space stays where it separates unspaced words.
     _INVISIBLE = regex.compile(
         rf"(?V1)[\p{{Cf}}&&\p{{Default_Ignorable_Code_Point}}--[\u200b-\u200d]]|(?<!{UNSPACED})\u200b(?!{UNSPACED})"
     )
@@ -231,7 +232,7 @@ class WordTokenizer(WordLevelTokenizer):
     def _runs(self, text: str) -> list[str]:
         text = text.lower() if self.lowercase else text
         if text.isascii() and (text.isalnum() or text.replace(" ", "").isalnum()):
-            return text.split()  # clean text needs no slow pattern
+            return text.split()  # clean text can skip the slower regular expression
         return self._WORD.findall(self._visible(text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
 
     def _visible(self, text: str) -> str:
@@ -239,7 +240,11 @@ class WordTokenizer(WordLevelTokenizer):
 
 
 class WhitespaceTokenizer(WordLevelTokenizer):
-    """Whatever stands between white space, for text that is already tokenised."""
+    """A tokenizer that splits at white space, for text that is already tokenised.
+
+    Args:
+        min_count, max_words, lowercase, phrases: As in `WordTokenizer`.
+    """
 
     def __init__(
         self,
@@ -258,7 +263,10 @@ class WhitespaceTokenizer(WordLevelTokenizer):
 
 
 class ChineseTokenizer(WordTokenizer):
-    """As `WordTokenizer`, but jieba cuts every run of Chinese characters, even in segmented text or beside kana."""
+    """A `WordTokenizer`, with the same arguments, that always segments runs of Chinese characters with jieba.
+
+    It does so even in text that is already segmented, and next to kana.
+    """
 
     def split(self, text: str) -> list[str]:
         return segment_chinese(self._visible(text), super().split)

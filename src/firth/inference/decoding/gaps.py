@@ -1,15 +1,15 @@
-"""A text with gaps, and the ways to fill it.
+"""Fills the gaps in a text, by beam search, by sampling or by ranking candidates.
 
-The model gives the probability of a filling, given how many tokens each gap has. Fillings of different lengths
-are ranked by that, as if each length were equally likely.
+The model gives the probability of a filling, conditional on the number of tokens in each gap. Fillings of
+different lengths are ranked by that probability, as if every length were equally likely.
 """
 
 import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import regex
@@ -18,6 +18,7 @@ from numpy.random import Generator
 
 from firth.core import random
 from firth.core.errors import FirthError
+from firth.inference.batching import chunks
 from firth.inference.decoding.predictors import Predictor, Question
 from firth.inference.decoding.rules import Rule, Rules
 from firth.inference.decoding.search import Sampler, beam_search
@@ -30,16 +31,16 @@ _LONG_WORD = 20  # characters
 
 
 class Filling(NamedTuple):
-    text: str
-    fills: list[str]  # one for each gap
-    log_prob: float  # of them all together
+    text: str  # the whole text, with its gaps filled
+    fills: list[str]  # the text of each gap
+    log_prob: float  # the joint log-probability of the fills
     ids: list[list[int]]
 
 
 class GappedText:
-    """`[BLANK:2]` is two tokens, `[BLANK:1-3]` is one to three, and `[BLANK]` is as `tokens` says.
+    """A text with gaps. `[BLANK:2]` is two tokens, `[BLANK:1-3]` is one to three, and `[BLANK]` has `tokens`.
 
-    `[WORD]` is one whole word, of up to `longest_word` tokens, or of so many as in `[WORD:1-12]`.
+    `[WORD]` is one whole word of up to `longest_word` tokens, unless it states a range, as in `[WORD:1-12]`.
     """
 
     def __init__(self, text: str, tokens: str, rules: Rules, longest_word: int = 1) -> None:
@@ -56,16 +57,13 @@ class GappedText:
         ]
         # Where a token carries the space before it, that space belongs to the gap.
         self.spaced = [vocabulary.carries_spaces and piece.endswith(" ") for piece in self.pieces[:-1]]
-        first, *rest = (
-            p[: len(p) - spaced] for p, spaced in zip(self.pieces, [*self.spaced, 0], strict=True)
-        )
-        self.given = [
-            [*vocabulary.start, *vocabulary.encode([first])[0]],
-            *map(vocabulary.encode_after, rest),
-        ]
+        ends = zip(self.pieces, [*self.spaced, False], strict=True)
+        first, *rest = (piece[:-1] if spaced else piece for piece, spaced in ends)
+        self.given = [[*vocabulary.start, *vocabulary.encode([first])[0]]]
+        self.given += map(vocabulary.encode_after, rest)
 
     def search(self, predictor: Predictor, width: int) -> Iterator[Filling]:
-        """The best fillings for each choice of lengths."""
+        """Yield the best fillings for each combination of gap lengths."""
         for lengths in _combinations(self.lengths, "choices of lengths"):
             draft = predictor.draft([self._question([[0] * length for length in lengths])])
             ids_BN, total_B = beam_search(draft, self._rules(lengths, words=True), width)
@@ -73,7 +71,7 @@ class GappedText:
             yield from filter(self._is_valid, found)
 
     def sample(self, predictor: Predictor, sampler: Sampler, count: int, seed: int) -> list[Filling]:
-        """Each draws its lengths uniformly, and then its tokens. It starts again if a `[WORD]` is not one."""
+        """Draw `count` fillings: uniform lengths first, then tokens. An invalid filling is drawn again."""
         waiting = {number: random.generator(seed, "fill", number) for number in range(count)}
         fillings: dict[int, Filling] = {}
         for _ in range(_MOST_DRAWS):
@@ -93,35 +91,30 @@ class GappedText:
         for number, draws in generators.items():
             by_lengths[tuple(int(draws.choice(options)) for options in self.lengths)].append(number)
         for lengths, numbers in by_lengths.items():
-            for rows in (numbers[at : at + _ROWS_AT_ONCE] for at in range(0, len(numbers), _ROWS_AT_ONCE)):
+            for rows in chunks(numbers, _ROWS_AT_ONCE):
                 draft = predictor.draft([self._question([[0] * length for length in lengths])])
-                # Banning what is no word would make long words as likely as short ones.
+                # Banning non-words, rather than rejecting them, would make long words as likely as short ones.
                 steps = sampler(draft, self._rules(lengths, words=False), [generators[row] for row in rows])
                 ids_BN, log_prob_BN = (torch.stack(part, 1) for part in zip(*steps, strict=True))
                 for row, ids, total in zip(rows, ids_BN.tolist(), log_prob_BN.sum(1).tolist(), strict=True):
                     yield row, self._filling(ids, lengths, total)
 
     def rank(self, predictor: Predictor, candidates: Sequence[Sequence[str]]) -> Iterator[Filling]:
-        """Every combination of a candidate for each gap. A gap takes the length of its candidate."""
+        """Yield every combination of one candidate per gap, scored. A gap takes the length of its candidate."""
         if len(candidates) != len(self.lengths):
             raise FirthError(
                 f"The text has {len(self.lengths)} gap(s), and {len(candidates)} list(s) of candidates. "
                 "Give one list for each gap."
             )
-        options = [
-            [(text, self._encode(gap, text)) for text in texts] for gap, texts in enumerate(candidates)
-        ]
-        combinations = list(_combinations(options, "combinations of candidates"))
-        for start in range(0, len(combinations), _ROWS_AT_ONCE):
-            batch = [
-                tuple(zip(*chosen, strict=True)) for chosen in combinations[start : start + _ROWS_AT_ONCE]
-            ]
+        options = [[(text, self._encode(gap, text)) for text in own] for gap, own in enumerate(candidates)]
+        for combinations in chunks(_combinations(options, "combinations of candidates"), _ROWS_AT_ONCE):
+            batch = [tuple(zip(*chosen, strict=True)) for chosen in combinations]
             scores = predictor.score([self._question(ids) for _, ids in batch])
             for (fills, ids), log_probs in zip(batch, scores, strict=True):
                 yield Filling(self._splice(fills), list(fills), float(log_probs.sum()), list(ids))
 
     def _ids_of(self, gap: int, text: str) -> list[int]:
-        spelled = " " * self.spaced[gap] + text
+        spelled = f" {text}" if self.spaced[gap] else text
         at_start = gap == 0 and not self.pieces[0]
         return self.vocabulary.encode([spelled])[0] if at_start else self.vocabulary.encode_after(spelled)
 
@@ -143,41 +136,44 @@ class GappedText:
 
     def _rules(self, lengths: Sequence[int], words: bool) -> list[Rule]:
         gaps = zip(lengths, self.spaced, self.is_word, strict=True)
-        return [
-            rule for length, spaced, word in gaps for rule in self.rules.gap(length, spaced, words and word)
-        ]
+        return [rule for n, spaced, word in gaps for rule in self.rules.gap(n, spaced, words and word)]
 
     def _is_valid(self, filling: Filling) -> bool:
-        """A word counts only in the tokens that it always has, so that it has one probability."""
-        return all(
-            fill.strip() and (not word or (_WORD.fullmatch(fill) and self._ids_of(gap, fill) == ids))
-            for gap, (fill, ids, word) in enumerate(
-                zip(filling.fills, filling.ids, self.is_word, strict=True)
-            )
-        )
+        """Check that no fill is blank, and that each word has its canonical tokens, and so one probability."""
+        for gap, (fill, ids) in enumerate(zip(filling.fills, filling.ids, strict=True)):
+            if self.is_word[gap] and not (_WORD.fullmatch(fill) and self._ids_of(gap, fill) == ids):
+                return False
+        return all(fill.strip() for fill in filling.fills)
 
     def _filling(self, flat: list[int], lengths: Sequence[int], log_prob: float) -> Filling:
         ids = [flat[end - n : end] for n, end in zip(lengths, itertools.accumulate(lengths), strict=True)]
         fills = [self.vocabulary.decode_after(fill) for fill in ids]
-        fills = [
-            f.removeprefix(" ") if s or not p else f
-            for f, s, p in zip(fills, self.spaced, self.pieces, strict=False)
-        ]
+        for gap, fill in enumerate(fills):
+            if self.spaced[gap] or not self.pieces[gap]:
+                fills[gap] = fill.removeprefix(" ")
         return Filling(self._splice(fills), fills, log_prob, ids)
 
     def _splice(self, fills: Sequence[str]) -> str:
         return "".join(piece + fill for piece, fill in zip(self.pieces, [*fills, ""], strict=True))
 
 
+def best_fillings(fillings: Iterable[Filling], count: int, power: float) -> list[Filling]:
+    """Return the `count` best fillings, by log-probability divided by the number of tokens to the `power`."""
+    ranked = sorted(fillings, key=lambda filling: -filling.log_prob / sum(map(len, filling.ids)) ** power)
+    if not ranked:
+        raise FirthError("The search found nothing that fits the gaps. Try other lengths, or a wider beam.")
+    return ranked[:count]
+
+
 def split_at_gaps(text: str, vocabulary: Vocabulary) -> tuple[list[str], list[str], list[str | None]]:
-    """The pieces around the gaps, and each gap's kind and any length that it states."""
+    """Return the pieces of text around the gaps, the kind of each gap, and any length that each gap states."""
     mask = getattr(vocabulary.tokenizer, "mask_token", None)
     parts = _GAP.split(text.replace(mask, "[BLANK]") if mask else text)
     return parts[::3], parts[1::3], parts[2::3]
 
 
 def longest_word(vocabulary: Vocabulary, counts_V: np.ndarray) -> int:
-    """How many tokens a long word takes, if they have the mean length of those in the training text."""
+    """Estimate the number of tokens in a long word, from the mean length of a token in the training text."""
     if not (vocabulary.continues_word_V & vocabulary.writable_V).any():
         return 1
     weight_V = (counts_V if counts_V.any() else 1) * vocabulary.writable_V
@@ -195,10 +191,10 @@ def _lengths(text: str) -> range:
     return range(low, high + 1)
 
 
-def _combinations(options: Sequence[Sequence[object]], name: str) -> "itertools.product[tuple]":  # type: ignore[type-arg]
+def _combinations(options: Sequence[Sequence[object]], name: str) -> list[tuple[Any, ...]]:
     if not 1 <= (count := math.prod(map(len, options))) <= _MOST_LAYOUTS:
         raise FirthError(
             f"The gaps have {count:,} {name}, and Firth tries 1 to {_MOST_LAYOUTS:,}. "
             "Narrow them, as in [WORD:1-2] or [BLANK:2]."
         )
-    return itertools.product(*options)
+    return list(itertools.product(*options))

@@ -1,6 +1,6 @@
-"""How each kind of Transformer predicts some tokens of a text from the others, by the chain rule.
+"""Predictors, with which each kind of Transformer predicts some tokens of a text from the others.
 
-A predictor either scores given tokens, many at once, or starts a `Draft` that takes them one at a time.
+A predictor either scores many given tokens at once by the chain rule, or starts a `Draft` to choose them in turn.
 Shapes: B rows of T tokens; width D; V ids.
 """
 
@@ -23,14 +23,21 @@ log = logging.getLogger(__name__)
 
 
 class Question(NamedTuple):
-    """Predict the tokens at the places in `order`, one after another. The rest of `ids` is given."""
+    """A request to predict the tokens at the positions in `order`, one after another, given the rest of `ids`."""
 
     ids: np.ndarray
     order: np.ndarray
 
     @property
     def given(self) -> np.ndarray:
-        return np.setdiff1d(np.arange(len(self.ids)), self.order)
+        return np.flatnonzero(self.turns == 0)
+
+    @property
+    def turns(self) -> np.ndarray:
+        """The step at which each token is predicted, from 1, or 0 for a given token."""
+        turn = np.zeros(len(self.ids), int)
+        turn[self.order] = 1 + np.arange(len(self.order))
+        return turn
 
 
 class Draft(ABC):
@@ -38,18 +45,17 @@ class Draft(ABC):
 
     @abstractmethod
     def log_probs(self) -> Tensor:
-        """Of the next missing token, as BV."""
+        """Return the log-probabilities of the next missing token, with the shape BV."""
 
     @abstractmethod
     def choose(self, ids_B: Tensor, row_B: Tensor | None = None) -> None:
-        """Fill it in. With `row_B`, those rows go on, each as often as it is named."""
+        """Fill in the next missing token. `row_B` first selects the rows that continue, and may repeat a row."""
 
 
 class Predictor(ABC):
-    """It keeps nothing that it has computed from the weights, so these may change between its uses."""
+    """The base class of predictors. It caches nothing from the weights, so they may change between calls."""
 
-    ordered_content = False
-    """Whether `content` reads from left to right."""
+    ordered_content = False  # whether `content` reads from left to right
 
     def __init__(self, model: Transformer) -> None:
         self.model, self.length, backbone = model, model.max_context, model.backbone
@@ -61,20 +67,20 @@ class Predictor(ABC):
             self._decoder = lambda behind, ahead: partial(Cache, backbone, behind, ahead)
 
     def new_cache(self, rows: int, longest: int) -> Cache:
-        """Attention reaches as far as it did in training."""
+        """Return an empty cache whose attention reaches as far as it did in training."""
         behind, ahead = self.length + self.model.mem_len - 1, self.length - 1
         return self._decoder(min(behind, longest), min(ahead, longest))(rows)
 
     @torch.no_grad()
     def _cache_agrees(self) -> bool:
-        """It does not if a layer mixes tokens outside attention, or attends more than once."""
+        """Test the cache, which fails if a layer mixes tokens outside attention or attends more than once."""
         backbone = self.model.backbone
         place_1T = torch.arange(6, device=self.model.device)[None]
         tokens = Tokens(place_1T % backbone.embedding.num_embeddings, place_1T, position_BT=place_1T)
         cache = self._decoder(5, 5)(1)
         try:
             parts = [cache.extend(tokens.columns(part)) for part in (slice(3), slice(3, 4), slice(4, 6))]
-        except RuntimeError:  # the keys are not as many as the tokens
+        except RuntimeError:  # the number of keys differs from the number of tokens
             return False
         whole = backbone(Tokens(tokens.ids_BT, place_1T))[0]
         tolerance = max(1e-3, 8 * torch.finfo(whole.dtype).eps)
@@ -82,14 +88,14 @@ class Predictor(ABC):
 
     @abstractmethod
     def score(self, questions: Sequence[Question]) -> list[np.ndarray]:
-        """For each, the log-probabilities of its tokens, in its order."""
+        """Return the log-probabilities of each question's missing tokens, in the question's order."""
 
     @abstractmethod
     def draft(self, questions: Sequence[Question]) -> Draft:
-        """The questions must have equally many missing tokens."""
+        """Start a draft with one row per question. The questions must have equally many missing tokens."""
 
     def content(self, texts: Sequence[np.ndarray]) -> Iterator[Tensor]:
-        """The last layer's content stream (BTD), for one window of the texts after another."""
+        """Yield the last layer's content stream (BTD) for each successive window of the texts."""
         tokens = self.pack([(ids, np.arange(len(ids))) for ids in texts], self.ordered_content)
         cache = self.new_cache(len(texts), longest := tokens.ids_BT.shape[1])
         for start in range(0, longest, self.length):
@@ -102,18 +108,18 @@ class Predictor(ABC):
     def pack(
         self, rows: Sequence[tuple[np.ndarray, np.ndarray]], ordered: bool, left: bool = False
     ) -> Tokens:
-        """From each row's ids and the positions to feed. The padding goes on the right, or the `left`."""
+        """Batch rows of (ids, positions to feed). The padding goes on the right, unless `left` is true."""
         longest = max(len(positions) for _, positions in rows)
         packed = np.zeros((3, len(rows), longest), np.int64)
         packed[2] = PADDING
         for row, (ids, positions) in enumerate(rows):
             columns = np.arange(len(positions)) + (longest - len(positions) if left else 0)
-            packed[:, row, columns] = ids[positions], positions, columns * ordered
-        ids_BT, position_BT, order_BT = torch.from_numpy(packed).to(self.model.device)
+            packed[:, row, columns] = ids[positions], positions, np.where(ordered, columns, 0)
+        ids_BT, position_BT, order_BT = self.send(packed)
         return Tokens(ids_BT, order_BT, position_BT=position_BT)
 
     def given(self, questions: Sequence[Question], ordered: bool, spare: int = 0) -> tuple[Cache, Tokens]:
-        """A cache of the given tokens but the last `spare`, and those. Each window sees the earlier ones."""
+        """Feed all but the last `spare` given tokens into a cache, and return it with those spare tokens."""
         tokens = self.pack([(question.ids, question.given) for question in questions], ordered, left=True)
         cache = self.new_cache(len(questions), max(len(question.ids) for question in questions))
         end = tokens.ids_BT.shape[1] - spare
@@ -121,6 +127,9 @@ class Predictor(ABC):
         for start in reversed(range(end - self.length, -self.length, -self.length)):
             cache.extend(self.window(tokens, start), read=False)
         return cache, tokens.columns(slice(end, None))
+
+    def send(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.model.device)
 
     def log_prob(self, hidden_BTD: Tensor, ids_BT: Tensor) -> Tensor:
         hidden_ND = self.model.backbone.readout(hidden_BTD.flatten(0, 1))
@@ -131,7 +140,7 @@ class Predictor(ABC):
 
 
 class AnyOrder(Predictor):
-    """XLNet: a query at each missing place sees the given tokens, and those chosen before it."""
+    """The predictor of XLNet. A query at each missing position sees the given tokens and the earlier choices."""
 
     def score(self, questions: Sequence[Question]) -> list[np.ndarray]:
         cache, _ = self.given(questions, self.model.ordered_context)
@@ -149,7 +158,7 @@ class AnyOrder(Predictor):
 
 
 class NextToken(Predictor):
-    """A causal model: the content stream at one token predicts the next. Questions ask for the end of a text."""
+    """The predictor of a causal model, in which each token predicts the next. Missing tokens must end the text."""
 
     ordered_content = True
 
@@ -164,13 +173,13 @@ class NextToken(Predictor):
 
 
 class Unmasking(Predictor):
-    """A masked model: every token takes a whole pass, with those after it in the order still masked."""
+    """The predictor of a masked model. Each token takes one forward pass, with the later targets still masked."""
 
     def score(self, questions: Sequence[Question]) -> list[np.ndarray]:
         return [self._each(question, alone=False) for question in questions]
 
     def pseudo_score(self, questions: Sequence[Question]) -> list[np.ndarray]:
-        """Each token given all the others. These are not the factors of any distribution."""
+        """Return each token's log-probability given all the others. These do not factorise any distribution."""
         return [self._each(question, alone=True) for question in questions]
 
     def draft(self, questions: Sequence[Question]) -> Draft:
@@ -182,42 +191,32 @@ class Unmasking(Predictor):
 
     def hidden(self, ids_BT: Tensor, place_B: Tensor) -> Tensor:
         if frame := self.model.vocabulary.frame:
-            ids_BT, place_B = (
-                F.pad(F.pad(ids_BT, (1, 0), value=frame[0]), (0, 1), value=frame[1]),
-                place_B + 1,
-            )
+            ids_BT = F.pad(F.pad(ids_BT, (1, 0), value=frame[0]), (0, 1), value=frame[1])
+            place_B = place_B + 1
         return self.model.backbone(Tokens(ids_BT, torch.zeros_like(ids_BT)), place_B[:, None])[0]
 
     def _each(self, question: Question, alone: bool) -> np.ndarray:
-        ids, order = question
-        turn = np.full(len(ids), -1)
-        turn[order] = np.arange(len(order))
+        ids, order, turn = question.ids, question.order, question.turns
         parts, at_once = [np.empty(0, np.float32)], max(1, 2048 // min(self.length, len(ids) or 1))
         for places in (order[first : first + at_once] for first in range(0, len(order), at_once)):
             start_B = np.array([self.around(place, len(ids)).start for place in places])
             seen_BT = start_B[:, None] + np.arange(min(self.length, len(ids)))
             masked_BT = (np.equal if alone else np.greater_equal)(turn[seen_BT], turn[places, None])
-            arrays = (
-                np.where(masked_BT, self.model.vocabulary.mask, ids[seen_BT]),
-                places - start_B,
-                ids[places, None],
-            )
-            ids_BT, place_B, target_B1 = (torch.from_numpy(array).to(self.model.device) for array in arrays)
-            parts.append(self.log_prob(self.hidden(ids_BT, place_B), target_B1)[:, 0].float().cpu().numpy())
+            ids_BT = self.send(np.where(masked_BT, self.model.vocabulary.mask, ids[seen_BT]))
+            hidden_B1D = self.hidden(ids_BT, self.send(places - start_B))
+            parts.append(self.log_prob(hidden_B1D, self.send(ids[places, None]))[:, 0].float().cpu().numpy())
         return np.concatenate(parts)
 
 
 class _CachedDraft(Draft):
-    """One pass both feeds the latest token and asks for the next."""
+    """A draft in which one forward pass both feeds the latest token to the cache and predicts the next."""
 
     def __init__(
         self, predictor: Predictor, cache: Cache, unfed: Tokens, questions: Sequence[Question]
     ) -> None:
         self.predictor, self.model = predictor, predictor.model
         self.cache, self.unfed, self.chosen = cache, unfed, 0
-        self.place_BP = torch.from_numpy(np.stack([question.order for question in questions])).to(
-            self.model.device
-        )
+        self.place_BP = predictor.send(np.stack([question.order for question in questions]))
 
     def log_probs(self) -> Tensor:
         if self.chosen % 64 == 63:
@@ -231,20 +230,17 @@ class _CachedDraft(Draft):
         if row_B is not None:
             self.cache.select(row_B)
             self.place_BP = self.place_BP[row_B]
-        self.unfed = Tokens(
-            ids_B[:, None], torch.zeros_like(ids_B)[:, None], position_BT=self.place_BP[:, :1]
-        )
+        ids_B1 = ids_B[:, None]
+        self.unfed = Tokens(ids_B1, torch.zeros_like(ids_B1), position_BT=self.place_BP[:, :1])
         self.place_BP, self.chosen = self.place_BP[:, 1:], self.chosen + 1
 
 
 class _MaskedDraft(Draft):
-    """Its rows all start from one question."""
+    """A masked model's draft. All its rows must have the same missing positions."""
 
     def __init__(self, predictor: Unmasking, questions: Sequence[Question]) -> None:
         self.predictor, self.places = predictor, questions[0].order.tolist()
-        self.ids_BT = torch.from_numpy(np.stack([question.ids for question in questions])).to(
-            predictor.model.device
-        )
+        self.ids_BT = predictor.send(np.stack([question.ids for question in questions]))
         self.ids_BT[:, self.places] = predictor.model.vocabulary.mask
 
     def log_probs(self) -> Tensor:

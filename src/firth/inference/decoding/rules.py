@@ -1,7 +1,7 @@
-"""Which token may come next, so that written text has whole characters and no gap stays blank.
+"""Constraints on the next token, which ensure that generated characters are complete and no gap stays blank.
 
-A tokenizer spells a rare character in several bytes. So each row has a state, which is that of an automaton that
-reads UTF-8. Shapes: B rows; S states; V ids.
+A tokenizer spells a rare character as several byte tokens, so each row tracks the state of a UTF-8 automaton.
+Shapes: B rows; S states; V ids.
 """
 
 from functools import cached_property
@@ -13,9 +13,9 @@ from torch import Tensor
 
 from firth.transformer.vocabulary import Vocabulary
 
-# Between characters the state is WHOLE, or BLANK while a gap has only white space. States 1 to 7 are inside one.
+# Between characters, the state is WHOLE, or BLANK while a gap has only white space. States 1 to 7 are inside one.
 WHOLE, BLANK, DEAD = 0, 8, -1
-_TOKENS_NEEDED_S = np.array([0, 1, 2, 3, 2, 2, 3, 3, 1])  # to get to WHOLE, a byte at a time
+_TOKENS_NEEDED_S = np.array([0, 1, 2, 3, 2, 2, 3, 3, 1])  # the bytes that each state needs to reach WHOLE
 _MOVES = [  # a state, the first and last of a range of bytes, and the next state (The Unicode Standard, table 3-7)
     *[(WHOLE, 0x00, 0x7F, WHOLE), (WHOLE, 0xC2, 0xDF, 1), (WHOLE, 0xE1, 0xEF, 2), (WHOLE, 0xF1, 0xF3, 3)],
     *[(WHOLE, 0xE0, 0xE0, 4), (WHOLE, 0xED, 0xED, 5), (WHOLE, 0xF0, 0xF0, 6), (WHOLE, 0xF4, 0xF4, 7)],
@@ -25,9 +25,9 @@ _MOVES = [  # a state, the first and last of a range of bytes, and the next stat
 
 
 class Rule(NamedTuple):
-    """For one step. A ban is added to scores: 0 for an id that is allowed, and minus infinity for the rest."""
+    """The constraint of one step. A ban is added to the scores: 0 for an allowed id, and otherwise -inf."""
 
-    ban_V: Tensor  # whatever the state
+    ban_V: Tensor  # applies in every state
     next_SV: Tensor  # the state after each token
 
     def ban(self, state_B: Tensor) -> Tensor:
@@ -38,7 +38,7 @@ class Rule(NamedTuple):
 
 
 class Rules:
-    """The rules for each step of a gap, of a word or of a continuation. They all end between characters."""
+    """Builds the rule for each step of a gap or a continuation, so that the last step ends between characters."""
 
     def __init__(self, vocabulary: Vocabulary, device: torch.device) -> None:
         self.vocabulary, self.device = vocabulary, device
@@ -46,11 +46,12 @@ class Rules:
         self._gap_bans: dict[tuple[bool, bool], tuple[Tensor, Tensor]] = {}
 
     def gap(self, length: int, spaced: bool, word: bool = False) -> list[Rule]:
-        """One that is `spaced` starts with a space. A `word` has only tokens that can be part of one."""
+        """Return a gap's rules. A `spaced` gap starts with a space, and a `word` has only tokens of words."""
         if (spaced, word) not in self._gap_bans:
             vocabulary = self.vocabulary
-            first_V = vocabulary.writable_V & (vocabulary.starts_with_space_V | (not spaced))
-            later_V = vocabulary.writable_V
+            first_V = later_V = vocabulary.writable_V
+            if spaced:
+                first_V = first_V & vocabulary.starts_with_space_V
             if word:
                 first_V, later_V = first_V & vocabulary.opens_word_V, later_V & vocabulary.continues_word_V
             self._gap_bans[spaced, word] = self._ban(first_V), self._ban(later_V)
@@ -70,7 +71,7 @@ class Rules:
         return torch.from_numpy(np.where(allowed_V, 0, -np.inf)).float().to(self.device)
 
     def _table(self, blank: bool, left: int) -> Tensor:
-        """With `blank`, a gap starts here. A token is dead if so many as are `left` could not finish after it."""
+        """Return the transitions, with DEAD wherever `left` more tokens cannot finish. `blank` starts a gap."""
         if (blank, left) not in self._tables:
             next_SV = self._next_SV[[BLANK] * len(self._next_SV)] if blank else self._next_SV
             next_SV = np.where(_TOKENS_NEEDED_S[next_SV] > left, DEAD, next_SV).astype(np.int8)
@@ -79,7 +80,7 @@ class Rules:
 
     @cached_property
     def _next_SV(self) -> np.ndarray:
-        move_S256 = np.full((BLANK + 1, 256), DEAD)  # the last row is also that of DEAD, which stays dead
+        move_S256 = np.full((BLANK + 1, 256), DEAD)  # DEAD (-1) indexes the last row, and so stays dead
         for state, first, last, following in _MOVES:
             move_S256[state, first : last + 1] = following
         next_SV = np.full((BLANK + 1, self.vocabulary.size), DEAD)

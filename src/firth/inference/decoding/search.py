@@ -1,27 +1,25 @@
-"""Choosing the missing tokens of a draft: by beam search, or by sampling.
+"""Beam search and sampling, which choose the missing tokens of a draft.
 
-Log-probabilities are always the model's own, before any temperature, cut-off or ban.
+The log-probabilities that they return are the model's own, before any temperature, cut-off or ban.
 Shapes: B rows of N chosen tokens; V ids.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.inference.decoding.predictors import Draft
+from firth.inference.decoding.predictors import Draft, Predictor, Question
 from firth.inference.decoding.rules import DEAD, WHOLE, Rule
 
 
 def beam_search(draft: Draft, rules: Sequence[Rule], width: int) -> tuple[Tensor, Tensor]:
-    """The best sequences (BN) from a draft of one row, with their log-probabilities (B). Width 1 is greedy.
-
-    There is a rule for each token to choose.
-    """
+    """Extend a one-row draft by one token per rule. Return the best ids (BN) and their log-probabilities (B)."""
     ids_BN, total_B = rules[0].ban_V.new_empty(1, 0, dtype=torch.long), rules[0].ban_V.new_zeros(1)
     state_B, size = ids_BN.new_full((1,), WHOLE), len(rules[0].ban_V)
     for rule in rules:
@@ -35,7 +33,7 @@ def beam_search(draft: Draft, rules: Sequence[Rule], width: int) -> tuple[Tensor
 
 @dataclass(frozen=True)
 class Sampler:
-    """With these defaults, it draws from the model's distribution. Temperature 0 takes the likeliest token."""
+    """Samples tokens, by default from the model's own distribution. Temperature 0 takes the likeliest token."""
 
     temperature: float = 1.0
     top_k: int | None = None
@@ -51,7 +49,7 @@ class Sampler:
     def __call__(
         self, draft: Draft, rules: Sequence[Rule], generators: Sequence[Generator]
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each step's ids (B) and their log-probabilities (B). A row's draws come from its own generator."""
+        """Yield each step's ids (B) and their log-probabilities (B). Each row draws from its own generator."""
         state_B = torch.full((len(generators),), WHOLE, device=rules[0].ban_V.device)
         for rule in rules:
             log_prob_BV = draft.log_probs()
@@ -60,7 +58,7 @@ class Sampler:
                 row_B = torch.zeros_like(state_B)
                 log_prob_BV = log_prob_BV[row_B]
             ids_B = self.draw(log_prob_BV + rule.ban_V, [generator.random() for generator in generators])
-            # Few draws break a character. Only those are made again, from the tokens that would not.
+            # Few draws would break a UTF-8 character, so only those rows are drawn again, under the full ban.
             next_B = rule.after(state_B, ids_B)
             if again := (next_B == DEAD).nonzero()[:, 0].tolist():
                 score_BV = log_prob_BV[again] + rule.ban(state_B[again])
@@ -77,9 +75,30 @@ class Sampler:
         if self.top_k or self.top_p < 1:
             score_BV, id_BV = score_BV.topk(min(self.top_k or score_BV.shape[1], score_BV.shape[1]))
         weight_BV = ((score_BV - score_BV.amax(1, keepdim=True)).cpu().double() / self.temperature).softmax(1)
-        if self.top_p < 1:  # the fewest tokens that hold so much
+        if self.top_p < 1:  # keep the fewest tokens whose probabilities add up to top_p
             weight_BV *= weight_BV.cumsum(1) - weight_BV < self.top_p
         end_BV = weight_BV.cumsum(1)
         point_B1 = torch.tensor(uniform_B, dtype=torch.double)[:, None] * end_BV[:, -1:]
         pick_B1 = torch.searchsorted(end_BV, point_B1, right=True).to(device)
         return (pick_B1 if id_BV is None else id_BV.gather(1, pick_B1))[:, 0]
+
+
+def continue_prompts(
+    predictor: Predictor,
+    prompts: list[np.ndarray],
+    sampler: Sampler,
+    rules: list[Rule],
+    generators: list[Generator],
+    stop: int | None,
+) -> Iterator[tuple[int, int, float]]:
+    """Sample one token per rule, and yield (row, token, log-probability). A row ends at the token `stop`."""
+    questions = [Question(np.pad(ids, (0, len(rules))), len(ids) + np.arange(len(rules))) for ids in prompts]
+    ended: set[int] = set()
+    for ids_B, log_prob_B in sampler(predictor.draft(questions), rules, generators):
+        for row, (token, log_prob) in enumerate(zip(ids_B.tolist(), log_prob_B.tolist(), strict=True)):
+            if token == stop:
+                ended.add(row)
+            elif row not in ended:
+                yield row, token, log_prob
+        if len(ended) == len(prompts):
+            return
