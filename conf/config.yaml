@@ -5,8 +5,8 @@ defaults:
   - logger: csv
   - callbacks/divergence
   - callbacks: null
-  - model: skipgram # brings its own default approximation and tokenizer
-  - warm_start: null # with init_from, the option for the model's family
+  - model: skipgram # also selects a default approximation and tokenizer
+  - warm_start: null # setting init_from selects the option for the model's family
   - sweep: null
   - experiment: null
   - debug: null
@@ -15,25 +15,25 @@ defaults:
 
 run_dir: null # must be new or empty; by default runs/DATE_TIME_MODEL
 seed: 0
-init_from: null # a trained model to go on from, or for a classifier to build on
-ckpt_path: null # a checkpoint to train on from, in a new folder, with its optimiser and its step
-fast: true # false runs the plain PyTorch definitions, with no compiled kernel in their place
-deterministic: false # the same bytes from run to run, with several threads or a GPU too; slower
-rank_by: null # the metric in the table of a sweep; by default val/gap_nll, or val/nll or val/novel_nll for word2vec
-jobs_at_once: null # jobs of a sweep that run side by side; by default one, or with SLURM all
-grids: null # for a sweep that is not one grid: names, each with overrides as on a command line
+init_from: null # a trained model to continue training or to fine-tune
+ckpt_path: null # a checkpoint to continue from in a new folder, including its optimiser state and step
+fast: true # false runs the plain PyTorch definitions instead of the compiled kernels
+deterministic: false # true gives identical results from run to run, even with several threads or a GPU, but is slower
+rank_by: null # the metric that ranks the jobs of a sweep; by default val/gap_nll, or val/nll or val/novel_nll for word2vec
+jobs_at_once: null # how many jobs of a sweep run in parallel; by default one, or all of them with SLURM
+grids: null # for a sweep of several grids: maps each grid's name to a string of command-line overrides
 probe: null # overrides for a classifier that a sweep trains on each of its models, as in 'data=eras'
 
 trainer: # takes any argument of Lightning's Trainer, as in trainer.max_time=00:01:00:00
-  max_epochs: null # with neither limit set, the model's default length
+  max_epochs: null # if neither limit is set, the run has the model's default length
   max_steps: null
-  val_check_interval: null # steps between validations; by default each epoch, or five times for a Transformer
-  precision: null # by default 32-true, or bf16-mixed for a Transformer on a GPU that has it
+  val_check_interval: null # steps between validations; by default once per epoch, or five times per run for a Transformer
+  precision: null # by default 32-true, or bf16-mixed for a Transformer on a GPU that supports it
   log_every_n_steps: null # by default about 200 rows in all, and at least one every 50 steps
 
 checkpoint:
   every_n_steps: null
-  every_seconds: 600 # there is always one at the end too
+  every_seconds: 600 # a checkpoint is also saved at the end of the run
   monitor: val/nll # the metric that chooses best.ckpt
   mode: null # min or max; by default min for an nll, a loss, a perplexity or an error, and otherwise max
 

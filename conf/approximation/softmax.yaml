@@ -1,2 +1,2 @@
-# Score every token: exact, at a cost that grows with the vocabulary.
+# Scores every token. It is exact, but its cost grows with the vocabulary.
 _target_: firth.approximation.Softmax

@@ -1,4 +1,4 @@
 # Transformer-XL with two streams. Its shape is set by model.layers, model.dim and model.heads.
 _target_: firth.transformer.TransformerXL
-activation: gelu # of the feed-forward blocks; or relu, or relu2 for ReLU squared
-norm: post # LayerNorm after each block, as in XLNet; or pre, before each block and once at the end
+activation: gelu # the activation of the feed-forward blocks: gelu, relu or relu2 (squared ReLU)
+norm: post # post puts LayerNorm after each block, as in XLNet; pre puts it before each block and once at the end

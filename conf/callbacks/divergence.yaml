@@ -1,4 +1,4 @@
 # End a run that has diverged. It is on in every run, unless you set callbacks.divergence=null.
 divergence:
   _target_: firth.training.DivergenceCheck
-  factor: 2.0 # a loss of this many times chance has diverged, and so has one that is not finite
+  factor: 2.0 # stop if the loss is this many times the loss of random guessing, or is not finite

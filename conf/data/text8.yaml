@@ -2,6 +2,6 @@
 _target_: firth.corpus.Text8
 url: https://mattmahoney.net/dc/text8.zip
 md5: f26f94c5209bc6159618bad4a559ff81
-val_fraction: 0.01 # the share of the text that is held out for validation
-test_fraction: 0.0 # and for one final test
-train_all_words: true # a word that meets tokenizer.min_count is trained on, even if it fell in a held-out share
+val_fraction: 0.01 # the fraction of the text that is held out for validation
+test_fraction: 0.0 # the fraction that is held out for a final test
+train_all_words: true # move held-out text back to training if a word would otherwise fall below tokenizer.min_count

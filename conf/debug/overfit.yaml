@@ -1,5 +1,5 @@
 # @package _global_
-# Train on one batch again and again. If train/loss does not fall, the model cannot learn.
+# Train repeatedly on one batch. If train/loss does not fall, the model cannot learn.
 trainer:
   overfit_batches: 1
   max_steps: 100

@@ -1,5 +1,5 @@
 # @package _global_
-# Time each of Lightning's hooks over a short run, into fit-profile*.txt in the run folder.
+# Time each of Lightning's hooks over a short run, and write the timings to fit-profile*.txt in the run folder.
 trainer:
   max_steps: 20
   val_check_interval: 20

@@ -14,7 +14,7 @@ grids: # each changes one thing from the first job
   context: model.context=ordered
 
 size:
-  every_token: 0.0 # so that K is the share of the targets in every row
+  every_token: 0.0 # so that one token in K is a target in every row
 
 loader:
   batch_size: 16

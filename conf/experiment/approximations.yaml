@@ -4,13 +4,13 @@ defaults:
   - override /sweep: seeds
   - _self_
 
-grids: # the softmax has no fused kernel, so autograd is where the four compare
+grids: # the softmax has no fused kernel, so the layers are compared on the autograd engine
   softmax: >-
     model=skipgram,cbow tokenizer.max_words=5000 approximation=softmax model.engine=autograd model.optimizer=adam
   sampling: >-
     model=skipgram,cbow tokenizer.max_words=5000 approximation=negative_sampling
     approximation.exclude=window,none model.engine=autograd model.optimizer=adam
-  fused_skipgram: >- # at the same rates as the tree
+  fused_skipgram: >- # with the same learning rates as the tree
     model=skipgram tokenizer.max_words=5000 approximation=negative_sampling
     approximation.exclude=window,none model.engine=fused model.lr=0.025
   fused_cbow: >-
@@ -29,8 +29,8 @@ grids: # the softmax has no fused kernel, so autograd is where the four compare
     model=causal optimizer=adamw loader.batch_size=16 approximation=negative_sampling approximation.exclude=target,none
 
 trainer:
-  max_epochs: 2 # word2vec meets this limit first
-  max_steps: 600 # and the Transformer this one
+  max_epochs: 2 # word2vec reaches this limit first
+  max_steps: 600 # the Transformer reaches this limit first
   val_check_interval: 600
 
 jobs_at_once: 2

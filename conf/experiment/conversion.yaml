@@ -1,5 +1,5 @@
 # @package _global_
-# One published BERT, trained on with each objective that suits it. The answer is in docs/experiments.md.
+# Continues training one pretrained BERT with each objective that suits it. The results are in docs/experiments.md.
 defaults:
   - override /sweep: seeds
   - override /model: mpnet

@@ -8,13 +8,13 @@ defaults:
 grids:
   causal: model=causal
   masked: model=masked model.sequential=true
-  uniform: model=xlnet permutation=uniform permutation.k=3 # the masked model's targets
+  uniform: model=xlnet permutation=uniform permutation.k=3 # the same kind of targets as the masked model
   xlnet: model=xlnet
 
 probe: data=eras model.frozen=true trainer.max_epochs=2
 
 size:
-  every_token: 0.0 # XLNet predicts spans alone
+  every_token: 0.0 # XLNet predicts only spans
 
 loader:
   batch_size: 16

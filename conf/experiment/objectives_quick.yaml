@@ -1,5 +1,5 @@
 # @package _global_
-# The same jobs in a few minutes: one seed, and too little training for an answer.
+# Runs the same jobs in a few minutes, with one seed. It trains too little to answer the question.
 defaults:
   - objectives
   - _self_

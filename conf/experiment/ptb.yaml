@@ -18,10 +18,10 @@ model:
   weight_decay: 0.15
 
 optimizer:
-  adamw_lr_ratio: 0.67 # with another optimiser, drop it: '~optimizer.adamw_lr_ratio'
+  adamw_lr_ratio: 0.67 # with another optimiser, remove this key with '~optimizer.adamw_lr_ratio'
 
 loader:
-  val_tokens: 100000 # all of each held-out split
+  val_tokens: 100000 # enough to cover each held-out split
 
 trainer:
   max_epochs: 6

@@ -1,12 +1,12 @@
 # @package _global_
-# The quickest known way to a val/gap_nll of 3.69 on sotu. docs/experiments.md says what each setting is worth.
+# The quickest known way to a val/gap_nll of 3.69 on sotu. docs/experiments.md gives the effect of each setting.
 defaults:
   - override /model: xlnet
   - override /optimizer: muon
   - _self_
 
 size:
-  every_token: 0.0 # it trains for gaps alone
+  every_token: 0.0 # train only for gap filling
 
 permutation:
   k: 1.5

@@ -9,6 +9,6 @@ grids:
   trees: model=skipgram,cbow approximation.tree=balanced,huffman,learned
 
 trainer:
-  val_check_interval: 1000000 # only at the end
+  val_check_interval: 1000000 # validate only at the end
 
 jobs_at_once: 2

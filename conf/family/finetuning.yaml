@@ -1,21 +1,21 @@
 # @package _global_
-# What the classifier, the tagger and question answering share. Each is built on the model in `init_from`.
+# Settings shared by the classifier, the tagger and question answering. Each is built on the model in `init_from`.
 defaults:
   - /optimizer: adamw
   - /scheduler: linear
   - _self_
 
 model:
-  frozen: null # train only the head; by default for word vectors, and not for a Transformer
-  pretrained: true # false keeps the shape and the tokenizer, with new weights: a baseline
-  truncate: false # read only the start of a text or a question that exceeds max_len; by default all of it, in windows
+  frozen: null # train only the head; by default true for word vectors, and false for a Transformer
+  pretrained: true # false keeps the shape and the tokenizer but starts from random weights, as a baseline
+  truncate: false # true reads only the start of a text or question that exceeds max_len; false reads it all, in windows
   dropout: 0.1
-  lr: null # of the head, at the end of the warm-up; by default one that suits the model
-  layer_decay: 0.9 # each layer learns at this share of the rate of the one above
-  warmup: 0.1 # as a share of the run
-  weight_decay: 0.01 # not on biases and norms
-  clip: 1.0 # the largest norm of the gradient; 0 for no limit
-  micro_batch_size: null # examples that a rank takes at once, to save memory; by default its whole share
+  lr: null # the peak learning rate of the head; the default depends on the model
+  layer_decay: 0.9 # each layer's learning rate, as a fraction of the rate of the layer above
+  warmup: 0.1 # the length of the warm-up, as a fraction of the run
+  weight_decay: 0.01 # not applied to biases and normalisation layers
+  clip: 1.0 # the maximum norm of the gradient; 0 turns clipping off
+  micro_batch_size: null # examples per forward pass, to save memory; by default a rank's whole part of the batch
 
 loader:
   _target_: firth.finetune.LabelledData

@@ -1,5 +1,5 @@
 # @package _global_
-# What XLNet, MPNet, the causal model and the masked model share. `size` gives the values that are ??? here.
+# Settings shared by XLNet, MPNet, the causal model and the masked model. The size group sets the values marked ???.
 defaults:
   - _self_
   - /backbone: transformer_xl
@@ -9,30 +9,30 @@ defaults:
   - /tokenizer: unigram
   - /size: tiny
 
-family: transformer # the option of warm_start that init_from chooses
+family: transformer # the warm_start option that is selected when init_from is set
 
 model:
   layers: ???
   dim: ??? # the width of a layer
   heads: ???
-  inner_dim: null # of the feed-forward blocks; by default 4 * dim
+  inner_dim: null # the width of the feed-forward blocks; by default 4 * dim
   dropout: ???
   mem_len: ??? # tokens of earlier text that each layer also attends to
-  init: local # each head starts on a neighbouring token; or paper, with every weight from normal(0, 0.02)
-  lr: ??? # the peak rate, at the end of the warm-up; null for one that suits the optimiser and the width
-  warmup: 0.05 # as a share of the run
-  weight_decay: 0.01 # not on biases and norms
-  clip: 1.0 # the largest norm of the gradient; 0 for no limit
-  default_steps: ??? # the length of a run with no limit in `trainer`, unless that is over 40 epochs, or 5 with Muon
-  micro_batch_size: null # rows in one pass; their gradients accumulate over the batch
-  activation_checkpointing: false # compute each layer again in the backward pass, to save memory
+  init: local # local makes each head start by attending to a nearby token; paper draws every weight from normal(0, 0.02)
+  lr: ??? # the peak learning rate; null chooses one for the optimiser and the width
+  warmup: 0.05 # the length of the warm-up, as a fraction of the run
+  weight_decay: 0.01 # not applied to biases and normalisation layers
+  clip: 1.0 # the maximum norm of the gradient; 0 turns clipping off
+  default_steps: ??? # the number of steps if `trainer` sets no limit, capped at 40 epochs, or at 5 with Muon
+  micro_batch_size: null # rows per forward pass, to save memory; gradients accumulate over the batch
+  activation_checkpointing: false # recompute each layer in the backward pass, to save memory
   compile: false # torch.compile each layer
 
 loader:
   _target_: firth.transformer.TransformerData
   batch_size: ??? # rows in a step
   seq_len: ??? # tokens in a row
-  reuse_len: null # tokens by which a row moves on; by default seq_len, or half of it with pairs
+  reuse_len: null # tokens by which a row advances in each step; by default seq_len, or half of it with pairs
   bidirectional: false # every other row reads the text backwards
   pairs: false # lay each row out as A, sep, B, sep, cls
-  val_tokens: 32768 # the most held-out tokens that a validation reads
+  val_tokens: 32768 # the maximum number of held-out tokens that a validation reads

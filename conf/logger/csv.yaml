@@ -1,2 +1,2 @@
-# metrics.csv alone, which every run writes.
+# Logs only to metrics.csv, which every run writes.
 {}

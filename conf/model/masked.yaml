@@ -8,4 +8,4 @@ model:
   _target_: firth.transformer.Masked
   k: ${oc.select:size.masked_k,6} # one token in k is a target
   spans: false # mask spans of whole words instead of single tokens
-  sequential: false # also validate by unmasking the gaps in turn, which takes a pass for each token
+  sequential: false # also validate by unmasking the gaps one token at a time, with a forward pass for each token

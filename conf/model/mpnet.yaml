@@ -1,5 +1,5 @@
 # @package _global_
-# As XLNet, with a mask token in the place of each target that is still to come.
+# XLNet's objective, with a mask token in the position of each target that has not yet been predicted.
 defaults:
   - /family/transformer
   - /permutation: span

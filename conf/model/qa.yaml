@@ -1,5 +1,5 @@
 # @package _global_
-# The span of a context that answers a question.
+# Predicts the span of a context that answers a question.
 defaults:
   - /family/finetuning
   - _self_
@@ -7,9 +7,9 @@ defaults:
 
 model:
   _target_: firth.finetune.QA
-  max_len: null # tokens of a question with one window of its context, by default 384
+  max_len: null # the length in tokens of a question plus one window of its context; by default 384
   stride: 128 # tokens that neighbouring windows share, up to half a window
-  max_answer_len: 30 # tokens
+  max_answer_len: 30 # in tokens
 
 loader:
   batch_size: 16

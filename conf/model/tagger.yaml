@@ -1,5 +1,5 @@
 # @package _global_
-# A tag for each word, such as its part of speech or the entity that it is in.
+# Predicts a tag for each word, such as its part of speech or the entity that it is in.
 defaults:
   - /family/finetuning
   - _self_
@@ -7,4 +7,4 @@ defaults:
 
 model:
   _target_: firth.finetune.Tagger
-  max_len: null # tokens, by default 512; a longer sentence is read in parts
+  max_len: null # in tokens; by default 512; a longer sentence is read in parts

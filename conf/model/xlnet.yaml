@@ -7,4 +7,4 @@ defaults:
 
 model:
   _target_: firth.transformer.XLNet
-  context: null # bidirectional (the default) or ordered, as in the formula
+  context: null # how context tokens attend to each other: bidirectional (the default), or ordered, as in the paper's equation

@@ -1,4 +1,4 @@
-# Spans of whole words. Blocks come left to right, each in a uniform order.
+# Predicts spans of whole words. Blocks go from left to right, and the order within a block is random.
 _target_: firth.transformer.Blockwise
 k: ${oc.select:size.k,6} # one token in k is a target
 block_size: 16 # tokens

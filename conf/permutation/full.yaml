@@ -1,2 +1,2 @@
-# Every token, in a uniform order.
+# Predicts every token, in a uniformly random order.
 _target_: firth.transformer.Full

@@ -1,2 +1,2 @@
-# Every token, from the first to the last.
+# Predicts every token, from the first to the last.
 _target_: firth.transformer.LeftToRight

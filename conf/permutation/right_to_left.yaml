@@ -1,2 +1,2 @@
-# Every token, from the last to the first.
+# Predicts every token, from the last to the first.
 _target_: firth.transformer.RightToLeft

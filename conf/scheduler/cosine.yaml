@@ -1,3 +1,3 @@
-# After the warm-up, the rate falls to zero along half a cosine.
+# After the warm-up, the learning rate falls to zero along half a cosine.
 _target_: firth.training.CosineSchedule
 _partial_: true

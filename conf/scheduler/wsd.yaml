@@ -1,4 +1,4 @@
-# After the warm-up, the rate stays at model.lr, and falls linearly to zero at the end.
+# After the warm-up, the learning rate stays at model.lr, and falls linearly to zero at the end.
 _target_: firth.training.WSDSchedule
 _partial_: true
-cooldown: 0.5 # the share of the steps after the warm-up over which it falls
+cooldown: 0.5 # the length of the decay, as a fraction of the steps after the warm-up

@@ -9,7 +9,7 @@ model:
   heads: null
   dropout: null
   mem_len: null
-  lr: null # by default lower than for a new model, and the lower the wider it is
+  lr: null # the default decreases with the width, faster than for a new model
   default_steps: ${size.paper_steps}
 
 loader: # for a BERT or a GPT-2, by default 8 rows of at most 128 tokens

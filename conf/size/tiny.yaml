@@ -1,5 +1,5 @@
 # @package _global_
-# Minutes on two cores.
+# A model that trains in minutes on two cores.
 defaults:
   - override /optimizer: muon
   - _self_
@@ -11,7 +11,7 @@ size:
   left_to_right: 0.75 # the default of permutation.left_to_right
   every_token: 0.5 # the default of permutation.every_token
   steps: 1050 # the default of model.default_steps
-  paper_steps: 2000 # the same, under experiment=paper
+  paper_steps: 2000 # the default of model.default_steps with experiment=paper
 
 model:
   layers: 2

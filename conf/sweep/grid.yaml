@@ -1,5 +1,5 @@
 # @package _global_
-# Every combination of these values. A key on the command line takes the place of its line here.
+# Every combination of these values. A key on the command line overrides its entry here.
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -1,5 +1,5 @@
 # @package _global_
-# The same run three times, to see the noise.
+# The same run with three seeds, to measure the variation between them.
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -1,3 +1,3 @@
-# Pieces of words, by byte-pair encoding of the training split. Any text comes back unchanged.
+# Subwords, learned by byte-pair encoding of the training split. The encoding is lossless.
 _target_: firth.corpus.BPETokenizer
-vocab_size: ${oc.select:size.vocab_size,8000} # with the 256 bytes; a small corpus gives fewer
+vocab_size: ${oc.select:size.vocab_size,8000} # includes the 256 bytes; a small corpus gives fewer tokens

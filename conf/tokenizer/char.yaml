@@ -1,3 +1,3 @@
-# One token for each character. Any text comes back unchanged.
+# One token for each character. The encoding is lossless.
 _target_: firth.corpus.CharTokenizer
-min_count: 1 # rarer characters are spelled in bytes
+min_count: 1 # rarer characters are encoded as bytes

@@ -1,4 +1,4 @@
-# The tokenizer of the model in init_from. For word vectors, you can change these settings of it.
+# The tokenizer of the model in init_from. For word vectors, you can override the settings below.
 _target_: null
 min_count: null
 max_words: null

@@ -1,3 +1,3 @@
-# Pieces of words, learned from the training split. Any text comes back unchanged.
+# Subwords, learned from the training split. The encoding is lossless.
 _target_: firth.corpus.UnigramTokenizer
-vocab_size: ${oc.select:size.vocab_size,8000} # with the 256 bytes; a small corpus gives fewer
+vocab_size: ${oc.select:size.vocab_size,8000} # includes the 256 bytes; a small corpus gives fewer tokens

@@ -1,14 +1,14 @@
 # @package _global_
-# Continued pretraining, which init_from chooses. Each null is filled in from the model in init_from.
+# Continued pretraining. Setting init_from selects this option. Each null is filled in from the model in init_from.
 defaults:
   - override /size: inherited
-  - override /optimizer: adamw # Muon is for learning from scratch
+  - override /optimizer: adamw # Muon is the default only for training from scratch
   - override /tokenizer: inherited
   - override /backbone: inherited
   - override /approximation: inherited
   - _self_
 
-size: # a model that lacks one of these settings has the paper's value
+size: # if the model in init_from lacks one of these settings, the paper's value is used
   k: null
   masked_k: null
   left_to_right: null

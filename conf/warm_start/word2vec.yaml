@@ -1,5 +1,5 @@
 # @package _global_
-# Training word vectors on new text, which init_from chooses. Each null is filled in from the model in init_from.
+# Continued training of word vectors. Setting init_from selects this option. Each null is filled in from that model.
 defaults:
   - override /tokenizer: inherited
   - _self_

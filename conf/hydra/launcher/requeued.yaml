@@ -4,5 +4,5 @@ defaults:
 
 name: firth
 timeout_min: 720
-max_num_timeout: 100 # requeues
+max_num_timeout: 100 # the maximum number of requeues
 cpus_per_task: 8 # for the whole node
