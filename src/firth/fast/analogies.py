@@ -1,9 +1,9 @@
-"""`evaluation.analogies.answered_rightly`, in blocks of candidates that fit in the cache.
+"""A kernel for `evaluation.analogies.answered_rightly`, which scores candidates in blocks that fit in the cache.
 
-Questions share their words, so each of the U distinct words meets each candidate only once. The candidates come
-in blocks of C, and a question drops out as soon as its right answer has come and lost.
+Questions share words, so each distinct word is compared with each candidate only once. A question is closed as
+soon as its right answer has been scored and beaten.
 
-Shapes: Q questions; V candidates, with vectors of width D.
+Shapes: Q questions with U distinct words; V candidates, in blocks of C; vectors of width D.
 """
 
 import numpy as np
@@ -13,8 +13,9 @@ _CANDIDATES_AT_ONCE = 512  # a block of scores stays in the cache
 
 
 def answered_rightly(unit_VD: np.ndarray, word_V: np.ndarray, question_Q4: np.ndarray) -> np.ndarray:
-    """By each of the two methods, as Q2. Candidate v is a spelling of `word_V[v]`, and questions name those."""
+    """Return whether 3CosAdd and 3CosMul answer each question correctly, with the shape Q2."""
     word_U, place = np.unique(question_Q4[:, :3], return_inverse=True)
+    # Candidate v is a spelling of the word `word_V[v]`, and the questions refer to those words.
     place_Q3, right_Q, unit_UD = place.reshape(-1, 3), question_Q4[:, 3], unit_VD[word_U]
     place_V, last_V = np.full((2, len(word_V)), -1)
     place_V[word_U] = np.arange(len(word_U))
@@ -39,12 +40,12 @@ def _improve(
     best_2Q: np.ndarray,
     answer_2Q: np.ndarray,
 ) -> None:
-    """`place_C` is a candidate's row in `cos_UC`, or -1. A question's own words are not among its answers."""
+    """Update the best answers, skipping a question's own words. `place_C` is a row of `cos_UC`, or -1."""
     for q in range(len(place_Q3)):
         a, b, c = place_Q3[q, 0], place_Q3[q, 1], place_Q3[q, 2]
         for method in range(2):
             best, any_better, size = best_2Q[method, q], False, len(word_C) * open_2Q[method, q]
-            for d in range(size):  # with no branch, so that it is vectorised
+            for d in range(size):  # this loop has no branch, so it is vectorised
                 any_better |= _score(method, cos_UC[a, d], cos_UC[b, d], cos_UC[c, d]) > best
             for d in range(size * any_better):
                 score = _score(method, cos_UC[a, d], cos_UC[b, d], cos_UC[c, d])

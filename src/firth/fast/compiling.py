@@ -1,4 +1,4 @@
-"""A notice for the first run, in which Numba compiles in silence. Later ones load from its cache."""
+"""A log message for the first run, in which Numba compiles silently. Later runs load from its cache."""
 
 import logging
 from contextlib import AbstractContextManager
@@ -9,7 +9,7 @@ log = logging.getLogger(__name__)
 
 
 def announced() -> AbstractContextManager[object]:
-    """Says so once, if anything compiles within it."""
+    """Return a context manager that logs one message if Numba compiles anything inside it."""
     return event.install_listener("numba:compile", _Notice())
 
 

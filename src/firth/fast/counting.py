@@ -1,4 +1,7 @@
-"""`corpus.counting.number_words`, for a tokenizer whose words never span a space.
+"""A kernel for `corpus.counting.number_words`, for tokenizers whose words never contain a space.
+
+Threads split batches of text into chunks at the spaces, in compiled code, and find each batch's distinct chunks.
+Only the distinct chunks go through Python and the tokenizer.
 
 Threads cut batches of text at spaces, in compiled code, and find each batch's distinct chunks. Only those go
 through Python and the tokenizer.
@@ -11,8 +14,8 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, groupby
-from typing import Any, TypeVar
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -22,31 +25,21 @@ from firth.corpus.passages import Passage
 from firth.corpus.ready import ReadyTokens, shown
 from firth.corpus.store import batches
 
-T = TypeVar("T")
 _REMEMBERED_CHUNKS, _FEW_SLOTS = 500_000, 1 << 18
 
 
 def number_words(
     passages: Iterable[tuple[str, Passage]], tokenizer: Words, numbers: Numbers
 ) -> Iterator[Any]:
-    """Batches, each with its split, the numbers of its words, and the length of each passage."""
-
-    def cut(batch: list[Passage]) -> tuple[list[str], np.ndarray, np.ndarray]:
-        if _is_ready(batch[0]):
-            return _cut_at_spaces([passage.text.hidden for passage in batch])  # type: ignore[attr-defined]
-        return _cut_at_spaces([passage.text for passage in batch])
-
+    """Yield each batch's split, its passages, the numbers of its words, and the length of each passage."""
     splitters = {False: tokenizer.split, True: lambda chunk: [tokenizer.ready_word(shown(chunk))]}
     known = {ready: _Spellings(split, numbers) for ready, split in splitters.items()}
     alike = ((split, list(run)) for split, batch in batches(passages) for _, run in groupby(batch, _is_ready))
-    for (split, batch), (chunks_U, chunk_N, ends_P) in _in_threads(cut, alike):
+    for (split, batch), (chunks_U, chunk_N, ends_P) in _cut_in_threads(alike):
         spellings = known[ready := _is_ready(batch[0])]
         row_U = np.fromiter(map(spellings.__getitem__, chunks_U), np.int32, len(chunks_U))
-        yield (
-            split,
-            batch,
-            *_expand(np.array(spellings.words), np.array(spellings.starts), row_U[chunk_N], ends_P),
-        )
+        words, starts = np.array(spellings.words), np.array(spellings.starts)
+        yield split, batch, *_expand(words, starts, row_U[chunk_N], ends_P)
         if len(spellings) > _REMEMBERED_CHUNKS or spellings.characters > 16 * _REMEMBERED_CHUNKS:
             known[ready] = _Spellings(spellings.split, numbers)
 
@@ -56,7 +49,7 @@ def _is_ready(passage: Passage) -> bool:
 
 
 class _Spellings(dict[str, int]):
-    """A chunk's row r. The numbers of its words are `words[starts[r] : starts[r + 1]]`."""
+    """Maps a chunk to a row r, such that the chunk's word numbers are `words[starts[r] : starts[r + 1]]`."""
 
     def __init__(self, split: Callable[[str], list[str]], numbers: Numbers) -> None:
         self.split, self.number = split, numbers.__getitem__
@@ -70,37 +63,36 @@ class _Spellings(dict[str, int]):
         return row
 
 
-def _in_threads(work: Callable[[list[Passage]], T], items: Iterable[Any]) -> Iterator[tuple[Any, T]]:
-    """Each batch with its result, in order. Only a few are in memory at once."""
-    threads = min(os.cpu_count() or 1, 4)  # more would only wait for the one that reads
+def _cut_in_threads(items: Iterable[tuple[str, list[Passage]]]) -> Iterator[Any]:
+    """Yield each item with the chunks of its passages, in order. Only a few items are in memory at once."""
+    threads = min(os.cpu_count() or 1, 4)  # more threads would only wait for the reader
     waiting: deque[Any] = deque()
     with ThreadPoolExecutor(threads, "firth") as pool:
-        for item in chain(items, [None]):
-            if item:
-                waiting.append((item, pool.submit(work, item[1])))
-            while len(waiting) > (threads if item else 0):
-                done, future = waiting.popleft()
-                yield done, future.result()
+        for item in items:
+            waiting.append((item, pool.submit(_cut_at_spaces, item[1])))
+            if len(waiting) > threads:
+                oldest, future = waiting.popleft()
+                yield oldest, future.result()
+        yield from ((item, future.result()) for item, future in waiting)
 
 
-def _cut_at_spaces(batch: list[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
-    text = "\n".join([passage.replace("\n", " ") for passage in batch]) + "\n"
-    data = np.frombuffer(text.encode(), np.uint8)
-    # A small table stays in the cache. The large one has room for a chunk in every two bytes.
-    found = _distinct_chunks(data, len(batch), _FEW_SLOTS) or _distinct_chunks(
-        data, len(batch), 1 << len(data).bit_length()
-    )
+def _cut_at_spaces(batch: list[Passage]) -> tuple[list[str], np.ndarray, np.ndarray]:
+    texts = [own.text.hidden if isinstance(own.text, ReadyTokens) else own.text for own in batch]
+    data = np.frombuffer(("\n".join([text.replace("\n", " ") for text in texts]) + "\n").encode(), np.uint8)
+    found = _distinct_chunks(data, len(batch), _FEW_SLOTS)  # a small table stays in the cache
+    if found is None:  # this larger table has room for a chunk in every two bytes
+        found = _distinct_chunks(data, len(batch), 1 << len(data).bit_length())
     distinct, chunk_N, ends_P = found
     return distinct.tobytes().decode().split(" ")[:-1], chunk_N, ends_P
 
 
 @njit(nogil=True, cache=True)
 def _distinct_chunks(text: np.ndarray, passages: int, slots: int) -> Any:
-    """The distinct chunks with a space after each, the number of each chunk, and where each passage ends.
+    """Return the distinct chunks, each followed by a space; each chunk's number; and each passage's end.
 
-    None if they fill more than half of the slots.
+    Return None if the distinct chunks fill more than half of the hash table's `slots`.
     """
-    table = np.zeros(slots, np.int32)  # open addressing: a chunk's number, plus 1
+    table = np.zeros(slots, np.int32)  # a hash table with open addressing; it holds a chunk's number plus 1
     distinct, start_U = np.empty(len(text), np.uint8), np.zeros(len(text) // 2 + 2, np.int32)
     chunk_N, ends_P = np.empty(len(text) // 2 + 1, np.int32), np.empty(passages, np.int64)
     chunks = known = passage = first = 0
@@ -140,7 +132,7 @@ def _distinct_chunks(text: np.ndarray, passages: int, slots: int) -> Any:
 def _expand(
     words: np.ndarray, starts: np.ndarray, chunk_N: np.ndarray, ends_P: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From chunks as rows of `_Spellings` to word numbers, with each passage's length."""
+    """Convert chunks, given as rows of `_Spellings`, to word numbers. Also return each passage's length."""
     total = 0
     for chunk in chunk_N:
         total += starts[chunk + 1] - starts[chunk]

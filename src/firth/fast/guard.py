@@ -1,6 +1,6 @@
 """The check that lets a kernel replace a definition only if that definition is unchanged.
 
-`definitions.json` has a digest of the code of each function that a kernel stands for, with the helper functions
+`definitions.json` has a digest of the code of each function that a kernel replaces, with the helper functions
 and constants that it names. Comments, docstrings, annotations and formatting do not count. An edit, an override
 in a subclass and a patch at run time all change the digest, and the definition then runs instead of the kernel.
 
@@ -27,7 +27,7 @@ _NOT_CODE = ("annotation", "returns", "ctx", "kind", "type_comment")
 
 
 class Swapped(partial[object]):
-    """A kernel in the place of one object's method."""
+    """A kernel that replaces a method of one object."""
 
 
 def changed(owner: object, *names: str) -> str | None:
@@ -60,7 +60,7 @@ def current_digests() -> dict[str, str]:
 
 
 def _is_recorded(function: FunctionType, name: str) -> bool:
-    module, code = function.__globals__.get("__name__", ""), function.__code__  # `wraps` disguises neither
+    module, code = function.__globals__.get("__name__", ""), function.__code__  # `wraps` changes neither
     if code.co_name != name:
         return False
     if module.startswith(("torch.", "lightning.")):  # an inherited method, such as that of nn.Embedding
@@ -103,10 +103,8 @@ def _plain(node: object) -> object:
     if not isinstance(node, ast.AST):
         return node
     fields = [(name, value) for name, value in ast.iter_fields(node) if name not in _NOT_CODE]
-    return [
-        type(node).__name__,
-        *([name, _plain(value)] for name, value in fields if value not in (None, [])),
-    ]
+    children = [[name, _plain(value)] for name, value in fields if value not in (None, [])]
+    return [type(node).__name__, *children]
 
 
 def _is_docstring(node: object) -> bool:

@@ -1,8 +1,8 @@
-"""`F.linear`, with a kernel for the one or two rows of a decoding step on a CPU.
+"""`F.linear`, with a kernel for the few rows of a decoding step on a CPU.
 
-Such a step spends most of its time reading weights. On AMD's processors, PyTorch's BLAS (MKL) reads them at a
-third of the speed that memory allows. On Intel's it is faster than the kernel, which therefore runs only on AMD's.
-The kernel computes the same sums, in another order.
+Such a step spends most of its time reading weights. On AMD processors, PyTorch's BLAS (MKL) reads them at a third
+of the memory's speed. On Intel processors MKL is faster than the kernel, so the kernel is used only on AMD.
+It computes the same sums in a different order.
 
 Shapes: X rows of I inputs; O outputs.
 """
@@ -22,6 +22,7 @@ BLAS_IS_SLOW = torch.backends.mkl.is_available() and get_host_cpu_name().startsw
 
 
 def linear(x: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Tensor:
+    """Compute `F.linear`, with the kernel if the input is small and the matrix is large."""
     outputs, inputs = weight_OI.shape
     if not (
         torch.is_inference_mode_enabled()
@@ -57,7 +58,7 @@ def scores(layer: Approximation, hidden_BD: Tensor) -> Tensor:
 
 @njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
 def _multiply(x_XI: np.ndarray, weight_OI: np.ndarray, y_XO: np.ndarray, start: int, stop: int) -> None:
-    """Four outputs at a time, from four distant parts of the matrix, so that several reads are under way."""
+    """Compute four outputs at a time, from distant parts of the matrix, so that the memory reads overlap."""
     step = (stop - start + 3) // 4
     for a in range(start, start + step):
         b, c, d = min(a + step, stop - 1), min(a + 2 * step, stop - 1), min(a + 3 * step, stop - 1)

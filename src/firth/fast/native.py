@@ -1,4 +1,4 @@
-"""Services of the C libraries that make PyTorch faster on a CPU. Where one is absent, only speed is lost."""
+"""Calls to C libraries that make PyTorch faster on a CPU. If a library is missing, only speed is lost."""
 
 import ctypes
 import os
@@ -6,15 +6,18 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import torch
+from torch import Tensor
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _FEWEST_TO_SHARE = 1 << 17  # elements
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def keep_freed_memory() -> None:
-    """glibc gives large arrays back to the system, and each training step would then fault their pages in anew.
+    """Stop glibc from returning large arrays to the system, unless the user has tuned its allocator.
 
-    A user who has tuned its allocator is left alone.
+    Otherwise every training step would take page faults on the same arrays again.
     """
     tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
     if (mallopt := _function("mallopt")) and not tuned:
@@ -22,22 +25,18 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_MAX, 0)
 
 
-def in_huge_pages(tensor: Any) -> Any:
-    """On a CPU, a copy in NumPy's memory, whose huge pages spare random reads most of their TLB misses."""
-    import torch
-
-    return (
-        torch.from_numpy(tensor.numpy().copy()) if tensor.is_cpu and tensor.dtype == torch.float32 else tensor
-    )
+def in_huge_pages(tensor: Tensor) -> Tensor:
+    """Copy a float32 CPU tensor into NumPy's memory, whose huge pages avoid most TLB misses on random reads."""
+    if tensor.is_cpu and tensor.dtype == torch.float32:
+        return torch.from_numpy(tensor.numpy().copy())
+    return tensor
 
 
 def across_threads(work: Callable[[slice], object], rows: int, row_size: int) -> None:
-    """Call `work`, which should release the GIL, for parts of the rows on PyTorch's own threads.
+    """Call `work`, which should release the GIL, on slices of the rows in PyTorch's own threads.
 
-    Those spin between two operations, so any other pool of threads would fight them for the cores.
+    PyTorch's threads busy-wait between operations, so a separate pool would compete with them for the cores.
     """
-    import torch
-
     threads = torch.get_num_threads()
     parts = min(rows, max(1, min(4 * threads, rows * row_size // _FEWEST_TO_SHARE)))
     waiting = iter([slice(part * rows // parts, (part + 1) * rows // parts) for part in range(parts)])
@@ -47,7 +46,7 @@ def across_threads(work: Callable[[slice], object], rows: int, row_size: int) ->
         try:
             for part in waiting:
                 work(part)
-        except BaseException as error:  # it cannot pass through C
+        except BaseException as error:  # an exception cannot propagate through C
             errors.append(error)
 
     if min(parts, threads) > 1 and (parallel := _function("GOMP_parallel")):

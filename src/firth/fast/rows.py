@@ -1,9 +1,9 @@
-"""Work on some rows of a table, on a CPU: their dot products with vectors, the gradient of those, and sums.
+"""CPU kernels for selected rows of a table: their dot products with vectors, the gradient of those, and sums.
 
 PyTorch would copy the rows out, multiply many tiny matrices, and make a gradient for each copy. These kernels read
-the rows where they are, and add the gradient straight into a sum for each.
+the rows in place, and add the gradient directly to a sum for each row.
 
-Shapes: B groups of N vectors of width D, each of which meets X of the table's R rows.
+Shapes: B groups of N vectors of width D. Each group is multiplied by X of the table's R rows.
 """
 
 from collections.abc import Callable
@@ -20,14 +20,14 @@ from firth.fast.native import across_threads
 from firth.fast.simd import LANES, if_below, load, prefetch, ruler, store, total, zeros
 from firth.word2vec.row_sums import RowSums
 
-_ONE = ruler(LANES)  # register
-_AHEAD = 2  # groups
+_ONE = ruler(LANES)  # the length of one register
+_AHEAD = 2  # the number of groups by which prefetching runs ahead
 Sums = Callable[[], tuple[Tensor, Tensor] | None]
 
 
 def row_dots(layer: Approximation, hidden_BND: Tensor, row_BX: Tensor) -> Tensor:
     """Compute `Approximation.row_dots`. An engine may set the layer's `row_sums` to receive its gradient."""
-    if layer.sparse and kernels_apply(hidden_BND, layer.weight):
+    if layer.sparse and _supported(hidden_BND, layer.weight):
         return RowDots.apply(hidden_BND, layer.weight, row_BX, lambda: vars(layer).get("row_sums"))
     return _Dots.apply(hidden_BND, F.embedding(row_BX, layer.weight, sparse=layer.sparse))
 
@@ -47,7 +47,7 @@ def add_rows_for(optimizer: object, *arguments: Tensor) -> None:
 
 
 class _Dots(torch.autograd.Function):
-    """`a @ b.mT`. Autograd would give b's gradient transposed, and copying it back takes as long as finding it."""
+    """Computes `a @ b.mT`. Autograd would transpose b's gradient, and copying that back doubles its cost."""
 
     @staticmethod
     def forward(context: Any, a_BND: Tensor, b_BXD: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ class _Dots(torch.autograd.Function):
         return grad_BNX @ b_BXD, grad_BNX.mT @ a_BND
 
 
-def kernels_apply(hidden_BND: Tensor, table_RD: Tensor) -> bool:
+def _supported(hidden_BND: Tensor, table_RD: Tensor) -> bool:
     return (
         hidden_BND.is_cpu
         and hidden_BND.dtype == table_RD.dtype == torch.float32
@@ -71,9 +71,10 @@ def kernels_apply(hidden_BND: Tensor, table_RD: Tensor) -> bool:
 
 
 class RowDots(torch.autograd.Function):
-    """`hidden_BND @ table_RD[row_BX].mT`.
+    """Computes `hidden_BND @ table_RD[row_BX].mT`.
 
-    If `sums()` gives a sum and a mark for each row in the backward pass, they take the table's gradient.
+    If `sums()` returns a table of sums and a flag for each row, the backward pass accumulates the table's gradient
+    there. Otherwise it returns a sparse gradient.
     """
 
     @staticmethod
@@ -91,9 +92,8 @@ class RowDots(torch.autograd.Function):
         hidden_BND, table_RD, row_BX = context.saved_tensors
         if not (sums := context.sums()):
             value_ND = (grad_BNX.mT @ hidden_BND).flatten(0, 1)
-            grad_RD = torch.sparse_coo_tensor(
-                row_BX.reshape(1, -1), value_ND, table_RD.shape, check_invariants=False
-            )
+            index_1N = row_BX.reshape(1, -1)
+            grad_RD = torch.sparse_coo_tensor(index_1N, value_ND, table_RD.shape, check_invariants=False)
             return grad_BNX @ F.embedding(row_BX, table_RD), grad_RD, None, None
         grad_BND, (sum_RD, touched_R) = hidden_BND.new_empty(hidden_BND.shape), sums
         grad, hidden, table, rows, out = map(_array, (grad_BNX, hidden_BND, table_RD, row_BX, grad_BND))
@@ -105,8 +105,8 @@ class RowDots(torch.autograd.Function):
 
 
 def add_rows(table_RD: Tensor, row_B: Tensor, value_BD: Tensor, scale_B: Tensor | None = None) -> None:
-    """`index_add_`, with a factor for each value."""
-    if not kernels_apply(value_BD, table_RD):
+    """Compute `table_RD.index_add_`, with an optional scale for each value."""
+    if not _supported(value_BD, table_RD):
         table_RD.index_add_(0, row_B, value_BD if scale_B is None else value_BD * scale_B[:, None])
         return
     scale_B = value_BD.new_ones(len(row_B)) if scale_B is None else scale_B
@@ -115,10 +115,9 @@ def add_rows(table_RD: Tensor, row_B: Tensor, value_BD: Tensor, scale_B: Tensor 
 
 def _add_in_parts(grad: np.ndarray, hidden: np.ndarray, rows: np.ndarray, sums: np.ndarray) -> None:
     _check(rows, sums)
-    parts, work = torch.get_num_threads(), grad.size * sums.shape[1]
-    across_threads(
-        lambda own: _add(grad, hidden, rows, sums, own.start, own.stop, parts), parts, work // parts
-    )
+    parts = torch.get_num_threads()
+    work = grad.size * sums.shape[1] // parts
+    across_threads(lambda own: _add(grad, hidden, rows, sums, own.start, own.stop, parts), parts, work)
 
 
 def _check(rows: np.ndarray, table: np.ndarray) -> None:
@@ -141,7 +140,7 @@ def _fetch(table: np.ndarray, row: int) -> None:
 
 @njit(inline="always")
 def _new_in_last(dim: int) -> Any:
-    """1 for each lane of the last register that no other has, and otherwise 0."""
+    """Return a mask that is 1 in the lanes of a row's last register that no earlier register covers."""
     return if_below(load(np.arange(LANES).astype(np.float32), 0, _ONE), -dim % LANES, 0, 1)
 
 
@@ -163,6 +162,7 @@ def _scores(hidden: np.ndarray, table: np.ndarray, rows: np.ndarray, scores: np.
 
 @njit(nogil=True, cache=True)
 def _mix(grad: np.ndarray, table: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """Compute the gradient of the hidden vectors, which is a weighted sum of the rows."""
     groups, vectors, dim = out.shape
     for b in range(groups):
         for x in range(rows.shape[1]):
@@ -185,9 +185,9 @@ def _add(
     stop: int,
     parts: int,
 ) -> None:
-    """For the rows of the parts from `first` up to `stop`. So with any threads, a row's sum has one order."""
+    """Accumulate the gradient of the rows in parts `first` to `stop`. The order does not depend on the threads."""
     _, vectors, dim = hidden.shape
-    owner = np.arange(256) % parts  # of four rows at a time, since neighbours share cache lines
+    owner = np.arange(256) % parts  # rows are assigned in fours, since neighbours share cache lines
     own, count = np.empty((rows.size + 1, 3), np.int64), 0
     for b in range(len(rows)):
         for x in range(rows.shape[1]):
@@ -200,7 +200,7 @@ def _add(
         if vectors == 1:
             _fetch(hidden, own[later, 0])
         b, x, row = own[k, 0], own[k, 1], own[k, 2]
-        last = load(sums, row * dim + dim - LANES, _ONE)  # before the register that overlaps it is stored
+        last = load(sums, row * dim + dim - LANES, _ONE)  # read it before an overlapping store changes it
         for d in range(0, dim, LANES):
             at = min(d, dim - LANES)
             part = load(sums, row * dim + at, _ONE) if d < dim - LANES else last

@@ -1,9 +1,9 @@
-"""Explicit vectors of floats for Numba.
+"""Explicit SIMD vectors of floats for Numba.
 
-LLVM's auto-vectoriser surrounds a short loop with alias checks and a scalar tail, which cost more than the
-loop. A `Vector` is a fixed number of LLVM's own vectors of `LANES` floats instead, each operation unrolled over
-them. LLVM maps those to whatever registers the CPU has, so nothing here is particular to x86 or ARM. (One wide
-LLVM vector will not do: unless its length is a power of two, it is taken apart float by float.)
+LLVM's auto-vectoriser surrounds a short loop with alias checks and a scalar tail, which cost more than the loop.
+A `Vector` avoids them: it is a fixed number of registers of `LANES` floats, and each operation is unrolled over
+the registers. LLVM maps them to any CPU, so nothing here is specific to x86 or ARM. One wide LLVM vector would
+not work, because LLVM splits it into single floats unless its length is a power of two.
 
 Numba's cache watches only the file of the compiled function: after an edit here, touch the files that import this.
 """
@@ -19,7 +19,7 @@ from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, overload, register_model
 
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-# Of the registers, a few are left for what a long vector is combined with. Numba caches by the same features.
+# A vector may fill REGISTERS registers, which leaves a few for other operands. Numba caches by the same features.
 LANES, REGISTERS = (16, 26) if "+avx512f" in _FEATURES else (8, 13)
 _INT = ir.IntType(32)
 _REGISTER = ir.VectorType(ir.FloatType(), LANES)
@@ -42,7 +42,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def ruler(length: int) -> tuple[int, ...]:
-    """Stands for a vector length. Numba knows the length of a tuple as it compiles, and caches by it."""
+    """Return a tuple that encodes a vector length. Numba knows a tuple's length at compile time."""
     return (0,) * (length // LANES)
 
 
@@ -57,7 +57,7 @@ def _pick(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
 
 
 def _registers(context: Any, builder: Any, value: Any, value_type: Any, count: int) -> list[Any]:
-    """The registers of a vector, or a number spread over as many."""
+    """Return the registers of a vector, or broadcast a number to `count` registers."""
     if isinstance(value_type, Vector):
         return cgutils.unpack_tuple(builder, value, count)
     scalar = context.cast(builder, value, value_type, types.float32)
@@ -66,7 +66,7 @@ def _registers(context: Any, builder: Any, value: Any, value_type: Any, count: i
 
 
 def _lanewise(operation: Callable[..., Any], *operands: Any) -> Intrinsic:
-    """Apply `operation(builder, *registers)` to each register of the operands: vectors or numbers."""
+    """Apply `operation(builder, *registers)` to each register of the operands, which are vectors or numbers."""
     vector = next(operand for operand in operands if isinstance(operand, Vector))
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -85,7 +85,7 @@ def _call(builder: Any, name: str, *registers: Any) -> Any:
 
 @njit(inline="always")
 def aligned(size: int) -> np.ndarray:
-    """At least so many zeros, which start on a cache line."""
+    """Return at least `size` zeros, aligned to a cache line."""
     floats = np.zeros(size + 16, np.float32)
     return floats[16 - np.int64(floats.ctypes.data) % 64 // 4 :]
 
@@ -106,7 +106,7 @@ def zeros(_: Any, length: Any) -> Intrinsic:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any, length: Any) -> Intrinsic:
-    """The floats that start at a flat index of a contiguous array."""
+    """Load a vector from a flat index of a contiguous array."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         addresses = _addresses(context, builder, array, args[0], args[1], length.count)
@@ -127,7 +127,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Intrinsic:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any, length: Any) -> Intrinsic:
-    """Ask for the cache lines that `load` will read. They go to the second level, to spare the first."""
+    """Prefetch the cache lines that `load` will read. They go to the L2 cache, to leave room in L1."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         byte = ir.IntType(8).as_pointer()
@@ -141,14 +141,13 @@ def prefetch(_: Any, array: Any, index: Any, length: Any) -> Intrinsic:
 
 @intrinsic
 def partial_dot(_: Any, left: Any, right: Any) -> Intrinsic:
-    """One register whose sum is the dot product."""
+    """Return one register whose lanes sum to the dot product."""
 
     def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
         sums: list[Any] = []  # two chains of multiply-adds hide each other's latency
         for a, b in zip(*(cgutils.unpack_tuple(builder, vector) for vector in args), strict=True):
-            sums.append(
-                _call(builder, "fmuladd", a, b, sums.pop(0)) if len(sums) == 2 else builder.fmul(a, b)
-            )
+            term = _call(builder, "fmuladd", a, b, sums.pop(0)) if len(sums) == 2 else builder.fmul(a, b)
+            sums.append(term)
         return cgutils.pack_array(builder, [builder.fadd(*sums) if len(sums) == 2 else sums[0]])
 
     return Vector(1)(left, right), emit
@@ -156,17 +155,15 @@ def partial_dot(_: Any, left: Any, right: Any) -> Intrinsic:
 
 @intrinsic
 def row_sums(_: Any, array: Any, index: Any) -> Intrinsic:
-    """The sum of each row of the square matrix at a flat index: a register of reductions for the price of two."""
+    """Sum each row of the LANES x LANES matrix at a flat index. This costs about two calls of `total`."""
     # Moving floats within a block of four is cheapest, so that comes first, and whole blocks move after it.
     blocks = range(0, LANES, 4)
     within = [[at + odd + lane for at in blocks for lane in (0, 2, LANES, LANES + 2)] for odd in (0, 1)]
     between = [[2 * at + odd + lane for at in blocks for lane in range(4)] for odd in (0, 4)]
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        rows = [
-            builder.load(address, align=4)
-            for address in _addresses(context, builder, array, args[0], args[1], LANES)
-        ]
+        addresses = _addresses(context, builder, array, args[0], args[1], LANES)
+        rows = [builder.load(address, align=4) for address in addresses]
         for first, second in [within] * 2 + [between] * (LANES // 8):
             pairs = zip(rows[::2], rows[1::2], strict=True)
             rows = [builder.fadd(_pick(builder, a, b, first), _pick(builder, a, b, second)) for a, b in pairs]
@@ -177,11 +174,11 @@ def row_sums(_: Any, array: Any, index: Any) -> Intrinsic:
 
 @intrinsic
 def total(_: Any, vector: Any) -> Intrinsic:
-    """The sum of the lanes of one register."""
+    """Return the sum of the lanes of one register."""
 
     def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
         value = builder.extract_value(args[0], 0)
-        for step in (8, 4, 2, 1)[LANES == 8 :]:
+        for step in (4, 2, 1) if LANES == 8 else (8, 4, 2, 1):
             value = builder.fadd(value, _pick(builder, value, value, [lane ^ step for lane in range(LANES)]))
         return builder.extract_element(value, _INT(0))
 
@@ -195,7 +192,7 @@ def magnitude(_: Any, vector: Any) -> Intrinsic:
 
 @intrinsic
 def if_below(_: Any, vector: Any, limit: Any, then: Any, otherwise: Any) -> Intrinsic:
-    """Lane by lane, `then if vector < limit else otherwise`."""
+    """Return `then if vector < limit else otherwise`, lane by lane."""
 
     def choose(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), c, d)
@@ -206,12 +203,12 @@ def if_below(_: Any, vector: Any, limit: Any, then: Any, otherwise: Any) -> Intr
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
     """Give vectors an arithmetic operator, with a vector or a number on the other side."""
 
+    def operation(builder: Any, a: Any, b: Any) -> Any:
+        return getattr(builder, instruction)(a, b, flags=("contract",))  # lets a * b + c become one FMA
+
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Intrinsic:
-        # With "contract", a * b + c may become one FMA.
-        return _lanewise(
-            lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)), left, right
-        )
+        return _lanewise(operation, left, right)
 
     @overload(symbol)
     def _(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's

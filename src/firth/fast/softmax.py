@@ -38,23 +38,21 @@ def log_prob(layer: Approximation, hidden_BD: Tensor, target_BT: Tensor) -> Tens
     offset_V = layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
     if isinstance(layer, NegativeSampling):
         offset_V = offset_V + layer.log_noise()
-    blocks = list(
-        zip(layer.weight.split(4 * _FEWEST_VECTORS), offset_V.split(4 * _FEWEST_VECTORS), strict=True)
-    )
+    size = 4 * _FEWEST_VECTORS
+    blocks = list(zip(layer.weight.split(size), offset_V.split(size), strict=True))
 
     def log_total(h_BD: Tensor) -> Tensor:
-        return torch.stack(
-            [F.linear(h_BD, *own).to(offset_V.dtype).logsumexp(1) for own in blocks]
-        ).logsumexp(0)
+        totals = [F.linear(h_BD, *block).to(offset_V.dtype).logsumexp(1) for block in blocks]
+        return torch.stack(totals).logsumexp(0)
 
     log_total_B = torch.cat(list(map(log_total, hidden_BD.split(_FEWEST_VECTORS))))
     return (layer.weight[target_BT] * hidden_BD[:, None]).sum(2) + offset_V[target_BT] - log_total_B[:, None]
 
 
 class _InChunks(torch.autograd.Function):
-    """The summed loss, a few vectors at a time. Their gradient is taken at once, so that no scores need be kept.
+    """Computes the summed loss and its gradient together, a chunk of vectors at a time, so no scores are kept.
 
-    The gradient of -log P(w) at the scores is P, less 1 at w. With c targets, it is c times their mean.
+    The gradient of -log P(w) with respect to the scores is P - onehot(w). For c targets, it is c times the mean.
     """
 
     @staticmethod
@@ -67,20 +65,15 @@ class _InChunks(torch.autograd.Function):
         counted_XT: Tensor,
     ) -> Tensor:
         loss, grad_hidden_XD = weight_VD.new_zeros(()), torch.empty_like(hidden_XD)
-        grad_weight_VD, grad_bias_V = (
-            torch.empty_like(weight_VD),
-            None if bias_V is None else torch.zeros_like(bias_V),
-        )
-        size = max(
-            _FEWEST_VECTORS, (_SCORES_ON_A_CPU if hidden_XD.is_cpu else _SCORES_ON_A_GPU) // len(weight_VD)
-        )
-        chunks = max(1, round(len(hidden_XD) / size))
-        parts = (
-            x.tensor_split(chunks) for x in (hidden_XD, target_XT, counted_XT.to(loss.dtype), grad_hidden_XD)
-        )
+        grad_weight_VD = torch.empty_like(weight_VD)
+        grad_bias_V = None if bias_V is None else torch.zeros_like(bias_V)
+        most_scores = _SCORES_ON_A_CPU if hidden_XD.is_cpu else _SCORES_ON_A_GPU
+        chunks = max(1, round(len(hidden_XD) / max(_FEWEST_VECTORS, most_scores // len(weight_VD))))
+        counted_XT = counted_XT.to(loss.dtype)
+        parts = (x.tensor_split(chunks) for x in (hidden_XD, target_XT, counted_XT, grad_hidden_XD))
         for chunk, (h_XD, target_XT, counted_XT, grad_h_XD) in enumerate(zip(*parts, strict=True)):
             score_XV = F.linear(h_XD, weight_VD, bias_V)
-            product = score_XV.dtype  # lower than the weights', under autocast
+            product = score_XV.dtype  # under autocast, this has a lower precision than the weights
             score_XV = score_XV.to(loss.dtype)
             torch.log_softmax(score_XV, 1, out=score_XV)
             loss -= (score_XV.gather(1, target_XT) * counted_XT).sum()
@@ -101,5 +94,5 @@ class _InChunks(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        parts = vars(context).pop("gradients")  # autograd copies a gradient to which anything else refers
+        parts = vars(context).pop("gradients")  # autograd would copy a gradient that is still referenced
         return *(None if part is None else part.mul_(scale) for part in parts), None, None

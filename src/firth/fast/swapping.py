@@ -1,7 +1,7 @@
-"""Puts kernels in the place of the methods that they compute.
+"""Replaces methods with the kernels that compute them.
 
-A kernel is an attribute of one object, which hides the method of its class. The class, its parameters and its
-stored form do not change. A kernel that cannot take some input calls the method.
+A kernel is set as an attribute of one object, where it hides the method of the class. The class, its parameters
+and its stored form do not change. A kernel falls back to the method for any input that it does not support.
 """
 
 import logging

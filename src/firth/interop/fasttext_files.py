@@ -1,11 +1,11 @@
-"""fastText's `.bin`.
+"""Reads and writes fastText's `.bin` format.
 
-In order: a magic number and a version, which the oldest files lack; the settings; the dictionary; the input
-matrix, with a row for each word and then for each bucket; and the output matrix. All is little-endian.
+A file holds, in order: a magic number and a version, which the oldest files lack; the settings; the dictionary;
+the input matrix, with a row for each word and then each bucket; and the output matrix. It is little-endian.
 """
 
 import struct
-from collections.abc import Sequence
+from io import BufferedReader
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from firth.core.errors import FirthError
 from firth.corpus.tokenizers.ngrams import NGrams, NGramTable
 from firth.io.unpacking import Part
 
-_MAGIC, _VERSION = 793712314, 12
+_MAGIC, _VERSION = struct.pack("<i", 793712314), 12
 _SETTINGS = struct.Struct("<12id")
 _NEGATIVE_SAMPLING, _SKIPGRAM, _SUPERVISED = 2, 2, 3
 _ROWS_AT_ONCE, _BLOCK = 1 << 15, 1 << 24
@@ -37,7 +37,7 @@ class Settings(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """Word vectors from elsewhere, with whatever else is known of them."""
+    """Word vectors for import or export, with their counts, output vectors and subwords if those are known."""
 
     words: list[str]
     vectors: np.ndarray
@@ -47,14 +47,14 @@ class Tables(NamedTuple):
 
 
 def is_fasttext(head: bytes) -> bool:
-    if head.startswith(struct.pack("<i", _MAGIC)) or len(head) < _SETTINGS.size:
-        return head.startswith(struct.pack("<i", _MAGIC))
+    if head.startswith(_MAGIC) or len(head) < _SETTINGS.size:
+        return head.startswith(_MAGIC)
     old = Settings(*_SETTINGS.unpack_from(head))
     return 0 < old.dim < 1 << 16 and 0 < old.window < 1 << 16 and {old.loss, old.model} <= {1, 2, 3}
 
 
 def read_fasttext(part: Part) -> Tables:
-    """A plain file's matrices are mapped, and not read."""
+    """Read a fastText model. The matrices of an uncompressed file are memory-mapped."""
     try:
         return _read(part)
     except FirthError:
@@ -77,7 +77,7 @@ def _read(part: Part) -> Tables:
             raise ValueError
         return _floats(part.stream, shape)
 
-    version = take("<2i")[1] if part.head.startswith(struct.pack("<i", _MAGIC)) else 0
+    version = take("<2i")[1] if part.head.startswith(_MAGIC) else 0
     if version > _VERSION:
         raise FirthError(
             f"{part.name} has version {version} of fastText's format, and Firth reads {_VERSION}."
@@ -92,7 +92,7 @@ def _read(part: Part) -> Tables:
     words, counts = [word for word, _ in dictionary], np.array([count for _, count in dictionary])
     inputs, supervised = matrix(size + settings.buckets), settings.model == _SUPERVISED
     outputs = None if supervised else matrix(None)
-    if settings.loss == 1 or outputs is None or len(outputs) != size:  # those of a tree, or of labels
+    if settings.loss == 1 or outputs is None or len(outputs) != size:  # the rows are tree nodes or labels
         outputs = None
     if not (settings.buckets and settings.max_n >= max(settings.min_n, 1)) or (supervised and version == 11):
         return Tables(words, inputs[:size], counts, outputs)
@@ -104,8 +104,8 @@ def _read(part: Part) -> Tables:
     return Tables(words, vectors, counts, outputs, table)
 
 
-def _word(stream: Any) -> str:
-    """Bytes that are not UTF-8 are spelled out, as gensim does."""
+def _word(stream: BufferedReader) -> str:
+    """Read a null-terminated word. Bytes that are not UTF-8 are escaped, as in gensim."""
     word = b""
     while (end := (ahead := stream.peek(1)[:256]).find(b"\0")) < 0:
         if not ahead:
@@ -114,26 +114,26 @@ def _word(stream: Any) -> str:
     return (word + stream.read(end + 1)[:-1]).decode(errors="backslashreplace")
 
 
-def _floats(stream: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _floats(stream: BufferedReader, shape: tuple[int, ...]) -> np.ndarray:
     size = 4 * shape[0] * shape[1]
     if stream.seekable() and size:
         start = stream.tell()
         mapped = np.memmap(stream.name, "<f4", "c", start, shape)
         stream.seek(start + size)
         return mapped
-    data = bytearray()  # it grows with what is found, and not with what is promised
+    data = bytearray()  # the header's size is not trusted, so the buffer grows as data arrives
     while block := stream.read(min(size - len(data), _BLOCK)):
         data += block
     return np.frombuffer(data, "<f4").reshape(shape)
 
 
 def write_fasttext(file: IO[bytes], tables: Tables) -> None:
-    """A bucket that was never trained gets a row of zeros, and so does a missing output table."""
+    """Write a fastText model. Untrained buckets and a missing output table are written as zeros."""
     words, vectors, counts, outputs, subwords = tables
     size, dim = vectors.shape
     counts = np.arange(size, 0, -1) if counts is None else counts.clip(min=1)
     settings = Settings(dim, **subwords.ngrams._asdict()) if subwords else Settings(dim)
-    file.write(struct.pack("<2i", _MAGIC, _VERSION) + _SETTINGS.pack(*settings))
+    file.write(_MAGIC + struct.pack("<i", _VERSION) + _SETTINGS.pack(*settings))
     file.write(struct.pack("<3i2q", size, size, 0, counts.sum(), -1))
     for word, count in zip(words, counts.tolist(), strict=True):
         file.write(word.encode() + struct.pack("<xqb", count, 0))
@@ -146,10 +146,9 @@ def write_fasttext(file: IO[bytes], tables: Tables) -> None:
         file.write(subwords.vectors(np.arange(rows.start, rows.stop)).astype("<f4").tobytes())
     file.write(struct.pack("<?2q", False, size, dim))
     for rows in _blocks(size):
-        file.write(
-            (np.zeros_like(vectors[rows]) if outputs is None else outputs[rows]).astype("<f4").tobytes()
-        )
+        block = np.zeros_like(vectors[rows]) if outputs is None else outputs[rows]
+        file.write(block.astype("<f4").tobytes())
 
 
-def _blocks(rows: int) -> Sequence[slice]:
+def _blocks(rows: int) -> list[slice]:
     return [slice(start, min(start + _ROWS_AT_ONCE, rows)) for start in range(0, rows, _ROWS_AT_ONCE)]

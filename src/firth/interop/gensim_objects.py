@@ -1,4 +1,4 @@
-"""Word vectors from gensim's objects, and back."""
+"""Converts word vectors to and from gensim's objects."""
 
 from typing import Any
 
@@ -22,20 +22,19 @@ _EQUIVALENTS = {
 
 
 def instead_of(name: str) -> str:
-    """What to tell a user of gensim who asks for this attribute."""
+    """Return a hint for a gensim user who asks for an attribute that Firth's word vectors lack."""
     if name in _EQUIVALENTS:
         return f" Use {_EQUIVALENTS[name]}."
     return "" if name.startswith("_") else " For other methods of gensim's, use vectors.to_gensim()."
 
 
 def is_gensim(model: object) -> bool:
-    return any(kind.__module__.startswith("gensim.") for kind in type(model).__mro__) and hasattr(
-        getattr(model, "wv", model), "index_to_key"
-    )
+    comes_from_gensim = any(kind.__module__.startswith("gensim.") for kind in type(model).__mro__)
+    return comes_from_gensim and hasattr(getattr(model, "wv", model), "index_to_key")
 
 
 def from_gensim(model: Any) -> Tables:
-    """A `KeyedVectors`, or a model that has one. The arrays are copied."""
+    """Copy the arrays of a `KeyedVectors`, or of a model that has one."""
     keyed = getattr(model, "wv", model)
     size, subwords = len(keyed.index_to_key), None
     if not size:
@@ -43,16 +42,11 @@ def from_gensim(model: Any) -> Tables:
     counts, outputs = keyed.expandos.get("count"), getattr(model, "syn1neg", None)
     if getattr(keyed, "bucket", 0) and keyed.max_n >= keyed.min_n:
         ngrams = NGrams(int(keyed.min_n), int(keyed.max_n), int(keyed.bucket))
-        subwords = NGramTable(
-            ngrams, np.arange(ngrams.buckets, dtype=np.int32), np.array(keyed.vectors_ngrams)
-        )
-    return Tables(
-        list(map(str, keyed.index_to_key)),
-        np.array(keyed.vectors[:size], np.float32),
-        None if counts is None else np.array(counts[:size], np.int64),
-        None if outputs is None else np.array(outputs),
-        subwords,
-    )
+        bucket_R = np.arange(ngrams.buckets, dtype=np.int32)
+        subwords = NGramTable(ngrams, bucket_R, np.array(keyed.vectors_ngrams))
+    words, vectors = list(map(str, keyed.index_to_key)), np.array(keyed.vectors[:size], np.float32)
+    counts = None if counts is None else np.array(counts[:size], np.int64)
+    return Tables(words, vectors, counts, None if outputs is None else np.array(outputs), subwords)
 
 
 def to_gensim(tables: Tables) -> Any:

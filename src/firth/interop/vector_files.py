@@ -1,7 +1,7 @@
-"""The vector files of word2vec.c, which most tools read.
+"""Reads and writes the vector files of word2vec.c, which most tools support.
 
-Both kinds start with a line "WORDS DIMENSIONS". A row is a word, a space, and the vector: in decimal and
-ending the line, or as little-endian float32. GloVe's files are the decimal kind without the first line.
+The text and binary formats both start with a line "WORDS DIMENSIONS". A row is a word, a space, and the vector,
+as a line of decimals or as little-endian float32. GloVe's files are the text format without the first line.
 """
 
 import bz2
@@ -10,7 +10,7 @@ import logging
 import lzma
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import chain, filterfalse, islice
 from pathlib import Path
@@ -28,12 +28,7 @@ from firth.io.unpacking import Part
 log = logging.getLogger(__name__)
 
 FORMATS = ("word2vec-text", "word2vec-binary", "fasttext")
-PACKERS: dict[str, Callable[..., Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": zstd.open,
-}
+_COMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": zstd.open}
 _BLOCK, _LONGEST_WORD = 1 << 20, 1 << 22  # bytes
 _NUMBERS_AT_ONCE = 1 << 18
 _NOT_VECTORS = "Firth reads word2vec's text and binary formats, fastText's .bin and .vec, and GloVe's."
@@ -61,8 +56,8 @@ def write_vectors(path: Path, tables: Tables, format: str, overwrite: bool) -> N
         raise FirthError(f"The word {Counter(words).most_common(1)[0][0]!r} has several vectors. Keep one.")
     if not vectors.size or not np.isfinite(vectors).all():
         raise FirthError("There are no vectors, or some are not finite, so no tool could read the file.")
-    decimal = b" ".join([b"%.9g"] * vectors.shape[1])  # nine digits bring any float32 back exactly
-    pack = PACKERS.get(path.suffix)  # other tools go by the name
+    decimal = b" ".join([b"%.9g"] * vectors.shape[1])  # nine digits round-trip any float32
+    pack = _COMPRESSORS.get(path.suffix)  # other tools infer the compression from the suffix
     with atomic_file(path) as raw, pack(raw, "wb") if pack else nullcontext(raw) as file:
         if format == "fasttext":
             write_fasttext(file, tables)
@@ -74,7 +69,7 @@ def write_vectors(path: Path, tables: Tables, format: str, overwrite: bool) -> N
 
 
 def read_vectors(path: Path) -> Tables:
-    """The kind of file is known by its content. Memory grows with the rows found, not with those promised."""
+    """Read a vector file, whose format is detected from its content. Memory grows only as rows are read."""
     with open_part(path) as part:
         if is_fasttext(head := part.head):
             return read_fasttext(part)
@@ -100,9 +95,8 @@ def read_vectors(path: Path) -> Tables:
         raise FirthError(f"{path} promises {promised:,} words and holds {len(words):,}. Is it complete?")
     vectors = np.frombuffer(data, "<f4").reshape(len(words), dim)
     if not np.isfinite([vectors.min(), vectors.max()]).all():
-        raise FirthError(
-            f"{path}: the vector of {words[np.isfinite(vectors).all(1).argmin()]!r} is not finite."
-        )
+        word = words[np.isfinite(vectors).all(1).argmin()]
+        raise FirthError(f"{path}: the vector of {word!r} is not finite.")
     garbled = sum(word[:-1].count("\ufffd") for word in filterfalse(str.isascii, words))
     if garbled > len(words) / 10:
         raise FirthError(
@@ -119,10 +113,8 @@ def read_vectors(path: Path) -> Tables:
 def _is_text(rows: bytes, dim: int) -> bool:
     *whole, rest = rows.split(b"\n", 8)
     fields = [line.split()[1:] for line in whole if line.strip()] or [rest.split()[1:]]
-    if all(
-        len(own) == dim and all(re.fullmatch(rb"[-+]?\.?\d[-+.\deE]*", field) for field in own)
-        for own in fields
-    ):
+    is_number = re.compile(rb"[-+]?\.?\d[-+.\deE]*").fullmatch
+    if all(len(row) == dim and all(map(is_number, row)) for row in fields):
         return True
     if _binary_rows_fit(rows, dim):
         return False
@@ -131,7 +123,7 @@ def _is_text(rows: bytes, dim: int) -> bool:
 
 
 def _binary_rows_fit(rows: bytes, dim: int) -> bool:
-    """The bytes of a vector can all be printable by chance. But then each row has exactly the binary length."""
+    """Return whether each row has exactly the binary length. A binary vector may be printable by chance."""
     row = rb"[^ \n]+ (?s:.{%d})\n?" % min(4 * dim, len(rows))
     has_decimals = re.search(rb"\s[-+]?\d*\.?\d+(\s|$)", rows)
     return not has_decimals and bool(re.fullmatch(rb"(?:%b)++" % row, rows))
@@ -157,10 +149,9 @@ def _read_binary(part: Part, dim: int) -> tuple[list[str], bytearray]:
 
 def _read_text(part: Part) -> tuple[int, int, list[str], bytearray]:
     # Only spaces and tabs divide a row: a word may hold a no-break space.
-    lines = enumerate(_noting_a_cut(Text(part, errors="replace").read(by_line=True), part.name), 1)
-    rows: Iterator[tuple[int, str]] = (
-        (n, line.rstrip().replace("\t", " ")) for n, line in lines if line.strip(" \t\n")
-    )
+    lines = enumerate(_warn_if_cut(Text(part, errors="replace").read(by_line=True), part.name), 1)
+    rows: Iterator[tuple[int, str]]
+    rows = ((n, line.rstrip().replace("\t", " ")) for n, line in lines if line.strip(" \t\n"))
     words: list[str] = []
     data = bytearray()
     if (first := next(rows, None)) is None:
@@ -176,16 +167,15 @@ def _read_text(part: Part) -> tuple[int, int, list[str], bytearray]:
                 raise ValueError
             table = np.loadtxt(numbers, "<f4", comments=None, ndmin=2).reshape(len(batch), dim)
         except ValueError:
-            own, vectors = zip(
-                *(_odd_row(line, dim, f"{part.name}, line {n}") for n, line in batch), strict=True
-            )
+            parsed = [_parse_row(line, dim, f"{part.name}, line {n}") for n, line in batch]
+            own, vectors = zip(*parsed, strict=True)
             table = np.array(vectors)
         words += own
         data += table.tobytes()
     return promised, dim, words, data
 
 
-def _noting_a_cut(lines: Iterator[str], name: str) -> Iterator[str]:
+def _warn_if_cut(lines: Iterator[str], name: str) -> Iterator[str]:
     line = ""
     for line in lines:
         yield line
@@ -193,12 +183,12 @@ def _noting_a_cut(lines: Iterator[str], name: str) -> Iterator[str]:
         log.warning("Warning: %s has no last line end. If it was cut short, its last number is wrong.", name)
 
 
-def _odd_row(line: str, dim: int, place: str) -> tuple[str, np.ndarray]:
-    """GloVe's largest file has words such as ". . .". A number at the end of one means a row that is too long."""
+def _parse_row(line: str, dim: int, place: str) -> tuple[str, np.ndarray]:
+    """Parse a row whose word may have spaces, like GloVe's ". . .". Such a word must not end in a number."""
     fields = [field for field in line.split(" ") if field]
     word, numbers = fields[:-dim], fields[-dim:]
     if not word and line.startswith(" ") and len(numbers) == dim:
-        word = [" "]  # large published files have a row for the space
+        word = [" "]  # large pretrained files have a row for the space
     try:
         if not word or (len(word) > 1 and re.match(r"[-+]?\.?\d", word[-1])):
             raise ValueError

@@ -1,7 +1,8 @@
-"""The formula in `backbones/attention.py`, a few queries of one head at a time, whose scores stay in the cache.
+"""A kernel for the formula in `backbones/attention.py`. It takes a block of one head's queries at a time.
 
-Neighbouring queries meet almost the same distances, so only that band of the position keys is scored: about half.
-The backward pass needs the softmax P and the dropout mask, so a weight that was dropped is stored as negative.
+A block's scores stay in the cache. Neighbouring queries have almost the same distances to the keys, so only that
+band of the position keys is scored, which is about half of them. The backward pass needs both the softmax P and
+the dropout mask, so a weight that was dropped is stored with a negative sign.
 
     gradient at the scores = P (g - sum of P g),    where g is the gradient at P
 
@@ -21,6 +22,7 @@ from firth.fast.native import across_threads
 from firth.fast.simd import LANES
 from firth.fast.transformer.product import ROWS, copy, copy_transposed, matrix, multiply, row_of, tile_for
 from firth.fast.transformer.scalar import FAST, draw_key, exp_of_minus, f32, larger, stays
+from firth.transformer.backbones.attention import AttentionInputs
 
 _BLOCK = 4 * ROWS
 _MASKED = f32(-1e30)
@@ -28,7 +30,7 @@ _compiled = njit(nogil=True, cache=True, fastmath=FAST, error_model="numpy")
 
 
 class Inputs(NamedTuple):
-    """Or their gradients."""
+    """The differentiable inputs of attention, or their gradients."""
 
     q_BQHE: np.ndarray
     k_BKHE: np.ndarray
@@ -39,7 +41,7 @@ class Inputs(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """What is known of each query with each key."""
+    """The values that belong to each pair of a query and a key."""
 
     ends_BQ2: np.ndarray  # the distances to the first key and to the last
     masked_BQK: np.ndarray
@@ -51,12 +53,10 @@ class Pairs(NamedTuple):
 
 class Attend(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, pairing: Any, dropout_p: float, *inputs: Tensor) -> Tensor:
-        q_BQHE, keys = inputs[0], inputs[1].shape[1]
-        weight_BHQK, seen_BQHE = (
-            q_BQHE.new_empty(*q_BQHE.transpose(1, 2).shape[:3], keys),
-            q_BQHE.new_empty(q_BQHE.shape),
-        )
+    def forward(context: Any, pairing: AttentionInputs, dropout_p: float, *inputs: Tensor) -> Tensor:
+        (rows, queries, heads, _), keys = inputs[0].shape, inputs[1].shape[1]
+        weight_BHQK = inputs[0].new_empty(rows, heads, queries, keys)
+        seen_BQHE = inputs[0].new_empty(inputs[0].shape)
         other_BQK = pairing.masked_BQK[:0] if pairing.other_segment_BQK is None else pairing.other_segment_BQK
         tensors = pairing.distance_BQK[:, :, [0, -1]], pairing.masked_BQK, other_BQK, weight_BHQK, *inputs
         context.save_for_backward(*tensors)
@@ -68,18 +68,12 @@ class Attend(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(context: Any, grad_seen_BQHE: Tensor) -> tuple[Tensor | None, ...]:
-        (pairs, given), grad_seen = (
-            _unpack(context.saved_tensors, *context.dropout),
-            grad_seen_BQHE.contiguous().numpy(),
-        )
+        pairs, given = _unpack(context.saved_tensors, *context.dropout)
+        grad_seen, groups = grad_seen_BQHE.contiguous().numpy(), _groups(given)
         q, k, v, _, _, segment = (grad_seen_BQHE.new_empty(array.shape) for array in given)
-        r_GRHE, bias_G2HE = (
-            q.new_zeros(_groups(given), *array.shape) for array in (given.r_RHE, given.bias_2HE)
-        )
-        grads = [
-            Inputs(*(x.numpy() for x in (q, k, v, r, bias, segment)))
-            for r, bias in zip(r_GRHE, bias_G2HE, strict=True)
-        ]
+        r_GRHE, bias_G2HE = (q.new_zeros(groups, *array.shape) for array in (given.r_RHE, given.bias_2HE))
+        by_group = [(q, k, v, r_GRHE[group], bias_G2HE[group], segment) for group in range(groups)]
+        grads = [Inputs(*(x.numpy() for x in tensors)) for tensors in by_group]
         _for_each_head(given, lambda group, *task: _backward(given, pairs, grad_seen, grads[group], *task))
         return None, None, q, k, v, r_GRHE.sum(0), bias_G2HE.sum(0), segment
 
@@ -106,7 +100,7 @@ def _unpack(tensors: tuple[Tensor, ...], dropout_p: float, key: int) -> tuple[Pa
 
 
 def _groups(given: Inputs) -> int:
-    """Enough to give each thread a few tasks."""
+    """Return the number of groups of rows that gives each thread a few tasks."""
     rows, _, heads, _ = given.q_BQHE.shape
     return max(1, min(rows, -(-4 * torch.get_num_threads() // heads)))
 
@@ -125,6 +119,7 @@ def _for_each_head(given: Inputs, work: Callable[..., None]) -> None:
 def _forward(
     given: Inputs, pairs: Pairs, seen_BQHE: np.ndarray, h: int, first: int, last: int, tile: Any
 ) -> None:
+    """Compute the output of head `h`, for the rows from `first` up to `last`."""
     (_, queries, _, width), keys, distances = given.q_BQHE.shape, given.k_BKHE.shape[1], len(given.r_RHE)
     k_EK, v_KE = matrix(width, keys, tile), matrix(keys, width, tile)
     r_ER = matrix(width, distances + LANES * len(tile), tile)  # a band may start anywhere
@@ -164,10 +159,8 @@ def _softmax_and_dropout(score_K: np.ndarray, pairs: Pairs, b: int, h: int, q: i
         total += score_K[k]
     share, scale = f32(0) if top == _MASKED else f32(1) / total, f32(1 / (1 - pairs.dropout_p))
     for k in range(keys):
-        weight, kept = (
-            score_K[k] * share,
-            stays(((b * heads + h) * queries + q) * keys + k, pairs.dropout_p, pairs.key),
-        )
+        weight = score_K[k] * share
+        kept = stays(((b * heads + h) * queries + q) * keys + k, pairs.dropout_p, pairs.key)
         weight_K[k], score_K[k] = weight if kept else -weight, weight * scale if kept else f32(0)
 
 
@@ -182,6 +175,7 @@ def _backward(
     last: int,
     tile: Any,
 ) -> None:
+    """Compute the gradients of head `h`, for the rows from `first` up to `last`."""
     (_, queries, _, width), keys, distances = given.q_BQHE.shape, given.k_BKHE.shape[1], len(given.r_RHE)
     k_KE, v_EK = matrix(keys, width, tile), matrix(width, keys, tile)
     r_RE, grad_r_RE = matrix(distances, width, tile), matrix(distances, width, tile)
@@ -198,11 +192,8 @@ def _backward(
             copy(grad_seen_NE, grad_seen_BQHE[b, start : start + count, h])
             multiply(grad_score_NK, grad_seen_NE[:count], v_EK, False, tile)
             for n, q in enumerate(range(start, start + count)):
-                grad_score_K, grad_distance_R, total = (
-                    row_of(grad_score_NK, n),
-                    row_of(grad_distance_NR, n),
-                    f32(0),
-                )
+                grad_score_K, grad_distance_R = row_of(grad_score_NK, n), row_of(grad_distance_NR, n)
+                total = f32(0)
                 _back_to_scores(
                     grad_score_K, row_of(dropped_NK, n), pairs.weight_BHQK[b, h, q], pairs.dropout_p
                 )
@@ -221,7 +212,7 @@ def _backward(
             multiply(grad_v_KE, dropped_NK[:count].T, grad_seen_NE, True, tile)
             multiply(grad_k_KE, grad_score_NK[:count].T, content_NE, True, tile)
             multiply(grad_r_RE[low:], grad_band_NR.T, position_NE, True, tile)
-            multiply(content_NE, grad_score_NK[:count], k_KE, False, tile)  # from here on, their gradients
+            multiply(content_NE, grad_score_NK[:count], k_KE, False, tile)  # these two now hold gradients
             multiply(position_NE, grad_band_NR, r_RE[low:], False, tile)
             _back_to_queries(grads, b, h, start, content_NE[:count], position_NE)
         copy(grads.k_BKHE[b, :, h], grad_k_KE)
@@ -233,7 +224,7 @@ def _backward(
 def _back_to_scores(
     gradient_K: np.ndarray, dropped_K: np.ndarray, weight_K: np.ndarray, dropout_p: float
 ) -> None:
-    """In place, from the gradient at the weights after dropout. It also finds those weights again."""
+    """Backpropagate through dropout and the softmax in place, and write the dropped weights to `dropped_K`."""
     scale, mean = f32(1 / (1 - dropout_p)), f32(0)
     for k in range(len(weight_K)):
         dropped_K[k] = weight_K[k] * scale if weight_K[k] > 0 else f32(0)
@@ -246,7 +237,7 @@ def _back_to_scores(
 def _begin_block(
     given: Inputs, pairs: Pairs, b: int, h: int, start: int, content_NE: np.ndarray, position_NE: np.ndarray
 ) -> tuple[int, int, int]:
-    """Give the queries each of their two biases. Returns their number, and the band of distances that they meet."""
+    """Add the two biases to a block of queries. Return the block's size and the range of its distances."""
     q_NE, ends_N2 = given.q_BQHE[b, start : start + _BLOCK, h], pairs.ends_BQ2[b, start : start + _BLOCK]
     scale, low, high = f32(q_NE.shape[1] ** -0.5), ends_N2[0, 0], ends_N2[0, 0]
     for n in range(len(q_NE)):
@@ -264,11 +255,8 @@ def _back_to_queries(
 ) -> None:
     scale, grad_u_E, grad_v_E = f32(content_NE.shape[1] ** -0.5), grads.bias_2HE[0, h], grads.bias_2HE[1, h]
     for n in range(len(content_NE)):
-        content_E, position_E, grad_q_E = (
-            row_of(content_NE, n),
-            row_of(position_NE, n),
-            grads.q_BQHE[b, start + n, h],
-        )
+        content_E, position_E = row_of(content_NE, n), row_of(position_NE, n)
+        grad_q_E = grads.q_BQHE[b, start + n, h]
         for e in range(len(grad_q_E)):
             grad_q_E[e] = (content_E[e] + position_E[e]) * scale
             grad_u_E[e] += content_E[e] * scale

@@ -1,4 +1,4 @@
-"""`attend` for the few queries of a decoding step, where PyTorch spends its time starting twenty small operations.
+"""An attention kernel for the few queries of a decoding step, where PyTorch's overhead per operation dominates.
 
 Shapes: B rows of Q queries and K keys, in H heads of width E; R distances.
 """

@@ -1,4 +1,4 @@
-"""Replacements for the methods of a Transformer. Each calls a kernel if one takes its input, or else the method."""
+"""Replacements for the methods of a Transformer. Each falls back to the method if no kernel supports its input."""
 
 from typing import Any
 
@@ -43,11 +43,9 @@ def attend(
 def at_distances(attention: RelativeAttention, score_HBQR: Tensor, distance_BQK: Tensor) -> Tensor:
     """Compute `RelativeAttention.at_distances` on any device, without keeping the scores for the backward pass."""
     index_HBQK = distance_BQK.expand(*score_HBQR.shape[:3], -1)
-    return (
-        _Gather.apply(score_HBQR, index_HBQK)
-        if score_HBQR.requires_grad
-        else score_HBQR.gather(3, index_HBQK)
-    )
+    if score_HBQR.requires_grad:
+        return _Gather.apply(score_HBQR, index_HBQK)
+    return score_HBQR.gather(3, index_HBQK)
 
 
 def feed_forward(layer: Layer, x_BQD: Tensor, dropout_p: float) -> Tensor:
@@ -70,15 +68,12 @@ def dropout(module: Dropout, x: Tensor, dropout_p: float, plus: Tensor | None = 
 
 
 def _takes(x: Tensor) -> bool:
-    return (
-        x.is_cpu
-        and x.dtype == torch.float32
-        and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
-    )
+    is_eager = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
+    return is_eager and x.is_cpu and x.dtype == torch.float32
 
 
 class _Gather(torch.autograd.Function):
-    """PyTorch's `gather` keeps its whole input for the backward pass, only to read its shape."""
+    """Computes `gather` without saving its input, which PyTorch keeps only to read its shape."""
 
     @staticmethod
     def forward(context: Any, source: Tensor, index: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Dropout that is cheap on a CPU, where PyTorch's draws take a third of a training step."""
+"""A dropout kernel for CPUs, where PyTorch's random draws take a third of a training step."""
 
 from typing import Any
 
@@ -15,23 +15,15 @@ class HashedDropout(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, plus: Tensor | None, dropout_p: float, key: int) -> Tensor:
         context.mask, result = (dropout_p, key), x.new_empty(x.shape)
-        arrays = [
-            array.detach().contiguous().view(-1).numpy()
-            for array in (x, x[:0] if plus is None else plus, result)
-        ]
-        across_threads(
-            lambda part: _drop(*(array[part] for array in arrays), part.start, dropout_p, key), x.numel(), 1
-        )
+        tensors = x, x[:0] if plus is None else plus, result
+        arrays = [tensor.detach().contiguous().view(-1).numpy() for tensor in tensors]
+        across_threads(lambda at: _drop(*(a[at] for a in arrays), at.start, dropout_p, key), x.numel(), 1)
         return result
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return (
-            HashedDropout.apply(gradient, None, *context.mask),
-            gradient if context.needs_input_grad[1] else None,
-            None,
-            None,
-        )
+        grad_plus = gradient if context.needs_input_grad[1] else None
+        return HashedDropout.apply(gradient, None, *context.mask), grad_plus, None, None
 
 
 @njit(nogil=True, cache=True)

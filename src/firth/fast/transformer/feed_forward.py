@@ -1,8 +1,8 @@
-"""The feed-forward block, y = dropout(gelu(z)) W2 + b2 with z = x W1 + b1, in one pass between its products.
+"""The feed-forward block, y = dropout(gelu(z)) W2 + b2 with z = x W1 + b1, with a fused activation and dropout.
 
     gelu(z) = z Phi(z),    gelu'(z) = Phi(z) + z phi(z)
 
-The forward pass leaves the derivative in the place of z, so the backward pass only multiplies by it.
+The forward pass overwrites z with the derivative, so the backward pass only multiplies by it.
 
 Shapes: X vectors of width D, and I inner units.
 """
@@ -36,14 +36,8 @@ class FeedForward(torch.autograd.Function):
     def backward(context: Any, grad_y_XD: Tensor) -> tuple[Tensor | None, ...]:
         x_XD, w1_ID, w2_DI, inner_XI, slope_XI = context.saved_tensors
         grad_z_XI = (grad_y_XD @ w2_DI).mul_(slope_XI)
-        return (
-            grad_z_XI @ w1_ID,
-            grad_z_XI.T @ x_XD,
-            grad_z_XI.sum(0),
-            grad_y_XD.T @ inner_XI,
-            grad_y_XD.sum(0),
-            None,
-        )
+        grad_w1_ID, grad_w2_DI = grad_z_XI.T @ x_XD, grad_y_XD.T @ inner_XI
+        return grad_z_XI @ w1_ID, grad_w1_ID, grad_z_XI.sum(0), grad_w2_DI, grad_y_XD.sum(0), None
 
 
 @njit(nogil=True, cache=True, fastmath=FAST, error_model="numpy")
@@ -61,7 +55,7 @@ def _activate(
         z_I, inner_I = z_XI[x], inner_XI[x]
         for i in range(len(bias_I)):
             z = z_I[i] + bias_I[i]
-            # The tail of the normal distribution to 8e-8, by Abramowitz and Stegun's 26.2.17.
+            # Formula 26.2.17 of Abramowitz and Stegun gives the normal distribution's tail to within 8e-8.
             density = exp_of_minus(z * z * f32(0.5)) * f32(0.398942280)
             t = f32(1) / (f32(1) + f32(0.2316419) * abs(z))
             tail = f32(1.781477937) + t * (f32(-1.821255978) + t * f32(1.330274429))

@@ -9,13 +9,13 @@ ROWS = 6
 
 
 def tile_for(width: int) -> tuple[int, ...]:
-    """The columns of a block. Its six rows fill the registers."""
+    """Return the column count of a block, as a `ruler`, such that the block's six rows fit in the registers."""
     return ruler(LANES * min(-(-width // LANES), REGISTERS // ROWS))
 
 
 @njit(nogil=True, cache=True)
 def multiply(c: np.ndarray, a: np.ndarray, b: np.ndarray, add: bool, tile: tuple[int, ...]) -> None:
-    """c = a b, or with `add`, c += a b. It works in whole blocks, and so runs over the edges of all three."""
+    """Compute c = a b, or c += a b with `add`. It works in whole blocks, so it overruns all three matrices."""
     c_row, b_row = c.strides[0] // 4, b.strides[0] // 4
     for j in range(0, b.shape[1], LANES * len(tile)):
         for i in range(0, len(a), ROWS):
@@ -31,7 +31,7 @@ def multiply(c: np.ndarray, a: np.ndarray, b: np.ndarray, add: bool, tile: tuple
 
 @njit(nogil=True, cache=True)
 def matrix(rows: int, columns: int, tile: tuple[int, ...]) -> np.ndarray:
-    """Zeros, with room for `multiply` to run over. The spare register keeps rows off each other's cache sets."""
+    """Return zeros, padded for `multiply` to overrun. An extra register keeps the rows in different cache sets."""
     length = LANES * len(tile)
     stride = (columns + length - 1) // length * length + LANES
     return aligned((rows + ROWS) * stride)[: (rows + ROWS) * stride].reshape(-1, stride)[:rows, :columns]
@@ -39,7 +39,7 @@ def matrix(rows: int, columns: int, tile: tuple[int, ...]) -> np.ndarray:
 
 @njit(inline="always")
 def row_of(matrix: np.ndarray, row: int) -> np.ndarray:
-    """As a plain run of floats, which has no stride to look up and no references to count."""
+    """Return a row as a plain C array, which has no stride to look up and no reference count."""
     return carray(address_of(matrix, row * matrix.strides[0] // 4), matrix.shape[1])
 
 

@@ -1,4 +1,4 @@
-"""The yes-or-no decisions that each position trains, in the form that the fused kernel reads."""
+"""The binary decisions that each position trains, encoded as `kernel.descend` reads them."""
 
 from collections.abc import Callable
 
@@ -12,27 +12,24 @@ from firth.word2vec.windows import Windows
 
 Planner = Callable[[Windows, int], np.ndarray]
 _SLOTS, _STOCK = 4096, 256  # powers of two
-_TRIES = 4  # quick draws for each noise word, before the slow and sure method
+_TRIES = 4  # quick draws for each noise word, before falling back to `_draw_outside`
 
 
 def planner(approximation: Approximation) -> Planner:
-    """A function from windows and a random key to their decisions."""
+    """Return a function that maps windows and a random key to their decisions."""
     if isinstance(approximation, HierarchicalSoftmax):
         path_VL = approximation.path_VL.numpy()
         return lambda windows, _: path_VL.take(windows.centres, axis=0)
     assert isinstance(approximation, NegativeSampling)
-    aliases, edges = (
-        alias_table(approximation.noise.length_V.numpy()),
-        np.pad(approximation.noise.end_V.numpy(), (1, 0)),
-    )
-    count, exclude = approximation.noise_words, approximation.exclude
-    return lambda windows, key: _draw(
-        *windows, aliases, edges, count, exclude != "none", exclude == "window", key
-    )
+    aliases = alias_table(approximation.noise.length_V.numpy())
+    edges = np.pad(approximation.noise.end_V.numpy(), (1, 0))
+    not_target, not_window = approximation.exclude != "none", approximation.exclude == "window"
+    count = approximation.noise_words
+    return lambda windows, key: _draw(*windows, aliases, edges, count, not_target, not_window, key)
 
 
 def alias_table(weight_V: np.ndarray) -> np.ndarray:
-    """Walker's method. Row w holds (threshold, alias): pick a row, then w below the threshold or its alias."""
+    """Build Walker's alias table. A draw picks a row, and takes the row's alias if it exceeds the threshold."""
     share = (weight_V / weight_V.mean()).tolist()
     alias = list(range(len(share)))
     poor = [word for word, value in enumerate(share) if value < 1]
@@ -57,7 +54,7 @@ def _draw(
     not_window: bool,
     key: int,
 ) -> np.ndarray:
-    """Each position's target, followed by `count` noise words."""
+    """Return each position's target, followed by `count` noise words."""
     decisions = np.empty((len(bounds), 1 + count), np.int32)
     reach = 0
     for p in range(len(bounds)):
@@ -72,7 +69,7 @@ def _draw(
             latest[words[noted] & (_SLOTS - 1)] = noted
             noted += 1
         decisions[p, 0] = 2 * words[centre]
-        if draws + count <= stocked:  # usually no draw is near the window, and one test tells
+        if draws + count <= stocked:  # usually no draw is near the window, which a single test confirms
             nearest = -1
             for k in range(count):
                 word = stock[np.uint64((draws + k) & (_STOCK - 1))]
@@ -108,7 +105,7 @@ def _among(words: np.ndarray, start: int, stop: int, word: int) -> bool:
 
 @njit(inline="always")
 def _restock(stock: np.ndarray, aliases: np.ndarray, key: int, first: int) -> None:
-    """Draws from q. With no branch between them, their reads of the table overlap."""
+    """Refill `stock` with draws from the noise distribution. It has no branch, so the table reads overlap."""
     for at in range(len(stock)):
         row, chance = random_pair(key, first + at)
         row = row * len(aliases) >> 32
@@ -118,7 +115,7 @@ def _restock(stock: np.ndarray, aliases: np.ndarray, key: int, first: int) -> No
 
 @njit(inline="always")
 def _draw_outside(excluded: np.ndarray, edges: np.ndarray, random: int) -> int:
-    """The exact method of `Noise.draw`. Word w lies from `edges[w]` to `edges[w + 1]`."""
+    """Draw a word that is not `excluded`, as `Noise.draw` does. Word w spans `edges[w]` to `edges[w + 1]`."""
     left, word = edges[-1], _next_above(excluded, -1)
     while word >= 0:
         left -= edges[word + 1] - edges[word]
@@ -132,7 +129,7 @@ def _draw_outside(excluded: np.ndarray, edges: np.ndarray, random: int) -> int:
 
 @njit(inline="always")
 def _next_above(words: np.ndarray, floor: int) -> int:
-    """The lowest word above `floor`, or -1."""
+    """Return the lowest word above `floor`, or -1."""
     found = -1
     for word in words:
         if word > floor and (found < 0 or word < found):

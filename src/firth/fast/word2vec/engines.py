@@ -16,7 +16,7 @@ ENGINES: list[type[Engine]] = [FusedEngine, CudaEngine, AcceleratedAutogradEngin
 
 
 def choose_engine(model: Word2Vec, setup: Setup) -> type[Engine]:
-    """The first that computes what the built model defines, among those that `model.engine` allows."""
+    """Return the fastest engine that `model.engine` allows and that computes what the built model defines."""
     why = passed_over = None
     for engine in ENGINES:
         if model.engine in ("auto", engine.name) and engine.is_for(model, setup):

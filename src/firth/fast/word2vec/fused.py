@@ -1,6 +1,6 @@
 """The fused engine on a CPU: plain SGD, by a kernel that updates the tables one position after another.
 
-It leaves no gradient, so the optimiser's own step does nothing. The optimiser only supplies the learning rate.
+The kernel leaves no gradient, so the optimiser's step does nothing and it only supplies the learning rate.
 """
 
 import torch
@@ -8,7 +8,7 @@ import torch
 from firth.core.errors import FirthError
 from firth.fast import compiling
 from firth.fast.word2vec.hogwild import Hogwild, default_batch_size
-from firth.fast.word2vec.support import kernel_inputs, unsupported_by_kernels
+from firth.fast.word2vec.support import kernel_inputs, optimizes_both_tables, unsupported_by_kernels
 from firth.training.records import Setup, Step
 from firth.training.schedules import Schedule
 from firth.word2vec import Word2Vec
@@ -59,9 +59,8 @@ class FusedEngine(Engine):
 
     @classmethod
     def default_batch_size(cls, model: Word2Vec, optimizer: object, corpus_tokens: int, setup: Setup) -> int:
-        return default_batch_size(
-            corpus_tokens, setup.ranks * (torch.get_num_threads() if model.deterministic else 1)
-        )
+        copies = torch.get_num_threads() if model.deterministic else 1
+        return default_batch_size(corpus_tokens, setup.ranks * copies)
 
     def step(self, batch: SpanBatch) -> Step:
         if not self.trains_both_tables():
@@ -76,7 +75,7 @@ class FusedEngine(Engine):
         return Step(constant, torch.tensor(loss_sum, dtype=torch.double), predictions, batch.tokens)
 
     def learning_rates(self) -> tuple[float, float]:
-        """At the start of the step and at its end. A step is long, so it follows Firth's schedules within it."""
+        """Return the rates at the start and end of the step, which is long enough for the schedule to matter."""
         trainer = self.model.trainer
         lr = float(trainer.optimizers[0].param_groups[0]["lr"])
         for config in trainer.lr_scheduler_configs:
@@ -90,12 +89,8 @@ class FusedEngine(Engine):
 
 
 def _is_plain_sgd(optimizer: torch.optim.Optimizer | None, model: Word2Vec) -> bool:
-    if type(optimizer) is not torch.optim.SGD:
+    if type(optimizer) is not torch.optim.SGD or not optimizes_both_tables(optimizer, model):
         return False
     groups = optimizer.param_groups
-    trained = {parameter for group in groups for parameter in group["params"] if parameter.requires_grad}
-    return (
-        trained == set(model.tables)
-        and len({group["lr"] for group in groups}) == 1
-        and not any(group[key] for group in groups for key in ("momentum", "weight_decay", "maximize"))
-    )
+    has_options = any(group[key] for group in groups for key in ("momentum", "weight_decay", "maximize"))
+    return len({group["lr"] for group in groups}) == 1 and not has_options

@@ -1,7 +1,7 @@
 """Runs the fused kernel on threads that share the two tables and update them without locks (Recht et al. 2011).
 
-Each rank trains its own replica of the tables. With `deterministic`, so does each thread: then none ever reads
-what another is writing, and the result does not depend on their timing.
+Each rank trains its own replica of the tables. With `deterministic`, each thread does too, so no thread reads
+what another is writing and the result does not depend on their timing.
 """
 
 import math
@@ -24,27 +24,27 @@ from firth.training.ranks import Ranks
 from firth.word2vec.data import SpanBatch
 from firth.word2vec.windows import Windows, WindowSampler
 
-_HOT_NODES = 511  # each thread has its own copy of these: in any of the trees, the top ones come first
+_HOT_NODES = 511  # each thread has its own copy of the top nodes of a tree, which are its first rows
 _BLOCK_INPUTS, _BLOCK_OUTPUTS = 10, 6
-_ROWS_FOR_A_WORD = 4  # with subwords, so many times more rows are frequent
+_ROWS_FOR_A_WORD = 4  # subwords multiply the number of frequent rows by about this much
 _ALONE = Ranks()
 
 
 def layout(dim: int) -> tuple[tuple[tuple[int, ...], tuple[int, ...]], int]:
-    """The kernel's `tile` and `tiles` for vectors of this length, and the width of their padded rows."""
+    """Return the kernel's `tile` and `tiles` for vectors of length `dim`, and the width of a padded row."""
     tiles = -(-dim // (REGISTERS * LANES))
     length = -(-dim // (tiles * LANES)) * LANES
     return (ruler(length), (0,) * tiles), tiles * length
 
 
 def default_batch_size(corpus_tokens: int, replicas: int = 1) -> int:
-    """The kernel updates word by word, so a step is only the unit of logs, checkpoints and merges."""
+    """Return the tokens in a step. Updates are word by word, so this only paces logs, checkpoints and merges."""
     alone = min(max(math.ceil(corpus_tokens / 16), 1 << 12), 1 << 20)
     return min(alone * replicas, max(alone, math.ceil(corpus_tokens / 4)), 1 << 28)
 
 
 class Hogwild:
-    """Trains the parameters in place. They keep their shape, and move into memory with padded rows."""
+    """Trains the two tables in place. They keep their shapes, but move into memory with padded rows."""
 
     def __init__(
         self,
@@ -68,8 +68,7 @@ class Hogwild:
 
         words, (rows, dim) = len(embedding), approximation.weight.shape
         self.shape, width = layout(dim)
-        shared_tree = threads > copies and tree
-        self.hot = min(_HOT_NODES, rows) if shared_tree else 0
+        self.hot = min(_HOT_NODES, rows) if tree and threads > copies else 0
         self._spares = [rows + thread * self.hot for thread in range(threads)]
         memory = _move([embedding, approximation.weight], copies, width, threads * self.hot)
         self.tables = [(copy[:words], copy[words:]) for copy in memory]
@@ -87,14 +86,14 @@ class Hogwild:
             self._pool.shutdown(cancel_futures=True)
 
     def step(self, batch: SpanBatch, first_lr: float, last_lr: float) -> tuple[float, int]:
-        """Train on this rank's share of a batch while the learning rate falls. All replicas end equal.
+        """Train on this rank's share of a batch, and return the share's summed loss and number of predictions.
 
-        Returns the share's summed loss, and its predictions.
+        The learning rate moves linearly from `first_lr` to `last_lr`. All replicas are equal afterwards.
         """
         copies = len(self.tables)
         tokens = batch.tokens / (self.ranks.size * copies)  # for each replica
         turns = max(1, math.ceil(tokens / self.merge_every)) if self.replicas else 1
-        # Long tasks spend less on Python and on the hot rows, but many threads' copies of those would drift apart.
+        # Longer tasks have less overhead, but with many threads the copies of the hot rows would drift apart.
         task_tokens = max(65_536 // max(self.threads, 2), 8192)
         tasks = self.threads // copies * max(1, round(tokens * copies / (turns * self.threads * task_tokens)))
         parts = batch.cut(self.ranks.size * copies * turns * tasks, self.ranks)
@@ -123,20 +122,18 @@ class Hogwild:
     def descend(self, windows: Windows, decisions: np.ndarray, lr: float, copy: int = 0) -> float:
         if self.replicas:
             self.replicas.touch(copy, windows.words, decisions, self.word_rows)
-        spare = self._spares.pop()
+        spare, word_rows = self._spares.pop(), self.word_rows or (None, None)
         try:
             settings = self.inputs, float(lr), *self.shape, self.hot, spare, *self.block
-            return kernel.descend(
-                *self.tables[copy], *windows, decisions, *settings, *self.word_rows or (None, None)
-            )
+            return kernel.descend(*self.tables[copy], *windows, decisions, *settings, *word_rows)
         finally:
             self._spares.append(spare)
 
 
 def _move(tables: list[nn.Parameter], copies: int, width: int, spare_rows: int) -> np.ndarray:
-    """Copies of the tables, end to end, of which the parameters become the first.
+    """Return `copies` copies of the concatenated tables, and make the parameters views of the first copy.
 
-    The padding is zero, and stays zero, because it only ever receives multiples of other padding.
+    The padding stays zero, because it only ever receives multiples of other padding.
     """
     # NumPy asks the system for huge pages, which spare the random reads of rows most of their TLB misses.
     size = copies * (sum(map(len, tables)) + spare_rows) * width

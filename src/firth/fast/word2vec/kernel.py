@@ -1,6 +1,6 @@
 """The fused kernel: in-place SGD on the summed loss of one position after another.
 
-At a position, N input vectors x_i meet M output vectors u_j, each with a sign y_j: +1 for the predicted
+At a position, N input vectors x_i are scored against M output vectors u_j. The sign y_j is +1 for the predicted
 word or a left turn, -1 for a noise word or a right turn.
 
     loss = sum over i, j of -log sigmoid(y_j x_i . u_j)
@@ -9,8 +9,8 @@ word or a left turn, -1 for a noise word or a right turn.
 Skip-gram's inputs are the words of the window. CBOW has one input, their mean. Every gradient is taken at the
 rows as they were before the update, so it is exact even when a word occurs twice.
 
-Many gradients taken at the same rows add up, and overshoot. So a position with a wider window or more noise than
-the defaults is trained in blocks of inputs and outputs, each of which is such a step.
+Many gradients taken at the same rows add up and overshoot. A position with a wider window or more noise words than
+the defaults is therefore split into blocks of inputs and outputs, and each block takes its own step.
 
 Arrays are addressed by flat index. A row is a whole number of tiles, and a tile fits in the registers.
 """
@@ -37,9 +37,9 @@ from firth.fast.simd import (
 from firth.fast.word2vec.ring import enter, leave
 
 EACH_WORD, MEAN_UNDIVIDED, MEAN_DIVIDED = range(3)
-_ONE = ruler(LANES)  # register
-unsigned = np.uint64  # spares an index Numba's test for counting from the end
-_AHEAD = 4  # positions
+_ONE = ruler(LANES)  # the length of one register
+unsigned = np.uint64  # Numba skips its test for a negative index if the index is unsigned
+_AHEAD = 4  # the number of positions by which prefetching runs ahead
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
@@ -66,7 +66,7 @@ def descend(
     2 * row for the sign +1 and 2 * row + 1 for -1, padded with -1. `inputs` is one of the constants above.
 
     Every position writes to the top of a tree, and threads that shared those rows would spend their time
-    passing them between caches. So the first `hot` output rows train as copies, from row `spare` on.
+    passing them between caches. The first `hot` output rows are therefore trained in a copy, at row `spare`.
 
     With subwords, word w is the mean of the input rows `rows[starts[w] : starts[w + 1]]`.
     """
@@ -122,7 +122,7 @@ def descend(
                         vector = vector + load(source, window[i] + t, tile)
                     store(x, t, vector * (1 / size))
 
-            # Scores, losses and g, for the pairs in the order j n + i.
+            # Compute the scores, the losses and g. The pair (i, j) has the index j n + i.
             for t in range(0, width, length):
                 for j in range(m):
                     vector = load(output_table, output[j] + t, tile)
@@ -138,7 +138,7 @@ def descend(
                 losses = losses + if_below(load(lane, 0, _ONE), n * m - pair, cost, 0)
             loss += total(losses)
 
-            # Update. Meanwhile fetch a later position's rows, one at a time: a burst of fetches would stall.
+            # Update the rows, and prefetch a later position's rows one at a time, since a burst would stall.
             for t in range(0, width, length):
                 if starts is None:
                     prefetch(source, words[min(centre + _AHEAD + reach, len(words) - 1)] * width + t, tile)
@@ -172,6 +172,7 @@ def descend(
 
 @njit(inline="always")
 def _place(decision: int, hot: int, spare: int) -> int:
+    """Return the output row of a decision, which for a hot row is this thread's copy."""
     return (decision >> 1) + spare * (decision >> 1 < hot)
 
 
@@ -195,7 +196,7 @@ def _merge(table: np.ndarray, before: np.ndarray, shared: int, copy: int, width:
 
 @njit(inline="always")
 def _logistic(z: Any) -> tuple[Any, Any]:
-    """sigmoid(-z) and -log sigmoid(z), each to within 3e-6, with no table and no branch."""
+    """Return sigmoid(-z) and -log sigmoid(z), each to within 3e-6, without a table or a branch."""
     size = magnitude(z)
     # e = exp(-|z|), as the 32nd power of a Taylor series. Beyond 16 it no longer matters.
     a = if_below(size, 16, size, 16) * (-1 / 32)

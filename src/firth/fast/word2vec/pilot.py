@@ -22,7 +22,12 @@ _DIM, _LR, _EPOCHS, _MOST_TOKENS = 64, 0.05, 5, 50_000_000
 
 
 def pilot_vectors(corpus: Corpus, seed: int = 0) -> np.ndarray:
-    """A row for each token id, from a short CBOW run. It takes one thread, so a seed gives one result."""
+    """Return a vector for each token id, from a short CBOW run on one thread, which is reproducible.
+
+    Args:
+        corpus: The text to train on, with its tokenizer.
+        seed: The seed of the initial vectors and of the training run.
+    """
     log.info("Learning the tree from a short CBOW run")
     stream, counts_V = corpus.store.train, corpus.store.counts
     approximation = NegativeSampling()

@@ -1,12 +1,12 @@
 """Copies of the two tables that train apart and then merge: one on each rank, or one for each thread.
 
-When replica r has changed a row by d_r, all replicas move on to
+When replica r has changed a row by d_r, every replica sets the row to
 
     row + s * sum of d_r,    s = min(1, c * (sum of |d_r|^2) / |sum of d_r|^2)
 
 Unrelated changes add up, as they would have in one process. Where the replicas all made the same change, their
 sum would overshoot and their mean would waste all but one, so the row moves by c times that change.
-A rare row is far from overshooting, so beyond the first rows c grows as the square root of the row's place.
+A rare row is far from overshooting, so beyond the first rows c grows as the square root of the row's index.
 
 The more often a row is trained, the sooner its copies drift apart. The frequent rows come first in both tables,
 so a merge covers only the first rows: twice as many every second time, four times as many every fourth time, and
@@ -31,19 +31,19 @@ _ROWS_PER_TASK = 2048
 
 
 def default_interval(replicas: int) -> int:
-    """The corpus tokens that each trains on between two merges. Many replicas disagree far sooner than a few."""
+    """Return the tokens that a replica trains on between merges. Many replicas diverge sooner than a few."""
     return max((128 // replicas) ** 3, 4096)
 
 
 def first_rows(interval: int) -> int:
-    """A longer interval lets more rows drift."""
+    """Return the number of rows that every merge covers. A longer interval lets more rows drift."""
     return math.ceil(4 * math.sqrt(interval))
 
 
 class Replicas:
-    """The input table is the first `input_rows` of each copy, and the output table follows.
+    """Merges copies of the tables. Each copy holds the `input_rows` of the input table, then the output table.
 
-    `run` is `map`, or that of a pool of threads. Every merge covers the `first_rows` of both tables.
+    `run` is the built-in `map` or a thread pool's. Every merge covers the `first_rows` of both tables.
     """
 
     def __init__(
@@ -58,10 +58,11 @@ class Replicas:
         self._change = np.empty((len(self.agreed_RW), dim + 1), np.float32)
 
     def touch(self, copy: int, words: np.ndarray, decisions: np.ndarray, word_rows: Any = None) -> None:
+        """Mark the rows of one copy that these words and decisions will change."""
         _touch(self.touched_CR[copy], words, decisions, self.input_rows, *word_rows or (None, None))
 
     def merge(self, turn: int | None = None) -> int:
-        """The rows that are due at this turn, counted from 1, or all of them. Returns the bytes exchanged."""
+        """Merge the rows that are due at `turn` (counted from 1), or else all rows. Return the bytes exchanged."""
         first = self.first_rows * (turn & -turn) if turn and turn % _FULL_EVERY else len(self.agreed_RW)
         inputs = min(first, self.input_rows)
         due = np.r_[:inputs, self.input_rows : min(self.input_rows + first, len(self.agreed_RW))]

@@ -1,10 +1,10 @@
-"""Subwords in the fused kernel: the vectors of the words around a position, in a small ring of slots.
+"""Subwords in the fused kernel: a ring buffer of the vectors of the words around the current position.
 
-As a word comes into reach, the mean of its rows goes into a slot. The kernel trains the slot, and as the word goes
-out of reach, the slot's change is added to each of its rows. So the rows are visited once for each token, and not
-once for each pair. All of a word's places in reach share one slot, or their changes would add up and overshoot.
+When a word comes within reach of the window, the mean of its rows is put in a slot, which the kernel then trains.
+When the word goes out of reach, the slot's change is added to each of its rows. The rows are thus visited once per
+token instead of once per pair. Repeats of a word share one slot, or their changes would add up and overshoot.
 
-The first half of `ring` holds the slots, and the second their values as they came.
+The first half of `ring` holds the slots, and the second half holds their initial values.
 """
 
 import numpy as np
@@ -26,7 +26,7 @@ def enter(
     tile: tuple[int, ...],
     width: int,
 ) -> None:
-    """The word at `place` joins those from `oldest` on. `slots` says which slot each place uses."""
+    """Add the word at `place` to the ring, which starts at `oldest`. `slots` maps each place to its slot."""
     word, mask, half = words[place], len(slots) - 1, len(slots) * width
     slots[place & mask] = place & mask
     for other in range(oldest, place):
@@ -57,7 +57,7 @@ def leave(
     tile: tuple[int, ...],
     width: int,
 ) -> None:
-    """Unless a later place has taken its word over."""
+    """Add the change in the slot of `place` to its word's rows, unless a later repeat has taken the word over."""
     word, slot, half = words[place], place & (len(slots) - 1), len(slots) * width
     for t in range(0, width if slots[slot] == slot else 0, LANES * len(tile)):
         change = load(ring, slot * width + t, tile) - load(ring, half + slot * width + t, tile)

@@ -1,4 +1,6 @@
-"""Which models the fused kernels compute, on any device."""
+"""Checks whether the fused kernels, on a CPU or with CUDA, compute a given model."""
+
+from torch.optim import Optimizer
 
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
 from firth.fast.guard import changed, has_hooks
@@ -22,11 +24,8 @@ def unsupported_by_kernels(model: Word2Vec, setup: Setup) -> str | None:
     if setup.gradient_user:
         return f"the fused kernel keeps no gradient, and {setup.gradient_user} needs one"
     options = [getattr(embedding, name, None) for name in _EMBEDDING_OPTIONS]
-    if (
-        layer.bias is not None
-        or has_hooks(embedding)
-        or any(own is not None and own is not False for own in options)
-    ):
+    has_options = any(option is not None and option is not False for option in options)
+    if layer.bias is not None or has_hooks(embedding) or has_options:
         return "the fused kernel takes plain tables, with no bias, hook or option of nn.Embedding"
     definitions: list[tuple[object, list[str]]] = [
         (model, ["loss", "compute_loss", "training_step", *GRADIENT_METHODS]),
@@ -40,8 +39,16 @@ def unsupported_by_kernels(model: Word2Vec, setup: Setup) -> str | None:
         definitions.append((model, ["questions"]))
     if isinstance(layer, NegativeSampling):
         definitions += [(layer, ["draw", "loss_against"]), (layer.noise, ["draw", "count_at_most"])]
-    name = next(filter(None, (changed(owner, *names) for owner, names in definitions)), None)
-    return name and f"{name} has been changed, and the fused kernel computes the original"
+    for owner, names in definitions:
+        if name := changed(owner, *names):
+            return f"{name} has been changed, and the fused kernel computes the original"
+    return None
+
+
+def optimizes_both_tables(optimizer: Optimizer, model: Word2Vec) -> bool:
+    """Return whether the optimiser trains the two tables and nothing else."""
+    parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
+    return {parameter for parameter in parameters if parameter.requires_grad} == set(model.tables)
 
 
 def kernel_inputs(model: Word2Vec) -> int:

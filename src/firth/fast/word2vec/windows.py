@@ -1,4 +1,4 @@
-"""`WindowSampler.cut` in compiled code."""
+"""A kernel for `WindowSampler.cut`."""
 
 import numpy as np
 from numba import njit
@@ -28,7 +28,7 @@ def _cut(
         start, stop = spans[row, 0], spans[row, 1]
         document = interval_at(offsets, start)
         while start < stop:
-            # One document's part of the stretch, with up to `window` kept words on each side.
+            # Take one document's part of the span, with up to `window` kept words on each side.
             end = min(stop, offsets[document + 1])
             position, before = start, 0
             while position > offsets[document] and before < window:
@@ -39,7 +39,7 @@ def _cut(
                 chance, size = random_pair(key, position)
                 words[kept] = ids[position]
                 reach[kept] = 1 + (size * window >> 32)
-                kept += chance < thresholds[ids[position]]  # no branch: it could not be predicted
+                kept += chance < thresholds[ids[position]]  # a branch here would be unpredictable
                 position += 1
                 if position <= end:
                     last_centre = kept
@@ -56,7 +56,7 @@ def _cut(
 
 @njit(inline="always")
 def interval_at(offsets: np.ndarray, position: int) -> int:
-    """A plain bisection, since np.searchsorted takes seconds to compile."""
+    """Return i such that `offsets[i] <= position < offsets[i + 1]`. `np.searchsorted` is slow to compile."""
     low, high = 0, len(offsets) - 1
     while high - low > 1:
         middle = (low + high) // 2

@@ -1,4 +1,4 @@
-"""The published architectures that Firth wraps, and where `transformers` keeps each of their parts."""
+"""The pretrained architectures that Firth wraps, and where `transformers` keeps each of their parts."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,7 @@ from firth.core.extras import require
 
 
 class Architecture(NamedTuple):
-    """Each name is that of a module in one of the library's classes."""
+    """The layout of one architecture. Each name is the path of a module in a `transformers` model."""
 
     transform: tuple[str, ...]  # between the last layer and the softmax; "gelu" is that function
     pooler: str | None  # the dense layer of a sequence classifier
@@ -37,10 +37,10 @@ ARCHITECTURES = {
     "camembert": _ROBERTA,
     "gpt2": Architecture((), None, None, "score", causal=True),
 }
+# XLNet is not wrapped: its weights are loaded into Firth's own Transformer-XL.
 XLNET = Architecture((), "sequence_summary.summary", "tanh", "logits_proj")
-"""Its weights go into Firth's own Transformer-XL."""
 
-# These say what a folder holds, or which code runs it, and nothing about the network.
+# These keys of a config.json describe the folder or the code that runs it, and not the network.
 _NOT_OF_THE_NETWORK = (
     *("architectures", "auto_map", "dtype", "firth", "id2label", "label2id", "problem_type"),
     *("return_dict", "task_specific_params", "torch_dtype", "transformers_version"),
@@ -49,15 +49,15 @@ _UNSUPPORTED = ("is_decoder", "add_cross_attention", "quantization_config")
 
 
 def check_architecture(config: object, name: object) -> None:
-    """From the content of a config.json."""
+    """Refuse a model whose config.json, given as `config`, describes a network that Firth cannot run."""
     settings = config if isinstance(config, Mapping) else {}
     if (kind := settings.get("model_type")) not in (*ARCHITECTURES, "xlnet"):
         raise FirthError(
             f"{name} is a Hugging Face model of the type {kind}. Firth reads {', '.join(ARCHITECTURES)} and xlnet."
         )
-    allowed = ["is_decoder"] * (kind == "gpt2")
-    found = [key for key in _UNSUPPORTED if settings.get(key) and key not in allowed]
-    found += ["tie_word_embeddings"] * (settings.get("tie_word_embeddings") is False)
+    found = [key for key in _UNSUPPORTED if settings.get(key) and (kind, key) != ("gpt2", "is_decoder")]
+    if settings.get("tie_word_embeddings") is False:
+        found.append("tie_word_embeddings")
     if settings.get("position_embedding_type", "absolute") != "absolute":
         found.append("position_embedding_type")
     if found:
@@ -73,18 +73,18 @@ def network_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def library() -> Any:
-    return require("transformers", "transformers", "A published model")
+    return require("transformers", "transformers", "A pretrained model")
 
 
 @contextmanager
-def quiet_library() -> Iterator[Any]:
-    """Without its progress bars, or its reports on weights that Firth leaves out on purpose."""
+def quiet_library() -> Iterator[None]:
+    """Silence the progress bars of `transformers`, and its warnings on weights that Firth omits on purpose."""
     notices = library().utils.logging
     level, bars = notices.get_verbosity(), notices.is_progress_bar_enabled()
     notices.set_verbosity(logging.ERROR)
     notices.disable_progress_bar()
     try:
-        yield library()
+        yield
     finally:
         notices.set_verbosity(level)
         if bars:

@@ -1,7 +1,7 @@
-"""A published BERT or GPT-2 as a backbone. The network is the library's own, under a mask made from the order.
+"""A pretrained BERT or GPT-2 as a backbone: the `transformers` network, with a mask built from the token order.
 
-It has no query stream, so a query is one more token: the mask token, at its target's position. That token sees
-what comes before it in the order, and itself. Nothing else sees it.
+These networks have no query stream, so each query is an extra mask token at its target's position. It attends to
+itself and to the tokens that come earlier in the order, and no other token attends to it.
 
 Shapes: B rows of T tokens, of which P are read; Q tokens attend to K; width D.
 """
@@ -29,7 +29,7 @@ _EXTRAS = ("pretrained_pooler.", "sentence_pooling.")  # the weights that are no
 
 
 class HuggingFace(Backbone):
-    """The network of a published model, with the layers that came with it and that training leaves as they are.
+    """The network of a pretrained model, with any pooler and sentence pooling that came with it, which are frozen.
 
     Args:
         config: The content of the model's config.json.
@@ -49,7 +49,7 @@ class HuggingFace(Backbone):
     ) -> None:
         super().__init__()
         if config is None:
-            raise FirthError("backbone=huggingface wraps a published model. Add init_from=hf://NAME.")
+            raise FirthError("backbone=huggingface wraps a pretrained model. Add init_from=hf://NAME.")
         check_architecture(config, "The backbone")
         self.config, self.mask_id = network_settings(config), mask_id
         self.has_pooler, self.sentence = has_pooler, sentence
@@ -67,11 +67,7 @@ class HuggingFace(Backbone):
             packs_rows=True,
             output_bias=not self.causal,
             max_epochs=3,
-            loader={
-                "seq_len": 128,
-                "batch_size": 8,
-                "val_tokens": 8192,
-            },  # it is many times the size of `tiny`
+            loader={"seq_len": 128, "batch_size": 8, "val_tokens": 8192},  # it is far larger than `tiny`
             loss_margin=2.0,  # under a new objective, it is confident of its wrong answers at first
             finetuning_epochs=3,
             pooling="cls",
@@ -113,15 +109,14 @@ class HuggingFace(Backbone):
         with torch.random.fork_rng(devices=[]), quiet_library():
             torch.default_generator.manual_seed(seed)
             whole = self.language_model_class.from_config(config, attn_implementation="sdpa")
-            self.pretrained_pooler = (
-                nn.Linear(shape.dim, shape.dim).requires_grad_(False) if self.has_pooler else None
-            )
+            pooler = nn.Linear(shape.dim, shape.dim).requires_grad_(False) if self.has_pooler else None
+            self.pretrained_pooler = pooler
             self.sentence_pooling = SentencePooling(shape.dim, self.sentence) if self.sentence else None
         self.network, self.transform = self.parts_of(whole)
         vars(self)["embedding"] = self.network.get_input_embeddings()  # its weight is stored once
 
     def parts_of(self, whole: Any) -> tuple[Any, nn.Module]:
-        """Of the library's language model: its layers, and what lies between them and its softmax."""
+        """Split a `transformers` language model into its network and the transform before its softmax."""
         parts = OrderedDict(
             (name.rpartition(".")[2], nn.GELU() if name == "gelu" else whole.get_submodule(name))
             for name in self.architecture.transform
@@ -162,7 +157,7 @@ class HuggingFace(Backbone):
         segment_BQ: Tensor | None = None,
         cache: Any = None,
     ) -> Tensor:
-        """GPT-2 takes the library's `cache` of earlier keys and values, and adds these tokens' to it."""
+        """Run the network under a mask. GPT-2 can take a `cache` of earlier keys and values, and extends it."""
         inputs = {"attention_mask": seen_BQK[:, None], "position_ids": position_BQ + self.first_position}
         if segment_BQ is not None and self.config.get("type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = segment_BQ
@@ -175,10 +170,8 @@ class HuggingFace(Backbone):
         return library().DynamicCache()
 
     def start_from(self, trained: Backbone) -> None:
-        own = self.state_dict()
-        self.load_state_dict(
-            {k: v for k, v in trained.state_dict().items() if k in own or not k.startswith(_EXTRAS)}
-        )
+        own, state = self.state_dict(), trained.state_dict()
+        self.load_state_dict({k: v for k, v in state.items() if k in own or not k.startswith(_EXTRAS)})
 
     def readout(self, hidden_ND: Tensor) -> Tensor:
         return self.transform(hidden_ND)
@@ -199,7 +192,7 @@ class HuggingFace(Backbone):
         set_compiled(self.network, compile)
 
     def _dropouts(self) -> list[str]:
-        """The settings that `model.dropout` takes the place of."""
+        """Return the keys of the config that `model.dropout` overrides."""
         names = "hidden_dropout_prob attention_probs_dropout_prob dropout attention_dropout"
         return [name for name in f"{names} resid_pdrop embd_pdrop attn_pdrop".split() if name in self.config]
 
@@ -207,6 +200,6 @@ class HuggingFace(Backbone):
 def _seen_from(tokens: Tokens, order_BQ: Tensor, own_place: bool) -> Tensor:
     """Return which tokens are visible from each of these places in the order, with the shape BQT."""
     seen_BQT = tokens.order_BT[:, None] < (order_BQ + own_place)[:, :, None]
-    return (
-        seen_BQT if tokens.until_BT is None else seen_BQT & (order_BQ[:, :, None] < tokens.until_BT[:, None])
-    )
+    if tokens.until_BT is not None:
+        return seen_BQT & (order_BQ[:, :, None] < tokens.until_BT[:, None])
+    return seen_BQT

@@ -1,10 +1,11 @@
-"""Models by their name on the Hugging Face hub."""
+"""Downloads models by name from the Hugging Face hub."""
 
 import re
 import sys
 from pathlib import Path
 
 from firth.core.errors import FirthError
+from firth.interop.huggingface.architectures import check_architecture
 from firth.io.formats import read_json
 
 _FAMILIES = r"[\w.-]*(xlnet|bert|gpt2|minilm)[\w.-]*"
@@ -12,35 +13,26 @@ _WITH_NO_OWNER = (
     r"(xlnet|(distil|xlm-)?(ro)?berta?)-(base|large)(-[\w-]+)?|distilgpt2|gpt2(-(medium|large|xl))?"
 )
 _PLAINLY_A_NAME = re.compile(rf"{_WITH_NO_OWNER}|(?!(runs|outputs|models)/)[\w-]+/{_FAMILIES}", re.IGNORECASE)
-_TOKENIZER_FILES = (
+_FILES = (  # the tokenizer, the sentence-transformers modules, and the weights
     *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
-)
-_SENTENCE_FILES = (
-    "modules.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-    "[0-9]_*/*",
+    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json", "[0-9]_*/*"),
+    *("model*.safetensors", "model.safetensors.index.json"),
 )
 
 
 def is_hub_name(name: str) -> bool:
-    """A mistyped path should not become a download, so a name that is not plainly a model's needs hf://."""
+    """Return whether a name refers to the hub. Unfamiliar names need hf://, so that a typo starts no download."""
     plain = _PLAINLY_A_NAME.fullmatch(name) and not ("/" in name and Path(name).parent.exists())
     return name.startswith("hf://") or bool(plain)
 
 
 def download(name: str) -> Path:
-    """A model that Firth cannot use is refused by its config.json, before anything else is fetched."""
-    from firth.interop.huggingface.architectures import check_architecture  # imports torch
-
+    """Download a model and return its folder. Its config.json is checked before anything else is fetched."""
     check_architecture(read_json(_fetch(name, "config.json") / "config.json"), name)
-    path = _fetch(
-        name, *_TOKENIZER_FILES, *_SENTENCE_FILES, "model*.safetensors", "model.safetensors.index.json"
-    )
-    return (
-        path if any(path.glob("*.safetensors")) else _fetch(name, "pytorch_model*.bin", "pytorch_model*.json")
-    )
+    if any((path := _fetch(name, *_FILES)).glob("*.safetensors")):
+        return path
+    return _fetch(name, "pytorch_model*.bin", "pytorch_model*.json")
 
 
 def _fetch(name: str, *patterns: str) -> Path:
@@ -56,7 +48,7 @@ def _fetch(name: str, *patterns: str) -> Path:
         if quiet:
             disable_progress_bars()
         return Path(snapshot_download(name.removeprefix("hf://"), allow_patterns=list(patterns)))
-    except Exception as error:  # each version of the client has its own kinds
+    except Exception as error:  # each version of the client raises its own types
         cause = str(error).strip().partition("\n")[0]
         raise FirthError(
             f"{name} does not exist here, and the Hugging Face hub did not give it: {cause}"

@@ -1,4 +1,4 @@
-"""Hugging Face's folders of a BERT or a GPT-2 as a language model, both ways."""
+"""Imports and exports BERT and GPT-2 language models as Hugging Face folders."""
 
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from firth.interop.huggingface.sentence_pooling import sentence_pooling_of
 from firth.interop.huggingface.sentence_transformers import read_steps, write_steps
 from firth.interop.huggingface.tokenizer import PublishedTokenizer
 from firth.interop.huggingface.tokenizer_files import no_form
-from firth.interop.huggingface.xlnet import check_unused, export_folder, output_bias, read_weights
+from firth.interop.huggingface.weight_files import read_weights, weight_files
+from firth.interop.huggingface.xlnet import check_unused, export_folder, output_bias
 from firth.io.atomic import atomic_folder
 from firth.io.formats import check_stamp, stamp
 from firth.storage import migrate
@@ -26,9 +27,8 @@ _ROW = 128  # tokens, for the validation of a BERT. Unmasking them in turn takes
 
 
 def read_pretrained(kind: Any, path: Path, name: str) -> tuple[Any, set[str]]:
-    """The model of one of the library's classes, and the weights that the folder lacks. No code of its own runs."""
-    if not any(path.glob("model*.safetensors")) and not any(path.glob("pytorch_model*.bin")):
-        raise FirthError(f"{name} has no model.safetensors. Save the model there with save_pretrained.")
+    """Load a model of the `transformers` class `kind`, and name its missing weights. No remote code runs."""
+    weight_files(path, name)  # raises if there are none
     try:
         with quiet_library(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # the library draws the weights that the folder lacks
@@ -40,7 +40,7 @@ def read_pretrained(kind: Any, path: Path, name: str) -> tuple[Any, set[str]]:
                 weights_only=True,
                 output_loading_info=True,
             )
-    except Exception as error:  # the library has many kinds
+    except Exception as error:  # the library raises many types
         raise FirthError(
             f"The weights in {name} are damaged, or do not match its config.json. Download it again. "
             f"transformers says: {in_one_line(error)[:200]}"
@@ -54,7 +54,7 @@ def read_pretrained(kind: Any, path: Path, name: str) -> tuple[Any, set[str]]:
 def backbone_and_tokenizer(
     config: dict[str, Any], path: Path, name: str
 ) -> tuple[HuggingFace, PublishedTokenizer]:
-    """Its config gets every setting that it leaves to the library, so that no later default changes the model."""
+    """Return a folder's backbone and tokenizer. Defaults are written out, in case `transformers` changes them."""
     with quiet_library():
         backbone = HuggingFace(config)
         settings = backbone.library_config()
@@ -88,9 +88,8 @@ def import_language_model(config: dict[str, Any], path: Path, name: str, trust_c
     fine_tuned = backbone.causal and "GPT2For" in "".join(config.get("architectures") or ())
     usable = not (missing or fine_tuned) and (backbone.causal or bool(tokenizer.mask_token))
     model.set_tokenizer(tokenizer, {"predicts": usable})
-    model.seq_len = min(
-        model.max_context, (exported or {}).get("seq_len") or (model.max_context if backbone.causal else _ROW)
-    )
+    default_length = model.max_context if backbone.causal else _ROW
+    model.seq_len = min(model.max_context, (exported or {}).get("seq_len") or default_length)
     return model
 
 
@@ -113,14 +112,11 @@ def export_language_model(model: Transformer, path: Path) -> None:
         export_folder(model, path)
         return
     layer = model.approximation
-    if type(layer) is not Softmax and (
-        type(layer) is not NegativeSampling or not backbone.traits.output_bias
-    ):
+    has_softmax_form = type(layer) is NegativeSampling and backbone.traits.output_bias
+    if type(layer) is not Softmax and not has_softmax_form:
         raise no_form(f"its output layer is a softmax, and this model's is {type(layer).__name__}")
     check_unused(path)
-    described = {
-        key: value for key, value in model.describe().items() if key not in ("backbone", "approximation")
-    }
+    described = {k: v for k, v in model.describe().items() if k not in ("backbone", "approximation")}
     note = stamp("firth-model") | {"model": described, "seq_len": model.seq_len}
     with quiet_library():
         theirs = backbone.language_model_class.from_config(backbone.library_config(firth=note)).eval()
@@ -132,13 +128,10 @@ def export_language_model(model: Transformer, path: Path) -> None:
     if (bias_V := theirs.get_output_embeddings().bias) is not None:
         bias_V.copy_(output_bias(layer))
 
-    ids_1T = torch.randint(
-        model.vocabulary.size, (1, min(16, model.max_context)), generator=torch.Generator().manual_seed(0)
-    )
-    ids_1T = ids_1T.masked_fill(
-        ids_1T == model.vocabulary.pad, model.vocabulary.eod
-    )  # RoBERTa gives it no position
-    order_1T = torch.arange(ids_1T.shape[1])[None] * backbone.causal
+    vocabulary, length = model.vocabulary, min(16, model.max_context)
+    ids_1T = torch.randint(vocabulary.size, (1, length), generator=torch.Generator().manual_seed(0))
+    ids_1T[ids_1T == vocabulary.pad] = vocabulary.eod  # RoBERTa gives padding no position
+    order_1T = torch.arange(length)[None] if backbone.causal else torch.zeros_like(ids_1T)
     hidden_TD = backbone(Tokens(ids_1T.to(model.device), order_1T.to(model.device)))[0][0]
     ours_TV = layer.log_probs(backbone.readout(hidden_TD)).cpu()
     if not torch.allclose(ours_TV, theirs(ids_1T).logits[0].log_softmax(1), rtol=1e-4, atol=2e-3):

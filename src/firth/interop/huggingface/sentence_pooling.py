@@ -1,4 +1,4 @@
-"""What a sentence-transformers model does after its network: pooling, and then any dense layers and normalisation.
+"""The steps that follow a sentence-transformers network: pooling, and then any dense layers and normalisation.
 
 Shapes: B rows of T tokens; width D; a sentence vector's width E.
 """
@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from firth.core import checks
 from firth.core.errors import FirthError, close_spellings
+from firth.interop.huggingface.tokenizer import PublishedTokenizer
 
 MODES = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid", "LeakyReLU", "ELU", "Mish", "Softplus")
@@ -95,7 +96,7 @@ class SentencePooling(nn.Module):
         text = (self.prompt() if prompt is None else prompt) + text
         return text.lower() if self.settings["do_lower_case"] else text
 
-    def prompt_length(self, tokenizer: Any, prompt: str | None = None) -> int:
+    def prompt_length(self, tokenizer: PublishedTokenizer, prompt: str | None = None) -> int:
         """Return how many tokens at the start of a row the pooling leaves out."""
         if self.settings["include_prompt"] or not (text := self.with_prompt("", prompt)):
             return 0

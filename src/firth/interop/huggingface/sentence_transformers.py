@@ -1,6 +1,6 @@
-"""The files that sentence-transformers adds to a model's folder, both ways, and that library's way to embed.
+"""Reads and writes the files that sentence-transformers adds to a model's folder, and embeds as that library does.
 
-`modules.json` names a class for each step. Firth has its own code for the steps that it knows, and imports none.
+`modules.json` names a class for each step. Firth implements the steps that it knows, and never imports a class.
 """
 
 import math
@@ -19,12 +19,11 @@ from firth.core.errors import FirthError
 from firth.interop.huggingface.sentence_pooling import (
     ACTIVATIONS,
     LAYERS,
-    MODES,
     SentencePooling,
     sentence_pooling_of,
 )
 from firth.interop.huggingface.tokenizer import PublishedTokenizer
-from firth.interop.huggingface.xlnet import read_weights
+from firth.interop.huggingface.weight_files import read_weights
 from firth.io.formats import read_json, write_json
 from firth.transformer import Tokens, Transformer
 from firth.transformer.backbones.base import PADDING
@@ -32,15 +31,14 @@ from firth.transformer.backbones.base import PADDING
 MODULES_FILE = "modules.json"
 _NETWORK_FILE, _MODEL_FILE = "sentence_bert_config.json", "config_sentence_transformers.json"
 # Every version of the library reads the pooling from these flags, and concatenates in this order.
-_SUFFIXES = (
-    "cls_token",
-    "max_tokens",
-    "mean_tokens",
-    "mean_sqrt_len_tokens",
-    "weightedmean_tokens",
-    "lasttoken",
-)
-_FLAGS = {mode: f"pooling_mode_{suffix}" for mode, suffix in zip(MODES, _SUFFIXES, strict=True)}
+_FLAGS = {
+    "cls": "pooling_mode_cls_token",
+    "max": "pooling_mode_max_tokens",
+    "mean": "pooling_mode_mean_tokens",
+    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
+    "weightedmean": "pooling_mode_weightedmean_tokens",
+    "lasttoken": "pooling_mode_lasttoken",
+}
 
 
 def read_steps(path: Path, name: str, longest: int) -> tuple[dict[str, Any] | None, dict[str, Tensor]]:
@@ -51,9 +49,8 @@ def read_steps(path: Path, name: str, longest: int) -> tuple[dict[str, Any] | No
     if not (path / MODULES_FILE).exists():
         return None, {}
     try:
-        steps = [
-            (_kind(step["type"]), path / Path(step["path"]).name) for step in read_json(path / MODULES_FILE)
-        ]
+        modules = read_json(path / MODULES_FILE)
+        steps = [(_kind(module["type"]), path / Path(module["path"]).name) for module in modules]
         kinds = [kind for kind, _ in steps]
         if kinds == ["Transformer"]:
             return None, {}
@@ -63,16 +60,10 @@ def read_steps(path: Path, name: str, longest: int) -> tuple[dict[str, Any] | No
                 f"Transformer and Pooling, followed by {', '.join(LAYERS)}. "
                 f"To use the network alone, delete its {MODULES_FILE}."
             )
-        pooling, network, model = (
-            read_json(steps[1][1] / "config.json"),
-            _optional(path / _NETWORK_FILE),
-            _optional(path / _MODEL_FILE),
-        )
-        modes = (
-            pooling.get("pooling_mode")
-            or [mode for mode, flag in _FLAGS.items() if pooling.get(flag)]
-            or "mean"
-        )
+        pooling = read_json(steps[1][1] / "config.json")
+        network, model = _optional(path / _NETWORK_FILE), _optional(path / _MODEL_FILE)
+        flagged = [mode for mode, flag in _FLAGS.items() if pooling.get(flag)]
+        modes = pooling.get("pooling_mode") or flagged or "mean"
         length = checks.integer("max_seq_length", network.get("max_seq_length") or longest)
         settings = {
             "modes": [modes] if isinstance(modes, str) else list(modes),
@@ -83,9 +74,10 @@ def read_steps(path: Path, name: str, longest: int) -> tuple[dict[str, Any] | No
             "prompts": {str(key): str(text or "") for key, text in (model.get("prompts") or {}).items()},
             "default_prompt_name": model.get("default_prompt_name"),
             "similarity_fn_name": model.get("similarity_fn_name"),
-            "truncate_dim": model.get("truncate_dim")
-            and checks.integer("truncate_dim", model["truncate_dim"]),
+            "truncate_dim": model.get("truncate_dim"),
         }
+        if settings["truncate_dim"]:
+            settings["truncate_dim"] = checks.integer("truncate_dim", model["truncate_dim"])
     except (KeyError, TypeError, AttributeError) as error:
         raise FirthError(
             f"The sentence-transformers settings of {name} are damaged. Download it again."
@@ -103,7 +95,7 @@ def write_steps(pooling: SentencePooling, dim: int, folder: Path) -> None:
     """Add the files with which sentence-transformers gives this pooling's vectors."""
     settings = pooling.settings
     config = {"word_embedding_dimension": dim, "include_prompt": settings["include_prompt"]}
-    if pooling.modes == [mode for mode in MODES if mode in pooling.modes]:
+    if pooling.modes == [mode for mode in _FLAGS if mode in pooling.modes]:
         config |= {flag: mode in pooling.modes for mode, flag in _FLAGS.items()}
     else:
         config["pooling_mode"] = pooling.modes
@@ -120,25 +112,19 @@ def write_steps(pooling: SentencePooling, dim: int, folder: Path) -> None:
     ]
     write_json(folder / MODULES_FILE, modules)
     write_json(folder / _NETWORK_FILE, {key: settings[key] for key in ("max_seq_length", "do_lower_case")})
-    write_json(
-        folder / _MODEL_FILE,
-        {
-            key: settings[key]
-            for key in ("prompts", "default_prompt_name", "similarity_fn_name", "truncate_dim")
-        },
-    )
+    model_keys = "prompts", "default_prompt_name", "similarity_fn_name", "truncate_dim"
+    write_json(folder / _MODEL_FILE, {key: settings[key] for key in model_keys})
 
 
 class SentenceEncoder:
-    """Embeds as the library does: special tokens in a text count as such, and a long text is cut."""
+    """Embeds texts as sentence-transformers does: it parses special tokens in a text, and truncates long texts."""
 
     def __init__(self, module: Transformer) -> None:
         self.module, self.pooling = module, sentence_pooling_of(module.backbone)
         assert isinstance(module.tokenizer, PublishedTokenizer)
         self.tokenizer = module.tokenizer
-        self.max_length = min(
-            self.pooling.settings["max_seq_length"], module.backbone.traits.max_length or math.inf
-        )
+        network_limit = module.backbone.traits.max_length or math.inf
+        self.max_length = min(self.pooling.settings["max_seq_length"], network_limit)
         self.backend = tokenizers.Tokenizer.from_str(self.tokenizer.backend.to_str())
         side = self.tokenizer.library_settings.get("truncation_side", "right")
         self.backend.enable_truncation(int(self.max_length), direction=side)
@@ -154,10 +140,9 @@ class SentenceEncoder:
         present_BT = place_T < np.array([[len(row)] for row in rows])
         ids_BT = np.zeros(present_BT.shape, np.int64)
         ids_BT[present_BT] = [token for row in rows for token in row]
-        order_BT = np.where(present_BT, place_T * self.module.backbone.traits.causal, PADDING)
-        ids, order, present = (
-            torch.from_numpy(own).to(self.module.device) for own in (ids_BT, order_BT, present_BT)
-        )
+        order_BT = np.where(present_BT, place_T if self.module.backbone.traits.causal else 0, PADDING)
+        arrays = ids_BT, order_BT, present_BT
+        ids, order, present = (torch.from_numpy(array).to(self.module.device) for array in arrays)
         hidden_BTD = self.module.backbone(Tokens(ids, order))[0]
         vector_BE = self.pooling(hidden_BTD, present, self.pooling.prompt_length(self.tokenizer, prompt))
         return list(vector_BE.float().cpu().numpy())
@@ -190,10 +175,8 @@ def _layer(kind: str, config: Mapping[str, Any], name: str) -> dict[str, Any]:
 
 
 def _library_config(layer: Mapping[str, Any]) -> dict[str, Any]:
-    """The inverse of `_layer`. Early versions of the library do not know `use_residual`."""
-    config = {
-        key: value for key, value in layer.items() if key != "type" and (value or key != "use_residual")
-    }
+    """Invert `_layer`. A false `use_residual` is omitted, since early versions of the library lack it."""
+    config = {k: v for k, v in layer.items() if k != "type" and (v or k != "use_residual")}
     if "activation" in config:
         config["activation_function"] = f"torch.nn.{config.pop('activation')}"
     return config

@@ -1,16 +1,15 @@
-"""Hugging Face's folders of a fine-tuned model, both ways. Each is checked against the library on one row."""
+"""Imports and exports fine-tuned models as Hugging Face folders, and checks each against `transformers`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
 from firth.config.instantiation import instantiate
 from firth.core.errors import FirthError
-from firth.interop.huggingface.architectures import XLNET, library, quiet_library
+from firth.interop.huggingface.architectures import XLNET, Architecture, library, quiet_library
 from firth.interop.huggingface.backbone import HuggingFace
 from firth.interop.huggingface.language_models import backbone_and_tokenizer, read_pretrained
 from firth.interop.huggingface.tokenizer import PublishedTokenizer
@@ -25,8 +24,8 @@ if TYPE_CHECKING:
 
 
 class _Task(NamedTuple):
-    module: str  # Firth's class, which is named as a stored model names it: it belongs to a higher layer
-    ending: str  # of the library's classes
+    module: str  # the name of Firth's class, which belongs to a higher layer and so cannot be imported here
+    ending: str  # the suffix of the class names in `transformers`
     last_layer: str | None  # None where it depends on the architecture
 
 
@@ -43,7 +42,7 @@ _PROBLEMS = {
 
 
 def kind_of(config: dict[str, Any]) -> str | None:
-    """The kind of fine-tuned model that a config.json describes, if it is one that Firth has."""
+    """Return the kind of fine-tuned model that a config.json describes, or None if Firth has no such kind."""
     name = "".join((config.get("architectures") or [""])[:1])
     if name == "XLNetForQuestionAnswering":  # whose head is a beam search
         return None
@@ -73,16 +72,11 @@ def import_task_model(config: dict[str, Any], path: Path, name: str, kind: str) 
     state.setdefault("head.bias", torch.zeros(own.num_labels))
 
     pooler = _architecture(backbone).pooler_activation if "encoder.pooler.0.weight" in state else None
-    encoder = shape | {
-        "ordered": backbone.traits.causal,
-        "segmented": tokenizer.gives_segments,
-        "pooler": pooler,
-    }
+    shape |= {"ordered": backbone.traits.causal, "segmented": tokenizer.gives_segments, "pooler": pooler}
     settings, design = _settings_and_design(own, kind, name)
-    settings |= {"design": {"encoder": encoder, "columns": {}, "published": True} | design}
-    model = instantiate(
-        "model", {"_target_": f"firth.finetune.{_TASKS[kind].module}"} | settings, backbone=backbone
-    )
+    settings["design"] = {"encoder": shape, "columns": {}, "published": True} | design
+    target = {"_target_": f"firth.finetune.{_TASKS[kind].module}"}
+    model = instantiate("model", target | settings, backbone=backbone)
     model.restore(state | {"counts_V": torch.ones(len(design["labels"]) or 1, dtype=torch.long)}).eval()
     model.tokenizer = tokenizer
     if not _agree(model, theirs):
@@ -101,11 +95,11 @@ def export_task_model(model: "FineTuned", path: Path) -> None:
             f"its classifiers read one token, and this one takes {own}. Train with model.pooling=cls"
         )
     check_unused(path)
-    settings = _label_settings(model)
+    settings, vocabulary = _label_settings(model), encoder.vocabulary(model.tokenizer)
     if isinstance(backbone, HuggingFace):
         config = backbone.library_config(**settings)
         if backbone.causal:  # its classifier finds the last token by the padding
-            config.pad_token_id = encoder.vocabulary(model.tokenizer).pad
+            config.pad_token_id = vocabulary.pad
         prefix = library().AutoModel._model_mapping[type(config)].base_model_prefix
         weights = {f"{prefix}.{key}": value for key, value in backbone.network.state_dict().items()}
     else:
@@ -113,17 +107,12 @@ def export_task_model(model: "FineTuned", path: Path) -> None:
             raise no_form(
                 "its XLNet reads a text in both directions. Start from model=xlnet or masked, not causal"
             )
-        shape, vocabulary = model.design["encoder"], encoder.vocabulary(model.tokenizer)
+        shape = model.design["encoder"]
         settings |= xlnet_config(shape, activation_of(backbone), vocabulary) | {"dropout": model.dropout}
-        settings |= {
-            "summary_use_proj": bool(encoder.pooler),
-            "summary_activation": "tanh" if encoder.pooler else "linear",
-        }
+        settings["summary_use_proj"] = bool(encoder.pooler)
+        settings["summary_activation"] = "tanh" if encoder.pooler else "linear"
         config = library().AutoConfig.for_model(**settings)
-        try:
-            weights = to_huggingface(dict(backbone.named_parameters("backbone")), shape["heads"])
-        except KeyError as error:
-            raise no_form(f"its XLNet has no place for this model's weight {error.args[0]}") from error
+        weights = to_huggingface(dict(backbone.named_parameters("backbone")), shape["heads"])
     if not callable(exported := getattr(model.head, "exported", None)):
         raise no_form(f"it has no head like {type(model.head).__name__}")
     ours = model.state_dict() | dict(zip(("head.weight", "head.bias"), exported(), strict=True))
@@ -135,30 +124,22 @@ def export_task_model(model: "FineTuned", path: Path) -> None:
     with atomic_folder(path) as stage, quiet_library():
         theirs.save_pretrained(stage)
         layout = encoder.layout(model.tokenizer)
-        write_tokenizer(
-            encoder.vocabulary(model.tokenizer),
-            stage,
-            (layout.single, layout.pair),
-            encoder.segmented,
-            left=not isinstance(backbone, HuggingFace),
-            by_word=model.kind == "tagger",
-            max_len=encoder.max_len,
-        )
+        left, by_word = not isinstance(backbone, HuggingFace), model.kind == "tagger"
+        templates = layout.single, layout.pair
+        write_tokenizer(vocabulary, stage, templates, encoder.segmented, left, by_word, encoder.max_len)
 
 
-def _architecture(backbone: Backbone) -> Any:
+def _architecture(backbone: Backbone) -> Architecture:
     return getattr(backbone, "architecture", XLNET)
 
 
 def _head_names(backbone: Backbone, kind: str) -> dict[str, str]:
-    """Firth's name and the library's, for each weight that such a head may have."""
+    """Map Firth's name to the `transformers` name, for each weight that this kind of head may have."""
     architecture = _architecture(backbone)
     layers = {"head": _TASKS[kind].last_layer or architecture.classifier}
     if kind == "classifier" and architecture.pooler:
         layers["encoder.pooler.0"] = architecture.pooler
-    return {
-        f"{ours}.{part}": f"{theirs}.{part}" for ours, theirs in layers.items() for part in ("weight", "bias")
-    }
+    return {f"{ours}.{part}": f"{layers[ours]}.{part}" for ours in layers for part in ("weight", "bias")}
 
 
 def _label_settings(model: "FineTuned") -> dict[str, Any]:
@@ -167,14 +148,13 @@ def _label_settings(model: "FineTuned") -> dict[str, Any]:
         return {"firth": {name: getattr(model, name) for name in names} | {"unanswerable": model.may_abstain}}
     labels = model.labels or ["score"]
     settings = {"id2label": dict(enumerate(labels)), "label2id": {label: n for n, label in enumerate(labels)}}
-    settings["firth"] = {"max_len": model.max_len} | {
-        key: model.design[key] for key in model.design.keys() & {"units"}
-    }
+    units = {"units": model.design["units"]} if "units" in model.design else {}
+    settings["firth"] = {"max_len": model.max_len} | units
     return settings | ({"problem_type": _PROBLEMS[model.task]} if model.kind == "classifier" else {})
 
 
 def _settings_and_design(config: Any, kind: str, name: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The inverse of `_label_settings`."""
+    """Return a model's settings and design from its config. This inverts `_label_settings`."""
     note = getattr(config, "firth", None) or {}
     settings = {key: note[key] for key in ("max_len", "stride", "max_answer_len") if key in note}
     if kind == "qa":
@@ -187,24 +167,21 @@ def _settings_and_design(config: Any, kind: str, name: str) -> tuple[dict[str, A
     if task == "regression" and len(labels) > 1:
         raise FirthError(f"{name} predicts {len(labels)} numbers, and Firth's regression one.")
     design = {"labels": [] if task == "regression" else labels, "pairs": None, "rows": 2}
-    return settings | {"task": task, "pooling": "cls"}, design | {
-        "scale": {"mean": 0, "deviation": 1, "origin": 0}
-    }
+    scale = {"mean": 0, "deviation": 1, "origin": 0}
+    return settings | {"task": task, "pooling": "cls"}, design | {"scale": scale}
 
 
 @torch.no_grad()
 def _agree(model: "FineTuned", theirs: Any) -> bool:
+    """Return whether the two models give the same logits on a row of random tokens."""
     encoder, vocabulary = model.encoder, model.encoder.vocabulary(model.tokenizer)
     ordinary = np.setdiff1d(vocabulary.ordinary_ids, [theirs.config.pad_token_id or 0])
     texts = np.random.default_rng(0).choice(ordinary, (2, 2)).tolist()
-    row = encoder.layout(model.tokenizer).row(*texts[: 1 + bool(model.design["pairs"])])
+    row = encoder.layout(model.tokenizer).row(*texts[: 2 if model.design["pairs"] else 1])
     inputs = {"input_ids": row.ids} | ({"token_type_ids": row.segments} if encoder.segmented else {})
     output = theirs(**{key: torch.tensor([values]) for key, values in inputs.items()})
-    logits: Tensor = (
-        torch.stack([output.start_logits, output.end_logits], 2) if model.kind == "qa" else output.logits
-    )
+    logits = torch.stack([output.start_logits, output.end_logits], 2) if model.kind == "qa" else output.logits
     vectors = encoder.pooled([row]) if model.kind == "classifier" else encoder.states([row])[0]
     ours = F.linear(vectors, *model.head.exported()).cpu()  # type: ignore[operator]
-    return ours.shape == logits.shape and bool(
-        (ours - logits).abs().max() <= 1e-3 * logits.abs().max() + 1e-4
-    )
+    tolerance = 1e-3 * logits.abs().max() + 1e-4
+    return ours.shape == logits.shape and bool((ours - logits).abs().max() <= tolerance)

@@ -1,4 +1,4 @@
-"""The tokenizer of a published model, with the special tokens that the model was trained to see."""
+"""The tokenizer of a pretrained model, with the special tokens that the model was trained to see."""
 
 import tempfile
 from collections.abc import Iterable
@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from firth.core.errors import FirthError, in_one_line
-from firth.core.extras import require
 from firth.corpus.tokenizers.subwords import TOKENIZER_FILE, PretrainedTokenizer
+from firth.interop.huggingface.architectures import library
 from firth.io.formats import read_json, write_json
 
 SETTINGS_FILE = "tokenizer_config.json"
@@ -20,7 +20,12 @@ Template = list[tuple[int, int]]  # ids, each with its segment
 
 
 class PublishedTokenizer(PretrainedTokenizer):
-    """`rows` is the size of the model's embedding, which may have more than there are tokens."""
+    """The tokenizer that comes with a pretrained Hugging Face model. It cannot be fitted.
+
+    Args:
+        name: The name or the folder of the model.
+        rows: The number of rows in the model's embedding, which may exceed the number of tokens.
+    """
 
     exported_from = "firth.corpus"
     frozen = has_special_tokens = keeps_line_breaks = True
@@ -32,8 +37,8 @@ class PublishedTokenizer(PretrainedTokenizer):
 
     @classmethod
     def from_folder(cls, folder: Path, name: str, rows: int) -> "PublishedTokenizer":
-        """The library reads it, in whichever of its forms it was saved."""
-        transformers = require("transformers", "transformers", "A published model")
+        """Read a tokenizer with `transformers`, in whichever format it was saved."""
+        transformers = library()
         if not any((folder / file).exists() for file in VOCABULARY_FILES):
             raise FirthError(f"{name} has no tokenizer. Save the model's own there with save_pretrained.")
         tokenizer = cls(name, rows)
@@ -41,14 +46,11 @@ class PublishedTokenizer(PretrainedTokenizer):
             try:
                 theirs = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
                 theirs.save_pretrained(scratch)
-            except Exception as error:  # the library has many kinds
+            except Exception as error:  # the library raises many types
                 raise FirthError(f"Cannot read the tokenizer of {name}: {in_one_line(error)}") from error
-            settings = read_json(Path(scratch, SETTINGS_FILE)) | {
-                "model_input_names": theirs.model_input_names
-            }
-            settings |= {
-                key: str(token) for key, token in theirs.special_tokens_map.items() if key[-1] != "s"
-            }
+            settings = read_json(Path(scratch, SETTINGS_FILE))
+            settings["model_input_names"] = theirs.model_input_names
+            settings |= {k: str(token) for k, token in theirs.special_tokens_map.items() if k[-1] != "s"}
             for key in ("auto_map", "name_or_path", "is_local", "local_files_only", "tokenizer_file"):
                 settings.pop(key, None)
             write_json(Path(scratch, SETTINGS_FILE), settings)
@@ -66,7 +68,7 @@ class PublishedTokenizer(PretrainedTokenizer):
 
     @property
     def unknown_id(self) -> int | None:
-        """GPT-2 calls its end of text the unknown token too, but can spell anything."""
+        """The id of the unknown token. GPT-2 has none, although it gives that role to its end-of-text token."""
         unknown = self._id_of("unk")
         return None if unknown == self._id_of("eos") else unknown
 
@@ -79,7 +81,7 @@ class PublishedTokenizer(PretrainedTokenizer):
         return "token_type_ids" in self.library_settings.get("model_input_names", ())
 
     def special_id(self, token: str) -> int | None:
-        """The separator ends a document, and stands for any special token that the model lacks."""
+        """Return a special token's id. The separator ends a document, and replaces any missing special token."""
         if token not in ("<eod>", "<sep>", "<cls>", "<pad>", "<mask>"):
             return super().special_id(token)
         known = map(self._id_of, (token[1:-1], "sep", "eos", "pad", "unk"))
@@ -91,7 +93,7 @@ class PublishedTokenizer(PretrainedTokenizer):
         return (ids[0], ids[2]) if len(ids) == 3 and ids[1] == FIRST else ()
 
     def template(self, pair: bool) -> Template:
-        """How the library lays out a text, or two."""
+        """Return where `transformers` puts the special tokens around a text, or around a `pair` of texts."""
         probe = self.backend.encode("a", "a" if pair else None)
         found: Template = []
         tokens = zip(probe.sequence_ids, probe.ids, probe.type_ids, strict=True)

@@ -1,14 +1,11 @@
-"""Hugging Face's XLNet folders, both ways. Neither direction needs `transformers`."""
+"""Imports and exports XLNet as a Hugging Face folder. Only reading a spiece.model needs `transformers`."""
 
-import pickle
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 from torch import Tensor
 
 from firth.approximation import Approximation, NegativeSampling, Softmax
@@ -19,22 +16,14 @@ from firth.core.extras import require
 from firth.corpus.tokenizers.subwords import TOKENIZER_FILE, PretrainedTokenizer
 from firth.interop.huggingface.tokenizer import FIRST, SECOND
 from firth.interop.huggingface.tokenizer_files import no_form, write_tokenizer
+from firth.interop.huggingface.weight_files import read_weights
 from firth.interop.huggingface.xlnet_reference import ACTIVATIONS, reference_logits
 from firth.interop.huggingface.xlnet_weights import from_huggingface, to_huggingface
 from firth.io.atomic import atomic_folder
 from firth.io.formats import check_stamp, stamp, write_json
 from firth.storage import migrate
-from firth.transformer import (
-    Backbone,
-    Masked,
-    MPNet,
-    Queries,
-    Span,
-    Tokens,
-    Transformer,
-    TransformerXL,
-    XLNet,
-)
+from firth.transformer import Masked, MPNet, Span, Transformer, TransformerXL, XLNet
+from firth.transformer.backbones.base import Backbone, Queries, Tokens
 from firth.transformer.vocabulary import Vocabulary
 
 _SHAPE = {
@@ -44,9 +33,9 @@ _SHAPE = {
     "inner_dim": "d_inner",
     "dropout": "dropout",
 }
-# The backbone computes only this.
+# Firth's backbone supports only these values.
 _FIXED = {"attn_type": "bi", "clamp_len": -1, "layer_norm_eps": 1e-12}
-_PUBLISHED_LENGTH = 512
+_PRETRAINED_LENGTH = 512
 _NEVER = -1e4  # the bias of a token that a model lacks
 
 
@@ -63,10 +52,7 @@ def export_folder(model: Transformer, path: Path) -> None:
     activation = activation_of(model.backbone)
     check_unused(path)
 
-    try:
-        weights = to_huggingface(dict(model.named_parameters(remove_duplicate=False)), model.heads)
-    except KeyError as error:
-        raise no_form(f"its XLNet has no place for this model's weight {error.args[0]}") from error
+    weights = to_huggingface(dict(model.named_parameters(remove_duplicate=False)), model.heads)
     del weights["lm_loss.weight"]  # it is tied
     weights["lm_loss.bias"] = output_bias(layer)
     weights = {name: weight.detach().float().cpu().contiguous().clone() for name, weight in weights.items()}
@@ -82,9 +68,7 @@ def export_folder(model: Transformer, path: Path) -> None:
     config["firth"]["tokenizer_layout"] = sorted(vocabulary.tokenizer.layout)
     templates = [(FIRST, 0)], [(FIRST, 0), (vocabulary.sep, 0), (SECOND, 1)]
     with atomic_folder(path) as stage:
-        write_tokenizer(
-            vocabulary, stage, templates, segments=True, left=True
-        )  # a classifier reads the last token
+        write_tokenizer(vocabulary, stage, templates, segments=True, left=True)  # XLNet pools the last token
         (stage / "model.safetensors").write_bytes(save(weights, {"format": "pt"}))
         write_json(stage / "config.json", config)
 
@@ -126,15 +110,16 @@ def import_folder(config: dict[str, Any], path: Path, trust_code: Trust) -> Tran
         )
     description: dict[str, Any] = {"_target_": "firth.transformer.XLNet", "init": "paper"}
     description["permutation"] = Span(k=6, left_to_right=0.0, every_token=0.0).describe()
-    if exported := "model" in (config.get("firth") or {}) and config["firth"]:
+    exported = config["firth"] if "model" in (config.get("firth") or {}) else {}
+    if exported:
         check_stamp("firth-model", exported, path / "config.json")
         description = migrate.model(exported)["model"]
     description = description | {"backbone": backbone_for(config, path).describe()}
     shape = {ours: config[theirs] for ours, theirs in _SHAPE.items() if theirs in config}
     model = instantiate("model", description | shape | {"mem_len": config.get("mem_len") or 0}, trust_code)
-    model.seq_len = exported["seq_len"] if exported else _PUBLISHED_LENGTH
+    model.seq_len = exported["seq_len"] if exported else _PRETRAINED_LENGTH
     model.tokenizer = _tokenizer(path)
-    model.tokenizer.layout = frozenset((exported or {}).get("tokenizer_layout", ()))
+    model.tokenizer.layout = frozenset(exported.get("tokenizer_layout", ()))
     model.vocabulary = vocabulary = Vocabulary(model.tokenizer)
 
     state = from_huggingface(read_weights(path), model.layers)
@@ -150,12 +135,9 @@ def import_folder(config: dict[str, Any], path: Path, trust_code: Trust) -> Tran
         table = torch.nn.functional.pad(state["backbone.embedding.weight"], (0, 0, 0, vocabulary.size - rows))
         bias = torch.full((vocabulary.size,), _NEVER)
         bias[:rows] = state.get("approximation.bias", 0)
-        state |= {
-            "backbone.embedding.weight": table,
-            "approximation.weight": table,
-            "approximation.bias": bias,
-        }
-        return model.restore(state | {"counts_V": torch.from_numpy(np.zeros(vocabulary.size, np.int64))})
+        state["backbone.embedding.weight"] = state["approximation.weight"] = table
+        state |= {"approximation.bias": bias, "counts_V": torch.zeros(vocabulary.size, dtype=torch.long)}
+        return model.restore(state)
     except (KeyError, RuntimeError) as error:
         raise FirthError(f"The weights in {path} do not match its config.json. Download it again.") from error
 
@@ -177,7 +159,7 @@ def activation_of(backbone: Backbone) -> str:
 
 @torch.no_grad()
 def _gives_the_same_results(model: Transformer, weights: dict[str, Tensor], activation: str) -> bool:
-    """On a row of random tokens in a random order, in both streams. This shows any edit to the model's code."""
+    """Compare both streams with `reference_logits` on random tokens, which detects edits to the model's code."""
     generator, length = torch.Generator().manual_seed(0), max(model.seq_len, 8)
     ids_T = torch.randint(model.vocabulary.size, (length,), generator=generator)
     order_T, segment_T = torch.randperm(length, generator=generator), torch.arange(length) * 2 // length
@@ -194,21 +176,6 @@ def _gives_the_same_results(model: Transformer, weights: dict[str, Tensor], acti
         if not torch.allclose(ours_TV[seeing_T], logit_TV.log_softmax(1)[seeing_T], rtol=1e-5, atol=2e-3):
             return False
     return True
-
-
-def read_weights(path: Path, containing: str = "") -> dict[str, Tensor]:
-    """Return the weights in a folder whose names contain a text, as float32."""
-    weights: dict[str, Any] = {}
-    files = sorted(path.glob("model*.safetensors")) or sorted(path.glob("pytorch_model*.bin"))
-    for file in files:
-        try:
-            safe = file.suffix == ".safetensors"
-            weights |= load_file(file) if safe else torch.load(file, "cpu", weights_only=True)
-        except (OSError, SafetensorError, RuntimeError, EOFError, TypeError, pickle.UnpicklingError) as error:
-            raise FirthError(f"{file} is damaged, or holds more than tensors. Download it again.") from error
-    if not files:
-        raise FirthError(f"{path} has no model.safetensors. Save the model there with save_pretrained.")
-    return {name: weight.float() for name, weight in weights.items() if containing in name}
 
 
 def _tokenizer(path: Path) -> PretrainedTokenizer:

@@ -1,7 +1,7 @@
-"""What Hugging Face's `XLNetLMHeadModel` computes from a set of weights.
+"""A reference implementation of Hugging Face's `XLNetLMHeadModel`.
 
-This describes the other format, and is no part of Firth's model: do not edit it along with the backbone. An
-export compares the two, and refuses a model that would give other results there.
+This file describes the other library, so do not edit it when you edit the backbone. An export compares the two,
+and refuses a model that would give different results in `transformers`.
 
 Shapes: one row of T tokens; width D, in H heads of width E.
 """
@@ -23,7 +23,7 @@ def reference_logits(
     order_T: Tensor,
     segment_T: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """From the content stream and from the query stream, at every token. Each query must see some token."""
+    """Return the logits of the content stream and of the query stream. Each query must see some token."""
     table = weights["transformer.word_embedding.weight"]
     length, dim = len(ids_T), table.shape[1]
     place_T = torch.arange(length)
@@ -36,9 +36,8 @@ def reference_logits(
             return weights[f"transformer.layer.{depth}.{name}"]
 
         def norm(x: Tensor, part: str) -> Tensor:
-            return F.layer_norm(
-                x, (dim,), w(f"{part}.layer_norm.weight"), w(f"{part}.layer_norm.bias"), 1e-12
-            )
+            weight, bias = w(f"{part}.layer_norm.weight"), w(f"{part}.layer_norm.bias")
+            return F.layer_norm(x, (dim,), weight, bias, 1e-12)
 
         def term(bias: str, keys: Tensor) -> Tensor:
             return torch.einsum("ihe,jhe->hij", q + w(f"rel_attn.{bias}"), keys)

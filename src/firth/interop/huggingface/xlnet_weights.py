@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from firth.interop.huggingface.tokenizer_files import no_form
+
 _OUTSIDE_LAYERS = {
     "backbone.embedding.weight": "transformer.word_embedding.weight",
     "backbone.query_start": "transformer.mask_emb",
@@ -20,21 +22,15 @@ _IN_A_LAYER = {
     "attention.position_bias": "rel_attn.r_r_bias",
     "attention.segment_bias": "rel_attn.r_s_bias",
     "attention.segments": "rel_attn.seg_embed",
-    **{
-        f"{ours}.{part}": f"{theirs}.{part}"
-        for part in ("weight", "bias")
-        for ours, theirs in [
-            ("attention_norm", "rel_attn.layer_norm"),
-            ("expand", "ff.layer_1"),
-            ("contract", "ff.layer_2"),
-            ("output_norm", "ff.layer_norm"),
-        ]
-    },
+    **{f"attention_norm.{part}": f"rel_attn.layer_norm.{part}" for part in ("weight", "bias")},
+    **{f"expand.{part}": f"ff.layer_1.{part}" for part in ("weight", "bias")},
+    **{f"contract.{part}": f"ff.layer_2.{part}" for part in ("weight", "bias")},
+    **{f"output_norm.{part}": f"ff.layer_norm.{part}" for part in ("weight", "bias")},
 }
 
 
 def to_huggingface(weights: Mapping[str, Tensor], heads: int) -> dict[str, Tensor]:
-    """From the named parameters of a `Transformer` with a full softmax. Any other raises a KeyError."""
+    """Convert the named parameters of a `Transformer` with a full softmax. Any other weight is refused."""
     result = {}
     for name, weight in weights.items():
         if name in _OUTSIDE_LAYERS:
@@ -42,7 +38,7 @@ def to_huggingface(weights: Mapping[str, Tensor], heads: int) -> dict[str, Tenso
             continue
         depth, _, part = name.removeprefix("backbone.layers.").partition(".")
         if part not in _IN_A_LAYER:
-            raise KeyError(name)
+            raise no_form(f"its XLNet has no place for this model's weight {name}")
         if part.startswith("attention.") and part.endswith(".weight"):  # theirs are (width, head, its width)
             weight = (weight if "output" in part else weight.T).unflatten(1, (heads, -1))
         result[f"transformer.layer.{depth}.{_IN_A_LAYER[part]}"] = weight
@@ -50,7 +46,7 @@ def to_huggingface(weights: Mapping[str, Tensor], heads: int) -> dict[str, Tenso
 
 
 def from_huggingface(weights: Mapping[str, Tensor], layers: int) -> dict[str, Tensor]:
-    """The inverse, for those that are there. Any other head is left out."""
+    """Invert `to_huggingface` for the weights that are present. The weights of any other head are omitted."""
     names = _OUTSIDE_LAYERS | {
         f"backbone.layers.{depth}.{ours}": f"transformer.layer.{depth}.{theirs}"
         for depth in range(layers)

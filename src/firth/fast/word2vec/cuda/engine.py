@@ -1,7 +1,7 @@
-"""The fused engine on CUDA: the autograd engine's step, by Triton kernels.
+"""The fused engine on CUDA, which computes the autograd engine's step with Triton kernels.
 
-Autograd is its definition. Before a run, both take a step on the device. If they differ, or if the kernels do not
-compile there, autograd trains in their place.
+Before a run, autograd and the kernels each take a trial step on the device. If the results differ, or if the
+kernels do not compile there, Firth falls back to autograd.
 """
 
 import importlib.util
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from firth.core.errors import in_one_line
 from firth.fast.word2vec.autograd import AcceleratedAutogradEngine
-from firth.fast.word2vec.support import unsupported_by_kernels
+from firth.fast.word2vec.support import optimizes_both_tables, unsupported_by_kernels
 from firth.training.records import Setup, Step
 from firth.training.row_adagrad import RowAdagrad
 from firth.word2vec import Word2Vec
@@ -27,7 +27,7 @@ from firth.word2vec.windows import PaddedWindows
 log = logging.getLogger(__name__)
 
 WIDEST = 4096
-_TRIAL_STRETCHES, _TRIAL_LENGTH, _TOLERANCE = 4, 64, 2e-4
+_TRIAL_SPANS, _TRIAL_LENGTH, _TOLERANCE = 4, 64, 2e-4
 
 
 class CudaEngine(AcceleratedAutogradEngine):
@@ -37,17 +37,16 @@ class CudaEngine(AcceleratedAutogradEngine):
         super().__init__(model)
         self.kernels: Any = None
         fault = self._fault()
-        torch.cuda.empty_cache()  # of the trial, so that its memory counts as free
+        torch.cuda.empty_cache()  # so that the trial's memory counts as free
         if model.ranks.max(torch.tensor(int(bool(fault)), device=model.device)):
-            log.warning(
-                "Warning: autograd takes the fused engine's steps, because %s", fault or "another rank's does"
-            )
+            reason = fault or "another rank's does"
+            log.warning("Warning: autograd takes the fused engine's steps, because %s", reason)
         else:
             self.kernels = _kernel_step(model, model.ranks, model.data.corpus.store.train)
 
     @classmethod
     def is_for(cls, model: Word2Vec, setup: Setup) -> bool:
-        """On any device if it is asked for by name, as when a run leaves its GPU."""
+        """Return True on CUDA, and on any device if chosen by name, as when a GPU run is resumed on a CPU."""
         by_name = model.engine == cls.name and isinstance(trial_optimizer(model, "sgd"), RowAdagrad)
         return by_name or setup.device == "cuda" or (setup.device == "auto" and torch.cuda.is_available())
 
@@ -68,14 +67,12 @@ class CudaEngine(AcceleratedAutogradEngine):
     def step(self, batch: SpanBatch) -> Step:
         if not (self.kernels and self.trains_both_tables()):
             return super().step(batch)
-        loss_sum, predictions, exchanged = self.kernels(
-            batch, self.noise_key(), self.model.trainer.optimizers[0]
-        )
+        optimizer = self.model.trainer.optimizers[0]
+        loss_sum, predictions, exchanged = self.kernels(batch, self.noise_key(), optimizer)
         if exchanged:
             self.model.step_metrics["bytes_per_step"] = exchanged
-        return Step(
-            (loss_sum / predictions.clamp(min=1)).requires_grad_(), loss_sum, predictions, batch.tokens
-        )
+        constant = (loss_sum / predictions.clamp(min=1)).requires_grad_()
+        return Step(constant, loss_sum, predictions, batch.tokens)
 
     def _fault(self) -> str | None:
         model = self.model
@@ -91,13 +88,8 @@ class CudaEngine(AcceleratedAutogradEngine):
             return f"the kernels do not run here: {in_one_line(error)}"
 
 
-def _is_row_adagrad(optimizer: Any, model: Word2Vec) -> bool:
-    return type(optimizer) is RowAdagrad and set(model.tables) == {
-        parameter
-        for group in optimizer.param_groups
-        for parameter in group["params"]
-        if parameter.requires_grad
-    }
+def _is_row_adagrad(optimizer: torch.optim.Optimizer | None, model: Word2Vec) -> bool:
+    return type(optimizer) is RowAdagrad and optimizes_both_tables(optimizer, model)
 
 
 def _kernel_step(*arguments: Any) -> Any:
@@ -107,9 +99,9 @@ def _kernel_step(*arguments: Any) -> Any:
 
 
 def kernels_agree(model: Word2Vec) -> bool:
-    """On a few stretches of the corpus, from random tables. The model's own are put back."""
+    """Compare the kernels with autograd on a few spans and random tables. The model's tables are restored."""
     stream, originals = model.data.corpus.store.train, [table.data for table in model.tables]
-    edges = np.linspace(0, len(stream), _TRIAL_STRETCHES + 1).astype(np.int64)
+    edges = np.linspace(0, len(stream), _TRIAL_SPANS + 1).astype(np.int64)
     batch = SpanBatch(stream, np.c_[edges[:-1], np.minimum(edges[:-1] + _TRIAL_LENGTH, edges[1:])], key=1)
     results: list[list[Tensor]] = []
     try:
@@ -121,9 +113,8 @@ def kernels_agree(model: Word2Vec) -> bool:
                 table.data.normal_(std=model.dim**-0.25, generator=generator)
             loss, *_ = take_step(batch, 2, RowAdagrad(model.tables, lr=1.0, initial_accumulator_value=1.0))
             direction_D = torch.randn(model.dim, generator=generator, device=model.device) / model.dim**0.5
-            results.append(
-                [loss, *(table.data.mul_(direction_D).sum(1) for table in model.tables)]
-            )  # to save memory
+            projections = [table.data.mul_(direction_D).sum(1) for table in model.tables]  # to save memory
+            results.append([loss, *projections])
     finally:
         for table, original in zip(model.tables, originals, strict=True):
             table.data = original
@@ -134,11 +125,11 @@ def kernels_agree(model: Word2Vec) -> bool:
 def defined_step(
     model: Word2Vec, batch: SpanBatch, noise_key: int, optimizer: RowAdagrad
 ) -> tuple[Tensor, int]:
-    """What the kernels must do. Returns the loss and the number of predictions."""
+    """Take the reference step with autograd. Return the loss and the number of predictions."""
     windows = model.sampler.cut(batch.stream, batch.spans, batch.key)
     loss = model.loss(PaddedWindows.on(model.device, windows, model.window, noise_key))
     for table, gradient in zip(model.tables, torch.autograd.grad(loss, model.tables), strict=True):
-        table.grad = gradient  # past DDP's hooks
+        table.grad = gradient  # this bypasses DDP's hooks
     optimizer.step()
     optimizer.zero_grad()
     return loss.detach(), model.predictions(windows)

@@ -1,6 +1,6 @@
-"""The loss of a batch, and the sum of its gradient at each row, while the tables hold still.
+"""A kernel that computes the loss of a batch and sums its gradient for each row, without changing the tables.
 
-The loss and the form of the `decisions` are those of `engines/kernel.py`. The gradient at a score is
+The loss and the form of the `decisions` are those of `fast/word2vec/kernel.py`. The gradient at a score is
 
     g_ij = -y_j sigmoid(-y_j x_i . u_j)
 
@@ -35,7 +35,7 @@ def sum_gradients(
     M: tl.constexpr,
     D: tl.constexpr,
 ) -> None:
-    """`contexts` has each position's words, with -1 for an empty place."""
+    """Accumulate the gradients of P positions. `contexts` holds each position's words, padded with -1."""
     p = tl.program_id(0).to(tl.int64) * P + tl.arange(0, P)
     real_P, window_P, column_D = p < positions, contexts + p * places, tl.arange(0, D)
     size_P, mean_PD = tl.zeros([P], tl.float32), tl.zeros([P, D], tl.float32)
@@ -87,14 +87,14 @@ def sum_gradients(
 def _input(
     place_P: tl.tensor, real_P: tl.tensor, DIM: tl.constexpr, D: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The word at a place of each window, the offsets of its row, and which of those exist."""
+    """Return the word at one place of each window, the offsets of its row, and a mask of the valid offsets."""
     word_P, column_1D = tl.load(place_P, real_P, -1), tl.arange(0, D)[None, :]
     return word_P, word_P[:, None] * DIM + column_1D, (word_P >= 0)[:, None] & (column_1D < DIM)
 
 
 @triton.jit
 def _logistic(x_PD: tl.tensor, u_PMD: tl.tensor, y_PM: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """Each position's loss, and g. The sign 0 is padding."""
+    """Return each position's loss, and g. A sign of 0 marks padding."""
     z_PM = y_PM * tl.sum(x_PD[:, None, :] * u_PMD, 2)
     e_PM = tl.exp(-tl.abs(z_PM))
     cost_PM = tl.abs(y_PM) * (tl.log(1 + e_PM) + (tl.abs(z_PM) - z_PM) / 2)

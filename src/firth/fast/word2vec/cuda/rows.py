@@ -1,6 +1,6 @@
-"""Kernels that go over a table, and work on its touched rows: the update, and the two ends of subwords.
+"""Kernels for the touched rows of a table: the Adagrad update, and the forward and backward passes of subwords.
 
-A program takes R rows. For one that is not touched, it reads a byte. D is the width, padded to a power of two.
+A program takes R rows, and reads only one byte of an untouched row. D is the width, padded to a power of two.
 With subwords, word w has the rows `members[starts[w] : starts[w + 1]]`, as in `word2vec/inputs.py`.
 """
 
@@ -22,7 +22,7 @@ def adagrad(
     R: tl.constexpr,
     D: tl.constexpr,
 ) -> None:
-    """The step of `RowAdagrad`, whose sums are the `squares`. It leaves `sums` and `touched` zero."""
+    """Take the step of `RowAdagrad`, whose accumulators are `squares`, and reset `sums` and `touched` to zero."""
     row_R, on_R, at_RD, inside_RD = _block(touched, rows, DIM, R, D)
     g_RD = as_floats(tl.load(sums + at_RD, inside_RD, 0))
     square_R = tl.load(squares + row_R, on_R, 1.0) + tl.sum(g_RD * g_RD, 1) / DIM
@@ -46,7 +46,7 @@ def average(
     R: tl.constexpr,
     D: tl.constexpr,
 ) -> None:
-    """Each touched word's vector is the mean of its rows."""
+    """Set each touched word's vector to the mean of its rows."""
     word_R, on_R, at_RD, inside_RD = _block(touched, words, DIM, R, D)
     first_R = tl.load(starts + word_R, on_R, 0)
     count_R, sum_RD = tl.load(starts + word_R + 1, on_R, 0) - first_R, tl.zeros([R, D], tl.float32)
@@ -71,7 +71,7 @@ def spread(
     R: tl.constexpr,
     D: tl.constexpr,
 ) -> None:
-    """Each of a touched word's rows gets its whole gradient. It leaves the words' `sums` and `touched` zero."""
+    """Add each touched word's whole gradient to each of its rows, and reset `sums` and `touched` to zero."""
     word_R, on_R, at_RD, inside_RD = _block(touched, words, DIM, R, D)
     first_R = tl.load(starts + word_R, on_R, 0)
     count_R, g_RD = tl.load(starts + word_R + 1, on_R, 0) - first_R, tl.load(sums + at_RD, inside_RD, 0)
@@ -89,7 +89,7 @@ def spread(
 def _block(
     touched: tl.tensor, rows: tl.tensor, DIM: tl.constexpr, R: tl.constexpr, D: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """This program's rows, which of them are touched, and the offsets of their numbers with a mask."""
+    """Return this program's rows, which of them are touched, and the offsets of their elements with a mask."""
     row_R, column_1D = tl.program_id(0).to(tl.int64) * R + tl.arange(0, R), tl.arange(0, D)[None, :]
     on_R = tl.load(touched + row_R, row_R < rows, 0) != 0
     return row_R, on_R, row_R[:, None] * DIM + column_1D, on_R[:, None] & (column_1D < DIM)

@@ -1,7 +1,7 @@
 """The autograd engine's step with row-wise Adagrad, as a sequence of kernels.
 
-Every shape is known on the host, so one rank never waits for its device. Several wait once for each table, to learn
-how many rows to exchange.
+Every shape is known on the host, so a single rank never waits for its device. With several ranks, each waits once
+per table to learn how many rows to exchange.
 
 Shapes: B positions with W places each; V words of width D.
 """
@@ -26,7 +26,9 @@ from firth.word2vec.row_sums import RowSums
 from firth.word2vec.windows import PaddedWindows
 
 _OUTPUTS, _FLOATS = 8, 4096  # in a program's registers
-INTERPRETED_BLOCKS = 64  # times as large: the interpreter takes one program at a time, slowly
+INTERPRETED_BLOCKS = (
+    64  # blocks are this many times larger in Triton's interpreter, which is slow per program
+)
 _ALONE = Ranks()
 
 
@@ -37,7 +39,7 @@ class Outcome(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """How much a program takes."""
+    """The block sizes of a Triton program."""
 
     width: int
     positions: int
@@ -53,7 +55,7 @@ class Blocks(NamedTuple):
 
 
 class KernelStep:
-    """Trains the tables of a model in place, on the device where they are."""
+    """Trains the tables of a model in place, on their device."""
 
     def __init__(self, model: Word2Vec, ranks: Ranks = _ALONE, resident: Stream | None = None) -> None:
         self.model, self.ranks, self.blocks = model, ranks, Blocks.of(model.dim)
@@ -86,32 +88,25 @@ class KernelStep:
 
         for table, sums in zip(model.tables, self.sums, strict=True):
             group = next(group for group in optimizer.param_groups if table in set(group["params"]))
-            self._over_touched(
-                rows.adagrad, sums, table, optimizer.sums(table, group), float(group["lr"]), sums.sum_RD
-            )
+            squares_R = optimizer.sums(table, group)
+            self._over_touched(rows.adagrad, sums, table, squares_R, float(group["lr"]), sums.sum_RD)
         counted = whole.present_BW if kernel_inputs(model) == kernel.EACH_WORD else whole.present_BW.any(1)
         return Outcome(loss_sum, counted.sum(), exchanged)
 
     def _sum_gradients(self, own: PaddedWindows, input_VD: Tensor) -> Tensor:
-        """Returns the loss."""
+        """Accumulate the gradients of this rank's windows, and return their loss."""
         model, blocks, outputs = self.model, self.blocks, self.sums[1]
         decision_BM, context_BW = self._decisions(own), own.context_BW.where(own.present_BW, -1)
         loss_B = input_VD.new_empty(len(context_BW))
-        gradients.sum_gradients[(triton.cdiv(len(loss_B), blocks.positions),)](
-            *(input_VD, self.word_sums.sum_RD),
-            *(model.approximation.weight, outputs.sum_RD, outputs.touched_R),
-            *(context_BW, decision_BM, loss_B, *context_BW.shape, decision_BM.shape[1]),
-            DIM=model.dim,
-            INPUTS=kernel_inputs(model),
-            P=blocks.positions,
-            M=blocks.outputs,
-            D=blocks.width,
-            **windows.OPTIONS,
-        )
+        tables = input_VD, self.word_sums.sum_RD, model.approximation.weight, outputs.sum_RD
+        batch = context_BW, decision_BM, loss_B, *context_BW.shape, decision_BM.shape[1]
+        sizes = {"DIM": model.dim, "P": blocks.positions, "M": blocks.outputs, "D": blocks.width}
+        launch = gradients.sum_gradients[(triton.cdiv(len(loss_B), blocks.positions),)]
+        launch(*tables, outputs.touched_R, *batch, INPUTS=kernel_inputs(model), **sizes, **windows.OPTIONS)
         return loss_B.sum()
 
     def _decisions(self, own: PaddedWindows) -> Tensor:
-        """The noise is the approximation's own draw, which works on the device."""
+        """Return each position's decisions. The approximation draws the noise words itself, on the device."""
         layer, centre_B1 = self.model.approximation, own.centre_B[:, None]
         if isinstance(layer, HierarchicalSoftmax):
             return layer.path_VL[own.centre_B].long()
@@ -120,12 +115,6 @@ class KernelStep:
 
     def _over_touched(self, function: Any, sums: RowSums, *arguments: Any) -> None:
         count, blocks = len(sums.touched_R), self.blocks
-        function[(triton.cdiv(count, blocks.rows),)](
-            *arguments,
-            sums.touched_R,
-            count,
-            DIM=self.model.dim,
-            R=blocks.rows,
-            D=blocks.width,
-            **windows.OPTIONS,
-        )
+        sizes = {"DIM": self.model.dim, "R": blocks.rows, "D": blocks.width}
+        launch = function[(triton.cdiv(count, blocks.rows),)]
+        launch(*arguments, sums.touched_R, count, **sizes, **windows.OPTIONS)

@@ -1,7 +1,7 @@
 """The two forms in which the kernels add up a row's gradient.
 
 Atomic additions of floats happen in no fixed order, which changes the last bits of their sum. So with
-`deterministic`, the sums are 64-bit integers, in units of 2 ** -28, and any order gives the same.
+`deterministic`, the sums are 64-bit integers, in units of 2 ** -28, whose total does not depend on the order.
 """
 
 import triton

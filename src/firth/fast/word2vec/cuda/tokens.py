@@ -1,9 +1,9 @@
-"""The training tokens on the device: all of them if they fit, and otherwise each batch's as it comes.
+"""The training tokens on the device: the whole stream if it fits, and otherwise one batch at a time.
 
-There, the first token of a document is stored as ~id, so that a kernel needs no table of documents. One more such
-mark follows the last document.
+On the device, the first token of a document is stored as ~id, so that a kernel needs no table of documents.
+One more such marker follows the last document.
 
-Shapes: S stretches.
+Shapes: S spans.
 """
 
 from typing import NamedTuple
@@ -24,26 +24,25 @@ _SHARE_OF_FREE_MEMORY, _TOKENS_AT_ONCE = 0.5, 1 << 24
 
 
 class Placed(NamedTuple):
-    """With `start, stop, shift = stretch_S3[s]`, the token at position p of stretch s is `tokens[p + shift]`."""
+    """With `start, stop, shift = span_S3[s]`, the token at position p of span s is `tokens[p + shift]`."""
 
     tokens: Tensor
-    stretch_S3: Tensor
+    span_S3: Tensor
     longest: int
 
 
 class DeviceTokens:
     def __init__(self, sampler: WindowSampler, device: torch.device, resident: Stream | None = None) -> None:
-        """The `resident` stream moves to the device if there is room. Any other is sent batch by batch."""
+        """Copy the `resident` stream to the device if there is room. Other streams are sent batch by batch."""
         self.sampler, self.device = sampler, device
         self.resident = resident if resident is not None and _fits(resident, device) else None
         if self.resident is not None:
             size = len(self.resident) + 1
             self.tokens = torch.empty(size, dtype=torch.int32, device=device)
             for first in range(0, size, _TOKENS_AT_ONCE):
-                piece = np.array([[first, min(first + _TOKENS_AT_ONCE, size)]])
-                self.tokens[slice(*piece[0])] = torch.from_numpy(
-                    _marked(self.resident.ids, self.resident.offsets, piece)
-                )
+                stop = min(first + _TOKENS_AT_ONCE, size)
+                marked = _marked(self.resident.ids, self.resident.offsets, np.array([[first, stop]]))
+                self.tokens[first:stop] = torch.from_numpy(marked)
 
     def place(self, batch: SpanBatch) -> Placed:
         ids, offsets, spans = batch.stream.ids, batch.stream.offsets, batch.spans
@@ -61,17 +60,15 @@ class DeviceTokens:
 
 
 def _fits(stream: Stream, device: torch.device) -> bool:
-    return (
-        device.type != "cuda"
-        or stream.ids.nbytes < _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]
-    )
+    free_bytes = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else np.inf
+    return stream.ids.nbytes < _SHARE_OF_FREE_MEMORY * free_bytes
 
 
 @njit(nogil=True, cache=True)
 def _widened(
     ids: np.ndarray, offsets: np.ndarray, spans: np.ndarray, thresholds: np.ndarray, window: int, key: int
 ) -> np.ndarray:
-    """Each stretch with all that its windows can reach, and one token more."""
+    """Widen each span to cover every token that its windows can reach, and one more."""
     pieces = np.empty((len(spans), 2), np.int64)
     for row in range(len(spans)):
         start, stop = spans[row, 0], spans[row, 1]
@@ -89,7 +86,7 @@ def _widened(
 
 @njit(nogil=True, cache=True)
 def _marked(ids: np.ndarray, offsets: np.ndarray, pieces: np.ndarray) -> np.ndarray:
-    """The tokens of each (start, stop), end to end."""
+    """Concatenate the tokens of each (start, stop), and mark the first token of each document."""
     tokens, filled = np.empty((pieces[:, 1] - pieces[:, 0]).sum(), np.int32), 0
     for row in range(len(pieces)):
         document = interval_at(offsets, pieces[row, 0])

@@ -1,7 +1,7 @@
-"""Subsampling and windows on the device: those of `word2vec/windows.py`, draw for draw.
+"""Subsampling and windows on the device, with the same random draws as `word2vec/windows.py`.
 
-Every position of a batch gets a row, so that no shape depends on the draws. A position that is no window's centre
-has no word present.
+Every position of a batch gets a row, so that no shape depends on the draws. If a position is not the centre of a
+window, its row has no word present.
 
 Shapes: B positions, each with W places for the words around it.
 """
@@ -15,12 +15,14 @@ from firth.fast.word2vec.cuda.tokens import Placed
 from firth.word2vec.windows import PaddedWindows
 
 POSITIONS = 128
-OPTIONS = {"enable_fp_fusion": True}  # of every launch: Triton warns that its default will change
+OPTIONS = {
+    "enable_fp_fusion": True
+}  # passed to every launch, since Triton warns that its default will change
 
 
 def cut(placed: Placed, thresholds: Tensor, window: int, key: int, noise_key: int) -> PaddedWindows:
-    stretches, device = len(placed.stretch_S3), thresholds.device
-    centre_B = torch.zeros(stretches * placed.longest, dtype=torch.long, device=device)
+    device = thresholds.device
+    centre_B = torch.zeros(len(placed.span_S3) * placed.longest, dtype=torch.long, device=device)
     context_BW = torch.full((len(centre_B), 2 * window), -1, device=device)
     programs = triton.cdiv(len(centre_B), POSITIONS)
     cut_windows[(programs,)](
@@ -73,7 +75,7 @@ def cut_windows(
 def _draw(
     token: tl.tensor, position: tl.tensor, thresholds: tl.tensor, key: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """A token's word, whether it is kept, and 32 random bits for its reach. The bits are `random_pair`'s."""
+    """Return a token's word, whether it is kept, and 32 random bits for its reach, as `random_pair` draws them."""
     z = key.to(tl.uint64) + position.to(tl.uint64) * 0x9E3779B97F4A7C15
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
     z = (z ^ (z >> 27)) * 0x94D049BB133111EB
