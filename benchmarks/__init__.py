@@ -1,1 +1,1 @@
-"""Speed and quality beside the peers. Run one with `python -m benchmarks.NAME --help`."""
+"""Benchmarks of Firth's speed and quality. `python -m benchmarks.NAME --help` describes each one."""

@@ -1,4 +1,4 @@
-"""The manual's charts: small SVG files, the same for the same figures."""
+"""Helpers that draw the charts in the docs. The same data always gives the same SVG file."""
 
 from pathlib import Path
 
@@ -7,10 +7,12 @@ from matplotlib.figure import Figure
 
 
 def new_figure(width: float, height: float) -> Figure:
+    """Return an empty figure, whose size is given in inches."""
     return Figure((width, height), layout="constrained")
 
 
 def save(figure: Figure, path: Path) -> None:
+    """Write the figure to a file without a date or random ids, and print its path."""
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     path.parent.mkdir(parents=True, exist_ok=True)

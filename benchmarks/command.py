@@ -1,8 +1,8 @@
-"""From a text file to a vector file, as a user would time it: fresh processes, with their imports and all.
+"""Time the whole job of turning a text file into a vector file, with Firth and with gensim.
 
-Both systems train skip-gram with their default settings, and score nothing. Firth starts with an empty corpus
-cache, and also writes its checkpoint and its model folder. Numba has compiled before, as it does once for each
-installation.
+Each system runs in new processes, so the times include its imports. Both train skip-gram with their default
+settings, and neither scores the vectors. Firth starts with an empty corpus cache, and it also writes its
+checkpoint and its model folder. The times exclude Numba's compilation, which happens once for each installation.
 """
 
 import shutil
@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 
 import firth
-from benchmarks.common import parser_for, print_header, processor, python, seconds, words_of
-from benchmarks.word2vec import Result, Variant, print_results, scored
+from benchmarks.common import parser_for, print_header, print_row, processor, python, seconds, words_of
+from benchmarks.word2vec import Result, Variant, compared, scored
 
 GENSIM = """
 import sys
@@ -25,6 +25,7 @@ model.wv.save_word2vec_format(out, binary=True)
 
 
 def with_firth(words: Path, out: Path, epochs: int, threads: int, seed: int, *more: str) -> None:
+    """Run `firth train` with any further overrides in `more`, and then `firth export`."""
     settings = f"trainer.max_epochs={epochs} hardware.threads={threads} seed={seed} hardware=cpu data=text"
     unscored = "data.val_fraction=0 model.similarity=[] model.analogies=[]"
     run = out.with_suffix(".run")
@@ -41,8 +42,8 @@ def with_firth(words: Path, out: Path, epochs: int, threads: int, seed: int, *mo
     python("-m", "firth", "export", run, out)
 
 
-def main() -> None:
-    options = parser_for(__doc__, seeds=3, epochs=5, threads=2).parse_args()
+def main(arguments: list[str] | None = None) -> None:
+    options = parser_for(__doc__, seeds=3, epochs=5, threads=2).parse_args(arguments)
     systems: tuple[Callable[..., None], ...] = with_firth, partial(python, "-c", GENSIM)
     results: tuple[list[Result], list[Result]] = [], []
     with words_of(options.corpus) as words:
@@ -59,7 +60,7 @@ def main() -> None:
     ours, theirs = (total / statistics.median(result.words_per_second for result in own) for own in results)
     print(f"{processor()}, {options.threads} threads. Firth takes {ours:.0f} s, and gensim {theirs:.0f} s.\n")
     print_header("Work", "Peer", "k words/s", "Speed-up", "Analogies %", "WS-353")
-    print_results(Variant("The whole command, from text to vectors", 6), "gensim", *results)
+    print_row(*compared(Variant("The whole command, from text to vectors", 6), "gensim", *results))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the benchmarks share: their options, the corpus, a bare Trainer, and the way that figures are given."""
+"""Helpers that the benchmarks share, for options, corpora, timing, tables and the record of results."""
 
 import argparse
 import logging
@@ -17,29 +17,35 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import Trainer
+from lightning import LightningDataModule, LightningModule, Trainer
 
 from firth import WordVectors
 from firth.corpus import Corpus, StateOfTheUnion, TextFiles, WhitespaceTokenizer, WordTokenizer
 from firth.io.formats import read_json, write_json
+from firth.training.callbacks import Throughput
+from firth.word2vec import Word2Vec
 
 RESULTS = Path("runs/benchmarks.json")
+CPU_MATRIX_SIZE, GPU_MATRIX_SIZE = 2048, 8192  # `machine_flops` multiplies square matrices of these sizes
 
 
 def parser_for(description: str | None, corpus: bool = True, **counts: int) -> argparse.ArgumentParser:
+    """Return a parser with an integer option for each keyword, and with `--corpus` unless `corpus` is false."""
     parser = argparse.ArgumentParser(description=description)
     if corpus:
         parser.add_argument("--corpus", type=Path, help="a text file or folder; by default sotu")
     for name, default in counts.items():
-        parser.add_argument(f"--{name}", type=int, default=default, help=f"by default {default}")
+        parser.add_argument(
+            f"--{name.replace('_', '-')}", type=int, default=default, help=f"by default {default}"
+        )
     return parser
 
 
 @contextmanager
 def words_of(corpus: Path | None) -> Iterator[Path]:
-    """The corpus as lower-case words between spaces, so that every system reads the same tokens.
+    """Yield a file that holds the corpus as lower-case words, so that every system reads the same tokens.
 
-    The file is in a temporary folder, beside an empty `cache` that Firth uses meanwhile.
+    The file is in a temporary folder. `FIRTH_CACHE` is set to an empty folder named `cache` beside it.
     """
     tokenizer = WordTokenizer()
     with tempfile.TemporaryDirectory() as folder:
@@ -48,7 +54,8 @@ def words_of(corpus: Path | None) -> Iterator[Path]:
             length = 0
             for passage in (TextFiles(corpus) if corpus else StateOfTheUnion()).passages():
                 words = tokenizer.split(passage.text)
-                if length and (passage.starts_document or length + len(words) > 10_000):  # gensim's limit
+                # gensim reads at most 10,000 words of a line.
+                if length and (passage.starts_document or length + len(words) > 10_000):
                     file.write("\n")
                     length = 0
                 file.write(" " * bool(length) + " ".join(words))
@@ -58,20 +65,24 @@ def words_of(corpus: Path | None) -> Iterator[Path]:
 
 
 def corpus_of(words: Path, max_words: int | None = None) -> Corpus:
+    """Return the corpus of a file from `words_of`, with no text held out."""
     return Corpus(TextFiles(words), WhitespaceTokenizer(max_words=max_words), val_fraction=0)
 
 
-def vectors_of(model: Any) -> WordVectors:
-    return WordVectors(model.tokenizer.words, model.embedding.vectors().cpu().numpy().copy())
+def vectors_of(model: Word2Vec) -> WordVectors:
+    """Return a copy of a trained model's word vectors."""
+    return WordVectors(model.words, model.embedding.vectors().cpu().numpy().copy())
 
 
 def python(*arguments: object) -> None:
+    """Run Python in a new process. If it fails, exit with its error output."""
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
 
 
 def bare_trainer(**settings: Any) -> Trainer:
+    """Return a Trainer that does no logging, checkpointing or validation."""
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module=r"lightning\.")
     off = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
@@ -80,7 +91,15 @@ def bare_trainer(**settings: Any) -> Trainer:
     return Trainer(**defaults | settings)
 
 
+def fit(model: LightningModule, data: LightningDataModule, **settings: Any) -> Throughput:
+    """Train a model with a `bare_trainer`, and return the tokens and seconds of its training steps."""
+    trainer = bare_trainer(**settings)
+    trainer.fit(model, data)
+    return Throughput.of(trainer)
+
+
 def seconds(work: Callable[[], object], device: str = "cpu") -> float:
+    """Return the time that a call takes, including any work that it queues on the device."""
     started = time.perf_counter()
     work()
     if device != "cpu":
@@ -89,14 +108,15 @@ def seconds(work: Callable[[], object], device: str = "cpu") -> float:
 
 
 def machine_flops(device: str = "cpu") -> float:
-    """The rate of a large float32 matrix product just now, on torch's threads: the machine's limit."""
-    size = 2048 if device == "cpu" else 8192
+    """Measure the FLOP/s of a large float32 matrix product, which serves as the machine's limit."""
+    size = CPU_MATRIX_SIZE if device == "cpu" else GPU_MATRIX_SIZE
     a, b, product = torch.randn(3, size, size, device=device)
     times = [seconds(lambda: torch.mm(a, b, out=product), device) for _ in range(4)]
     return 2 * size**3 / statistics.median(times[1:])
 
 
 def processor(device: str = "cpu") -> str:
+    """Return the name of the CPU, after that of the GPU if the device is CUDA."""
     if device == "cuda":
         return f"{torch.cuda.get_device_name()} and {processor()}"
     info = Path("/proc/cpuinfo")
@@ -105,7 +125,7 @@ def processor(device: str = "cpu") -> str:
 
 
 def spread(ratios: Sequence[float]) -> str:
-    """The median, with the range when there are several."""
+    """Format the median of some ratios, with their range if there are several."""
     median = f"{statistics.median(ratios):.2f}x"
     return median if len(ratios) == 1 else f"{median} ({min(ratios):.2f} to {max(ratios):.2f})"
 
@@ -113,7 +133,11 @@ def spread(ratios: Sequence[float]) -> str:
 def record(
     work: str, peer: str, target: float | None, ratios: Sequence[float], limit: float | None = None
 ) -> str:
-    """Keep a row for `benchmarks.summary`. `limit` is the share of the machine's limit. Returns the spread."""
+    """Add a row to the results that `benchmarks.summary` reads, and return the `spread` of its ratios.
+
+    Each ratio is Firth's speed divided by the peer's, and `target` is the ratio that Firth aims for. `limit` is
+    the share of the machine's limit that Firth reached.
+    """
     rows = read_json(RESULTS) if RESULTS.exists() else {}
     rows[f"{work} / {peer}"] = {
         "work": work,
@@ -128,9 +152,11 @@ def record(
 
 
 def print_header(*columns: str) -> None:
+    """Print the header of a Markdown table."""
     print_row(*columns)
     print_row(*["---"] * len(columns))
 
 
 def print_row(*cells: str) -> None:
+    """Print one row of a Markdown table."""
     print("| " + " | ".join(cells) + " |", flush=True)

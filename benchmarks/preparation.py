@@ -1,8 +1,8 @@
-"""Preparing a corpus beside gensim's vocabulary scan, and at ten times the size.
+"""Time the preparation of a corpus against gensim's vocabulary scan, and again on ten copies of the corpus.
 
-Each measurement is a fresh process. Its clock leaves out starting Python and importing Firth or gensim, and
-includes loading Numba. Private memory is the peak of RssAnon, which Linux alone reports. It omits mapped files.
-A whole run is `firth train` with an empty cache, for 20 steps of a million words.
+Each measurement runs in a new process. Its time excludes starting Python and importing Firth or gensim, but it
+includes loading Numba. Private memory is the peak of RssAnon, which omits mapped files and which only Linux
+reports. A whole run is `firth train` with an empty cache, by default for 20 steps of up to a million words each.
 """
 
 import re
@@ -22,7 +22,7 @@ GENSIM = TIMED.format("from gensim.models import Word2Vec", "Word2Vec().scan_voc
 
 
 def measure(*arguments: object) -> tuple[str, float]:
-    """The output of a Python process, and its peak of private memory in MB."""
+    """Run Python in a new process, and return its output and its peak private memory in MB."""
     with tempfile.TemporaryFile("w+") as output:
         process, peak = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=output), 0
         status = Path(f"/proc/{process.pid}/status")
@@ -36,11 +36,11 @@ def measure(*arguments: object) -> tuple[str, float]:
         return output.read(), peak / 1024
 
 
-def main() -> None:
-    options = parser_for(__doc__, repeats=3).parse_args()
+def main(arguments: list[str] | None = None) -> None:
+    options = parser_for(__doc__, repeats=3, copies=10, steps=20).parse_args(arguments)
     with words_of(options.corpus) as words:
         folder, cache = words.parent, words.with_name("cache")
-        measure("-c", FIRTH, words)  # Numba compiles once for each installation
+        measure("-c", FIRTH, words)  # this keeps Numba's compilation out of the times
         rounds = []
         for _ in range(options.repeats):
             shutil.rmtree(cache)
@@ -53,15 +53,20 @@ def main() -> None:
 
         print()
         print_header(
-            "Ten copies", "Preparing, s", "Against one copy", "Private MB", "Private MB of a whole run"
+            f"{options.copies} copies",
+            "Preparing, s",
+            "Against one copy",
+            "Private MB",
+            "Private MB of a whole run",
         )
         text = words.read_bytes()
         for name, copy in (("In lines", text), ("As one line", text.replace(b"\n", b" "))):
             shutil.rmtree(cache)
             with (large := Path(folder, "large.txt")).open("wb") as file:
-                file.writelines([copy] * 10)
+                file.writelines([copy] * options.copies)
             seconds, preparing = measure("-c", FIRTH, large)
-            settings = ["data=text", f"data.path={large}", f"run_dir={folder}/{name}", "trainer.max_steps=20"]
+            settings = ["data=text", f"data.path={large}", f"run_dir={folder}/{name}"]
+            settings.append(f"trainer.max_steps={options.steps}")
             shutil.rmtree(cache)
             _, training = measure("-m", "firth", "train", *settings)
             print_row(

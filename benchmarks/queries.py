@@ -1,6 +1,7 @@
-"""Queries on word vectors beside gensim, on the same vectors, from one epoch of CBOW. The two take turns.
+"""Time queries on word vectors with Firth and with gensim.
 
-The clocks leave out imports. Firth answers each analogy by two methods, and gensim by one.
+Both systems use the same vectors, which come from one epoch of CBOW, and they take turns. The times exclude
+imports. Firth answers each analogy by two methods, whereas gensim uses one.
 """
 
 import logging
@@ -14,8 +15,8 @@ from gensim.test.utils import datapath
 
 import firth
 from benchmarks.common import (
-    bare_trainer,
     corpus_of,
+    fit,
     parser_for,
     print_header,
     print_row,
@@ -30,13 +31,15 @@ from firth.word2vec import CBOW, Word2VecData
 
 
 def trained(words: Path) -> WordVectors:
-    bare_trainer(max_epochs=1).fit(model := CBOW(), Word2VecData(corpus_of(words)))
+    """Return the vectors from one epoch of CBOW."""
+    fit(model := CBOW(), Word2VecData(corpus_of(words)), max_epochs=1)
     return vectors_of(model)
 
 
 def compare(
     work: str, target: float, ours: Callable[[], object], theirs: Callable[[], object], repeats: int
 ) -> None:
+    """Time two functions in turn, and print a row that also shows their answers."""
     answers: list[object] = []
     rounds = [[seconds(lambda: answers.append(side())) for side in (ours, theirs)] for _ in range(repeats)]  # noqa: B023
     print_row(
@@ -48,15 +51,17 @@ def compare(
 
 
 def nearest_by_firth(path: Path, word: str) -> str:
+    """Open a vector file with Firth, and return the nearest neighbour of a word."""
     return firth.load(path).similar(word)[0].word
 
 
 def nearest_by_gensim(path: Path, word: str) -> str:
+    """Open a vector file with gensim, and return the nearest neighbour of a word."""
     return KeyedVectors.load_word2vec_format(path, binary=path.suffix == ".bin").most_similar(word)[0][0]
 
 
-def main() -> None:
-    options = parser_for(__doc__, repeats=3).parse_args()
+def main(arguments: list[str] | None = None) -> None:
+    options = parser_for(__doc__, repeats=3).parse_args(arguments)
     logging.getLogger("gensim").setLevel(logging.ERROR)
     with words_of(options.corpus) as words:
         ours = trained(words)

@@ -1,7 +1,7 @@
-"""Fused skip-gram on several ranks, and with deterministic threads, beside one process.
+"""Compare fused skip-gram in one process with the same training on several ranks or deterministic threads.
 
-Every run is `firth train` with the default settings. The setups take turns, and each clock covers training alone.
-More ranks than cores still show the quality and the traffic, but not the speed.
+Every run is `firth train` with the default settings. The setups take turns, and each time covers only the
+training. With more ranks than cores, the quality and the traffic are still valid, but the speed is not.
 """
 
 import csv
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import firth
 from benchmarks.common import parser_for, print_header, print_row, processor, python, spread, words_of
 
-# Threads with `deterministic` compute what ranks do, and 64 of them fit on a small machine.
+# Deterministic threads do the same computation as ranks, and a small machine has room for 64 of them.
 SETUPS = {
     "1 thread": "hardware=cpu hardware.threads=1",
     "2 ranks": "hardware=ddp_cpu hardware.threads=1",
@@ -29,11 +29,12 @@ PEERS = {"2 ranks": "1 thread", "2 threads": "1 thread", "2 deterministic thread
 class Result(NamedTuple):
     words_per_second: float
     analogies: float
-    merges: float  # in a step
+    merges: float  # the number of merges in a step
     bytes_per_merge: float
 
 
 def run(words: Path, setup: str, seed: int, epochs: int) -> Result:
+    """Train with one of the `SETUPS`, and return its speed, its analogy score and its traffic."""
     folder = words.with_name(f"{setup} {seed}")
     settings = f"{SETUPS[setup]} seed={seed} trainer.max_epochs={epochs} data=text data.val_fraction=0"
     unscored = "tokenizer=whitespace model.similarity=[] model.analogies=[]"
@@ -57,10 +58,10 @@ def run(words: Path, setup: str, seed: int, epochs: int) -> Result:
     )
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = parser_for(__doc__, seeds=3, epochs=3)
     parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS)[:5])
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
 
     results: dict[str, list[Result]] = {setup: [] for setup in options.setups}
     with words_of(options.corpus) as words:

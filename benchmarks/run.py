@@ -1,7 +1,8 @@
-"""How much of a default `firth train` is training, with the corpus in the cache.
+"""Measure the share of a default `firth train` that is spent on training, when the corpus is in the cache.
 
-The rest is composing the config, building the model, a validation after each epoch, checkpoints, the model folder
-and the report. The time of a fresh process that only imports the same modules is taken off.
+The rest of the time goes on composing the config, building the model, validating after each epoch, and writing
+the checkpoints, the model folder and the report. The benchmark subtracts the time of a new process that only
+imports the same modules.
 """
 
 import statistics
@@ -20,19 +21,20 @@ from benchmarks.common import (
 )
 from firth.io.formats import read_json
 
+# A run imports the kernels only when it needs them, so they are listed here too.
 IMPORTS = """
 from firth.cli.main import set_up_process
 set_up_process()
-import firth.cli.train, firth.runs.run, firth.word2vec
+import firth.cli.train, firth.runs.run, firth.word2vec, firth.fast.swapping, firth.fast.word2vec.engines
 """
 
 
-def main() -> None:
-    options = parser_for(__doc__, repeats=3, epochs=3, threads=2).parse_args()
+def main(arguments: list[str] | None = None) -> None:
+    options = parser_for(__doc__, repeats=3, epochs=3, threads=2).parse_args(arguments)
     rounds = []
     with words_of(options.corpus) as words:
         train = partial(python, "-m", "firth", "train", "data=text", f"data.path={words}")
-        train("trainer.max_steps=1", f"run_dir={words.with_name('first')}")  # fills the cache
+        train("trainer.max_steps=1", f"run_dir={words.with_name('first')}")  # this fills the cache
         for number in range(options.repeats):
             run = words.with_name(str(number))
             settings = (

@@ -1,7 +1,8 @@
-"""Training time to a good XLNet on `sotu`: the default, its alternatives and the speedrun, beside the paper's.
+"""Compare the training time and the quality of several XLNet recipes with those of the paper's method.
 
-With --changes, what each step from that method to the speedrun is worth, in short runs of one length. Every run is
-`firth train` on one thread, and two go side by side. The seconds are of training alone.
+The recipes are the default, its alternatives and the speedrun. With --changes, the benchmark instead measures
+each change on the way from the paper's method to the speedrun, in short runs of equal length. Every run is `firth
+train` on one thread, and two runs go at once. The times cover only the training.
 """
 
 import tempfile
@@ -14,10 +15,10 @@ import torch
 import firth
 from benchmarks.common import parser_for, print_header, print_row, processor, python, spread
 from benchmarks.experiments import GAPS, SECONDS, Result, cell, metric
-from firth.corpus import Corpus, StateOfTheUnion
+from firth.corpus import Corpus, StateOfTheUnion, TextFiles
 from firth.io.formats import read_json
 
-# The slowest comes last, so that only the peer can gain from having the machine to itself.
+# The paper's method is the slowest and comes last, so only it can gain from having the machine to itself.
 RECIPES = {
     "`experiment=speedrun`": "experiment=speedrun",
     "`permutation.every_token=0`": "model=xlnet permutation.every_token=0",
@@ -26,6 +27,7 @@ RECIPES = {
     "`permutation=mixed`": "model=xlnet permutation=mixed",
     "`experiment=paper`": "experiment=paper",
 }
+VAL_FRACTION = 0.02  # the share of the text that data=sotu holds out
 SPANS = "model=xlnet permutation.every_token=0"
 CHANGES = {
     "The paper's method": "experiment=paper",
@@ -45,40 +47,48 @@ COLUMNS = [
 ]
 
 
-def train(overrides: str, seed: int) -> Result:
+def train(overrides: str, seed: int, text: Path | None) -> Result:
+    """Train on `text`, or on `sotu` if it is None. Return the run's result together with its `text_nll`."""
     with tempfile.TemporaryDirectory() as folder:
         common = "hardware=cpu hardware.threads=1 trainer.val_check_interval=1000000"
-        python("-m", "firth", "train", *f"{overrides} {common} seed={seed}".split(), f"run_dir={folder}")
-        return read_json(Path(folder, "result.json")) | {"text_nll": text_nll(firth.load(folder))}
+        settings = [*f"{overrides} {common} seed={seed}".split(), f"run_dir={folder}"]
+        if text:
+            settings += ["data=text", f"data.path={text}", f"data.val_fraction={VAL_FRACTION}"]
+        python("-m", "firth", "train", *settings)
+        return read_json(Path(folder, "result.json")) | {"text_nll": text_nll(firth.load(folder), text)}
 
 
-def text_nll(model: firth.LanguageModel) -> float:
-    """Return the nats for each token when `score` reads the held-out documents from left to right."""
-    corpus = Corpus(StateOfTheUnion(), model.tokenizer.unbuilt(), val_fraction=0.02)
+def text_nll(model: firth.LanguageModel, text: Path | None) -> float:
+    """Return the nats per token when `score` reads the held-out documents from left to right."""
+    corpus = Corpus(TextFiles(text) if text else StateOfTheUnion(), model.tokenizer.unbuilt(), VAL_FRACTION)
     held_out = corpus.store.val
     texts = [corpus.tokenizer.decode(held_out.ids[a:b].tolist()) for a, b in pairwise(held_out.offsets)]
     return -sum(score.log_prob for score in model.score(texts)) / len(held_out)
 
 
-def measure(recipes: list[str], seeds: int) -> list[list[Result]]:
-    """Each recipe's results, by seed. The recipes take turns."""
-    train("model=xlnet trainer.max_steps=2 loader.val_tokens=64", 0)  # fills the caches
+def measure(recipes: list[str], seeds: int, text: Path | None) -> list[list[Result]]:
+    """Return each recipe's results, in the order of the seeds. The recipes take turns."""
+    train("model=xlnet trainer.max_steps=2 loader.val_tokens=64", 0, text)  # this fills the caches
     with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(lambda job: train(job[1], job[0]), product(range(seeds), recipes)))
+        results = list(pool.map(lambda job: train(job[1], job[0], text), product(range(seeds), recipes)))
     return [results[place :: len(recipes)] for place in range(len(recipes))]
 
 
-def main() -> None:
-    parser = parser_for(__doc__, corpus=False, seeds=3)
-    parser.add_argument(
-        "--changes", type=int, metavar="STEPS", help="measure each change, over so many steps"
+def main(arguments: list[str] | None = None) -> None:
+    parser = parser_for(__doc__, seeds=3)
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument(
+        "--steps", type=int, help="train each recipe for this many steps instead of its own number"
     )
-    options = parser.parse_args()
-    torch.set_num_threads(1)  # it scores one model while another trains
-    recipes = RECIPES
-    if options.changes:
-        recipes = {name: f"{line} trainer.max_steps={options.changes}" for name, line in CHANGES.items()}
-    rows = dict(zip(recipes, measure(list(recipes.values()), options.seeds), strict=True))
+    length.add_argument(
+        "--changes", type=int, metavar="STEPS", help="measure each change in runs of this many steps"
+    )
+    options = parser.parse_args(arguments)
+    torch.set_num_threads(1)  # this process scores one model while another is training
+    recipes = CHANGES if options.changes else RECIPES
+    if steps := options.changes or options.steps:
+        recipes = {name: f"{line} trainer.max_steps={steps}" for name, line in recipes.items()}
+    rows = dict(zip(recipes, measure(list(recipes.values()), options.seeds, options.corpus), strict=True))
     (peer,) = [results for name, results in rows.items() if "paper" in name]
 
     print(processor())

@@ -1,8 +1,8 @@
-"""Skip-gram with subwords beside the program `fasttext`, which must be installed.
+"""Compare Firth's skip-gram with subwords against the program `fasttext`, which must be installed.
 
-Both run as fresh processes on the same tokens, with the same settings and threads: 100 dimensions, n-grams of 3 to
-6 in two million buckets, a rate of 0.05 and subsampling at 1e-3. Each speed is the system's own report of its
-training, and the memory is the peak of its whole process. Analogies use the 30,000 most frequent words.
+Both run in new processes, with the same tokens, threads and settings: 100 dimensions, n-grams of 3 to 6
+characters in two million buckets, a learning rate of 0.05 and subsampling at 1e-3. Each system reports its own
+training speed. Memory is the peak of the whole process. Analogies use the 30,000 most frequent words.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import firth
 from benchmarks.common import parser_for, print_header, print_row, processor, record, words_of
 from firth.io.formats import read_json
 
-# A process starts with the peak memory of the one that forks it, so a small one goes between.
+# A process inherits the peak memory of its parent, so each command is started from this small script.
 _MEASURED = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
@@ -37,7 +37,7 @@ class Result(NamedTuple):
 
 
 def measured(*command: object) -> tuple[bytes, float]:
-    """Its output, and its peak memory in MB."""
+    """Run a command, and return its output and its peak memory in MB."""
     done = subprocess.run([sys.executable, "-c", _MEASURED, *map(str, command)], capture_output=True)
     if done.returncode:
         sys.exit(os.fsdecode(done.stderr))
@@ -45,6 +45,7 @@ def measured(*command: object) -> tuple[bytes, float]:
 
 
 def scored(speed: float, megabytes: float, model: Path) -> Result:
+    """Score a stored model on the analogies, overall and by kind, and on WS-353."""
     vectors = firth.load(model)
     google = vectors.evaluate(analogies="google", top_words=30_000)["analogies"]["google"]
     kinds = [
@@ -63,6 +64,7 @@ def scored(speed: float, megabytes: float, model: Path) -> Result:
 
 
 def run_firth(words: Path, seed: int, options: argparse.Namespace) -> Result:
+    """Train and score a model with Firth."""
     run = words.with_name(f"firth-{seed}")
     settings = (
         f"trainer.max_epochs={options.epochs} hardware=cpu hardware.threads={options.threads} seed={seed}"
@@ -75,7 +77,7 @@ def run_firth(words: Path, seed: int, options: argparse.Namespace) -> Result:
 
 
 def run_fasttext(words: Path, seed: int, options: argparse.Namespace) -> Result:
-    """For its speed, the end of a line counts as a word."""
+    """Train and score a model with `fasttext`, whose speed counts the end of a line as a word."""
     settings = f"-lr 0.05 -t 0.001 -epoch {options.epochs} -thread {options.threads} -seed {seed}"
     out = words.with_name("fasttext")
     reports, megabytes = measured("fasttext", "skipgram", "-input", words, "-output", out, *settings.split())
@@ -83,8 +85,8 @@ def run_fasttext(words: Path, seed: int, options: argparse.Namespace) -> Result:
     return scored(speed, megabytes, out.with_suffix(".bin"))
 
 
-def main() -> None:
-    options = parser_for(__doc__, seeds=3, epochs=3, threads=2).parse_args()
+def main(arguments: list[str] | None = None) -> None:
+    options = parser_for(__doc__, seeds=3, epochs=3, threads=2).parse_args(arguments)
     if not shutil.which("fasttext"):
         print("The program fasttext is not installed, so subwords are not measured.")
         return

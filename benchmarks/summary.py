@@ -1,4 +1,4 @@
-"""One table and one chart of the latest figures that the other benchmarks have recorded."""
+"""Print a table and draw a chart of the latest results that the other benchmarks have recorded."""
 
 import statistics
 from pathlib import Path
@@ -10,7 +10,7 @@ from firth.io.formats import read_json
 
 
 def draw(rows: list[dict[str, Any]], path: Path) -> None:
-    """The rows that compare Firth with other software: medians and ranges."""
+    """Draw the median and the range of each row that compares Firth with other software."""
     rows = [row for row in rows if row["peer"] in ("gensim", "fastText", "Hugging Face")]
     axes = (figure := new_figure(8.5, 1.1 + 0.29 * len(rows))).subplots()
     for place, row in enumerate(rows):
@@ -26,16 +26,16 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
     save(figure, path)
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = parser_for(__doc__, corpus=False)
     parser.add_argument("--chart", type=Path, default=RESULTS.with_suffix(".svg"))
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if not RESULTS.exists():
         parser.error(f"{RESULTS} does not exist. Run make bench, or one of the benchmarks.")
     rows = list(read_json(RESULTS).values())
     print_header("Work", "Against", "Measured", "Target", "Of the machine's limit")
     for row in rows:
-        missed = ", missed" * (statistics.median(row["ratios"]) < (row["target"] or 0))
+        missed = ", missed" if statistics.median(row["ratios"]) < (row["target"] or 0) else ""
         target = f"{row['target']:g}x{missed}" if row["target"] else ""
         print_row(
             row["work"],

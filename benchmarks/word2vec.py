@@ -1,8 +1,8 @@
-"""Firth's word2vec beside gensim's fastest mode, or beside the program `fasttext`.
+"""Compare Firth's word2vec with gensim's fastest mode, or with the program `fasttext`.
 
-All have the same tokens and threads, and the same settings apart from the learning rate, and take turns. The clocks
-cover training alone, and the speeds count words before subsampling. Scores are means over the seeds, and analogies
-use the 30,000 most frequent words.
+The systems take turns. They have the same tokens and threads, and the same settings apart from the learning rate.
+The times cover only the training, and the speeds count words before subsampling. Scores are means over the seeds.
+Analogies use the 30,000 most frequent words.
 """
 
 import argparse
@@ -21,8 +21,8 @@ from gensim.models import Word2Vec
 
 import firth
 from benchmarks.common import (
-    bare_trainer,
     corpus_of,
+    fit,
     machine_flops,
     parser_for,
     print_header,
@@ -41,6 +41,8 @@ from firth.word2vec import CBOW, SkipGram, Word2VecData
 
 
 class Variant(NamedTuple):
+    """The settings of one row of the table. `target` is the speed-up over gensim that Firth aims for."""
+
     name: str
     target: float | None
     skipgram: bool = True
@@ -51,7 +53,7 @@ class Variant(NamedTuple):
 
     @property
     def lr(self) -> float:
-        """The peers' rate, which is word2vec.c's. Firth keeps its default."""
+        """The peers' learning rate, which is that of word2vec.c. Firth uses its own default."""
         return 0.025 if self.skipgram else 0.05
 
 
@@ -67,6 +69,8 @@ VARIANTS = {
 
 
 class Result(NamedTuple):
+    """The speed and scores of one run, with its share of the machine's limit and its peak GPU memory."""
+
     words_per_second: float
     analogies: float
     wordsim: float
@@ -75,6 +79,7 @@ class Result(NamedTuple):
 
 
 def scored(words_per_second: float, vectors: WordVectors, limit: float = 0) -> Result:
+    """Score vectors on the analogies and on WS-353. A set that the vocabulary does not cover gives NaN."""
     analogies = vectors.evaluate(analogies="google", top_words=30_000)["analogies"]["google"]["3cosadd"]
     wordsim = vectors.evaluate(similarity="wordsim353")["similarity"]["wordsim353"]["spearman"]
     analogies, wordsim = (float("nan") if score is None else score for score in (analogies, wordsim))
@@ -82,7 +87,8 @@ def scored(words_per_second: float, vectors: WordVectors, limit: float = 0) -> R
 
 
 def run_firth(path: Path, variant: Variant, seed: int, options: argparse.Namespace) -> Result:
-    approximation = HierarchicalSoftmax() if variant.hierarchical else NegativeSampling()
+    """Train and score a variant with Firth. A hierarchical variant uses a Huffman tree, as the peers do."""
+    approximation = HierarchicalSoftmax("huffman") if variant.hierarchical else NegativeSampling()
     kind = SkipGram if variant.skipgram else CBOW
     model = kind(approximation, dim=variant.dim, engine=variant.engine, seed=seed)
     if (device := variant.device) == "cuda":
@@ -90,22 +96,28 @@ def run_firth(path: Path, variant: Variant, seed: int, options: argparse.Namespa
     data = Word2VecData(corpus_of(path), seed=seed)
     rates = mock.patch.object(FusedEngine, "learning_rates", partial(_gensim_rates, model, data, options))
     with rates if options.gensim_rates else nullcontext():
-        bare_trainer(max_epochs=options.epochs, accelerator=device).fit(model, data)
-    speed = model.tokens_seen / model.stopwatch.seconds
+        speed = fit(model, data, max_epochs=options.epochs, accelerator=device).tokens_per_second
     megabytes = torch.cuda.max_memory_allocated() / 1e6 if device == "cuda" else 0
     limit = speed * _flops_per_word(model.cpu(), data) / machine_flops(device)
     return scored(speed, vectors_of(model), limit)._replace(megabytes=megabytes)
 
 
 def _gensim_rates(model: Any, data: Word2VecData, options: argparse.Namespace) -> list[float]:
-    """With `corpus_file`, a thread takes its own words for the progress of all, so its rate falls more slowly."""
+    """Return gensim's learning rates at the start and the end of the current step.
+
+    With `corpus_file`, each of gensim's threads treats its own word count as the progress of all the threads, so
+    the rate falls more slowly.
+    """
     epoch, step = divmod(model.global_step, data.steps_per_epoch)
     ends = (epoch + at / data.steps_per_epoch / options.threads for at in (step, step + 1))
     return [(0.025 if isinstance(model, SkipGram) else 0.05) * (1 - end / options.epochs) for end in ends]
 
 
 def _flops_per_word(model: Any, data: Word2VecData) -> float:
-    """An input and an output vector meet three times: for their score, and for the gradient of each."""
+    """Return the FLOPs that training needs for each word of the corpus.
+
+    Each pair of an input and an output vector takes three products: one for the score, and one for each gradient.
+    """
     batch = data.train_batch(0)
     windows = model.sampler.cut(batch.stream, batch.spans, batch.key)
     inputs = np.diff(windows.bounds[:, ::2])[:, 0] - 1 if isinstance(model, SkipGram) else 1
@@ -114,6 +126,7 @@ def _flops_per_word(model: Any, data: Word2VecData) -> float:
 
 
 def run_gensim(path: Path, variant: Variant, seed: int, options: argparse.Namespace) -> Result:
+    """Train and score a variant with gensim."""
     model = Word2Vec(
         vector_size=variant.dim,
         sg=variant.skipgram,
@@ -130,7 +143,10 @@ def run_gensim(path: Path, variant: Variant, seed: int, options: argparse.Namesp
 
 
 def run_fasttext(path: Path, variant: Variant, seed: int, options: argparse.Namespace) -> Result:
-    """With no subwords. The speed is its own last report, in which the end of a line counts as a word."""
+    """Train and score a variant with `fasttext`, without subwords.
+
+    The speed is the last one that the program reports, and it counts the end of a line as a word.
+    """
     settings = (
         f"-dim {variant.dim} -lr {variant.lr} -epoch {options.epochs} -thread {options.threads} -seed {seed}"
     )
@@ -150,35 +166,35 @@ def _cells(results: list[Result]) -> list[str]:
     return [f"{mean.words_per_second / 1e3:,.0f}", f"{100 * mean.analogies:.1f}", f"{mean.wordsim:.3f}"]
 
 
-def print_results(variant: Variant, peer: str, ours: list[Result], theirs: list[Result]) -> None:
+def compared(variant: Variant, peer: str, ours: list[Result], theirs: list[Result]) -> list[str]:
+    """Record Firth's speed-up over a peer, and return the cells of the row that compares them."""
     ratios = [a.words_per_second / b.words_per_second for a, b in zip(ours, theirs, strict=True)]
     target, limit = variant.target if peer == "gensim" else None, statistics.mean(own.limit for own in ours)
     speeds, *scores = map(" / ".join, zip(_cells(ours), _cells(theirs), strict=True))
-    print_row(
-        variant.name, peer, speeds, record(variant.name, peer, target, ratios, limit), *scores, _memory(ours)
-    )
+    return [variant.name, peer, speeds, record(variant.name, peer, target, ratios, limit), *scores]
 
 
 def _memory(results: list[Result]) -> str:
     return f"{most:,.0f}" if (most := max(result.megabytes for result in results)) else ""
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = parser_for(__doc__, seeds=3, epochs=3, threads=2)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=["gensim"])
-    parser.add_argument("--dim", type=int, help="in the place of each variant's own")
-    parser.add_argument("--engine", choices=("fused", "autograd"), help="likewise")
+    parser.add_argument("--dim", type=int, help="use this dimension for every variant")
+    parser.add_argument("--engine", choices=("fused", "autograd"), help="use this engine for every variant")
     parser.add_argument(
         "--device", choices=("cpu", "cuda"), default="cpu", help="cuda adds a row for each variant"
     )
     parser.add_argument(
-        "--gensim-rates", action="store_true", help="let Firth's learning rate fall as gensim's"
+        "--gensim-rates", action="store_true", help="let Firth's learning rate fall as gensim's does"
     )
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     torch.set_num_threads(options.threads)
 
-    by_settings: dict[tuple[Any, ...], list[Variant]] = {}  # two engines share their peers' runs
+    # Variants that differ only in their engine or device are compared with the same runs of a peer.
+    by_settings: dict[tuple[Any, ...], list[Variant]] = {}
     for variant in map(VARIANTS.__getitem__, options.variants):
         if options.dim or options.engine:
             dim, engine = options.dim or variant.dim, options.engine or variant.engine
@@ -203,7 +219,7 @@ def main() -> None:
                     own.append(PEERS[peer](path, variants[0], seed, options))
             for variant, own in ours.items():
                 for peer in theirs:
-                    print_results(variant, peer, own, theirs[peer])
+                    print_row(*compared(variant, peer, own, theirs[peer]), _memory(own))
                 if not theirs:
                     print_row(variant.name, "", *_cells(own)[:1], "", *_cells(own)[1:], _memory(own))
 
