@@ -14,18 +14,9 @@ if TYPE_CHECKING:
     from firth.inference.language_model import LanguageModel
 
 __version__ = "0.1.0"
-__all__ = [
-    "FirthError",
-    "LanguageModel",
-    "QuestionAnswerer",
-    "TextClassifier",
-    "TokenTagger",
-    "WordVectors",
-    "load",
-    "save",
-    "train",
-]
-# These import torch, which word vectors do without.
+__all__ = ["FirthError", "WordVectors", "load", "save"]
+# These are imported lazily, so that using word vectors does not import torch.
+__all__ += ["LanguageModel", "QuestionAnswerer", "TextClassifier", "TokenTagger", "train"]
 __getattr__ = imported_on_use(
     LanguageModel="firth.inference.language_model",
     QuestionAnswerer="firth.finetune",

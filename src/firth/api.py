@@ -36,13 +36,13 @@ def train(texts: Any = None, *overrides: str, trust_code: bool = False, **settin
     """Train a model, and return it as `firth.load` would.
 
     Args:
-        texts: A string or a list of tokens for each document, read once. It may also be a table or a path.
-        overrides: As on the command line.
-        trust_code: Whether the model in `init_from` may name classes that neither Firth nor the config has.
-        settings: A keyword is a group such as `model`, a top-level key such as `seed`, `epochs`, the last part of a
-            key such as `dim`, or gensim's name for one. `init_from` may be a loaded model.
+        texts: An iterable with a string or a list of tokens for each document, a table, or a path. It is read once.
+        overrides: Hydra overrides, as on the command line.
+        trust_code: Whether the model in `init_from` may name classes that are in neither Firth nor the config.
+        settings: Each keyword is a group such as `model`, a top-level key such as `seed`, `epochs`, the last part
+            of a key such as `dim`, or gensim's name for a setting. `init_from` may be a loaded model.
 
-    Nothing is left on disk unless `run_dir` is given. That folder holds the texts until its run has finished.
+    Nothing is left on disk unless `run_dir` is given. That folder holds the texts until the run has finished.
     """
     if "corpus_file" in settings and not any(str(item).startswith("tokenizer=") for item in overrides):
         settings.setdefault("tokenizer", "whitespace")  # as gensim reads it
@@ -50,24 +50,21 @@ def train(texts: Any = None, *overrides: str, trust_code: bool = False, **settin
         texts = settings.pop(name, None) if texts is None else texts
     trusted: Trust = checks.flag("trust_code", trust_code) or TRUST in overrides
     overrides = tuple(item for item in overrides if item != TRUST)
-    with temporary_folder() as scratch, _process_as_it_was():
+    with temporary_folder() as scratch, _restore_process_state():
         given = None if texts is None or is_location(texts) else Texts(texts)
         spool = scratch / "texts.jsonl"
         if (source := settings.get("init_from")) is not None and not isinstance(source, str | os.PathLike):
-            # One of gensim's is converted first. The classes of a loaded model have been trusted already.
-            save(
-                source if type(source).__module__.startswith("firth.") else load(source),
-                scratch / "init_from",
-            )
-            settings["init_from"] = scratch / "init_from"
-            trusted = trusted or classes_in(read_json(scratch / "init_from" / DESCRIPTION_FILE))
+            folder = settings["init_from"] = scratch / "init_from"
+            is_firth_model = type(source).__module__.startswith("firth.")
+            save(source if is_firth_model else load(source), folder)  # `load` converts a gensim model
+            trusted = trusted or classes_in(read_json(folder / DESCRIPTION_FILE))  # they are already imported
         arguments = overrides_for(overrides, settings, spool if given else texts, bool(given and given.ready))
         jobs, sweep = plan(arguments, trusted)
         if sweep is not None:
             raise FirthError(ONE_MODEL)
         if given:
             spool.touch()
-            given.write(spool, _checked_columns(jobs[0]))  # a mistake shows before a generator is used up
+            given.write(spool, _checked_columns(jobs[0]))  # checks the job before a generator is consumed
         return _run(jobs[0], scratch)
 
 
@@ -89,7 +86,7 @@ def _checked_columns(job: Planned) -> list[Column]:
         check_free(experiment.run_dir)
     source: Any = experiment.corpus.source
     if (task := getattr(experiment.model, "task", None)) is not None:
-        source.use_task(task if task != "auto" else "multilabel")  # which reads any classifier's columns
+        source.use_task(task if task != "auto" else "multilabel")  # this reads any classifier's columns
     return source.columns()
 
 
@@ -100,16 +97,15 @@ def _run(job: Planned, scratch: Path) -> Any:
         folder = run_job(job._replace(config=config))
     except Stopped as stop:
         if stop.signal == SIGINT:
-            raise KeyboardInterrupt(
-                str(stop) if kept else "With run_dir, a stopped run can be resumed."
-            ) from None
+            advice = str(stop) if kept else "With run_dir, a stopped run can be resumed."
+            raise KeyboardInterrupt(advice) from None
         raise SystemExit(stop.status) from stop
     return load(folder.model, trust_code=True) if is_rank_zero() else None  # this call has just written it
 
 
 @contextmanager
-def _process_as_it_was() -> Iterator[None]:
-    """A run sets these for the whole process, which goes on afterwards."""
+def _restore_process_state() -> Iterator[None]:
+    """Restore the process-wide settings that a run changes, since the caller's program continues."""
     import torch
 
     with ExitStack() as undo:

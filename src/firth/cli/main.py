@@ -1,4 +1,4 @@
-"""The `firth` command. Each subcommand imports what it needs, so that the quick ones stay quick."""
+"""The `firth` command. Subcommands import torch and Hydra only if they need them, to keep start-up fast."""
 
 import argparse
 import io
@@ -6,15 +6,18 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from firth import __version__
-from firth.cli import dashboard, queries, report, resume, texts
+from firth.cli import queries, resume, texts
 from firth.core.errors import Failed, Stopped, mistake_in
 from firth.core.process import abandon_group, set_up_process
+from firth.runs.report import write_report
+from firth.tracking.dashboard import publish
 
-_OTHERWISE = {  # for a table that lacks a column
+_OTHERWISE = {  # each command's advice for a table that lacks a column
     "eval": "choose them with --column, --pair-column and --label-column",
     "predict": "an example on each line of standard input",
 }
@@ -37,14 +40,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:  # as under `| head`
-        _give_up_output()
+        _discard_stdout()
         sys.exit(141)
     except Exception as error:
         abandon_group(2 if (mistake := mistake_in(error)) else 1)
         if not mistake:
             raise
         if isinstance(error, OSError):
-            _give_up_output()
+            _discard_stdout()
         if arguments[:1] in (["eval"], ["predict"]):
             mistake = _with_options(mistake, arguments[0])
         print(f"firth: {mistake}", file=sys.stderr)
@@ -52,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _with_options(mistake: str, command: str) -> str:
-    """Return a reader's message with the command's options in the place of the settings of a run."""
+    """Reword an error from a data reader, so that it names the command's options instead of config keys."""
 
     def unlabelled(found: re.Match[str]) -> str:
         labels = (label.strip('"') for label in found[1].split(","))
@@ -62,9 +65,7 @@ def _with_options(mistake: str, command: str) -> str:
     mistake = re.sub(r"with 'data\.unlabelled=\[(.*?)\]'\..*", unlabelled, mistake)
     mistake = re.sub(r"quoting=(True|False)", lambda found: f"--quoting {found[1].lower()}", mistake)
     mistake = re.sub(r"Set data\.format=text to.*", "Name it .csv to read one column.", mistake)
-    mistake = re.sub(
-        r"data\.(\w*column)(?= to| and)", lambda found: f"--{found[1].replace('_', '-')}", mistake
-    )
+    mistake = re.sub(r"data\.(\w*column)(?= to| and)", lambda found: queries.flag_of(found[1]), mistake)
     advice = f"Give a table with the columns of the training data, or {_OTHERWISE[command]}"
     return re.sub(r"Set data\.\w*column\..*", f"{advice}.", mistake)
 
@@ -82,8 +83,8 @@ def _run(arguments: list[str]) -> None:
         sys.stdout.flush()
 
 
-def _give_up_output() -> None:
-    """Python would fail again as it flushes at exit."""
+def _discard_stdout() -> None:
+    """Point standard output at the null device, so that Python's flush at exit does not fail again."""
     with suppress(io.UnsupportedOperation):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -93,9 +94,29 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"firth {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     commands.add_parser("train", help="train a model; `firth train --help` lists the settings")
-    resume.add_command(commands)
-    queries.add_commands(commands)
-    texts.add_commands(commands)
-    report.add_command(commands)
-    dashboard.add_command(commands)
+
+    def command(name: str, run: Callable[[argparse.Namespace], None], help: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=help, description=help)
+        subparser.set_defaults(run=run)
+        return subparser
+
+    for module in (resume, queries, texts):
+        module.add_commands(command)
+
+    help = "write one HTML page on a run, or comparing several runs or sweeps"
+    add = command("report", _report, help).add_argument
+    add("folders", metavar="RUN", type=Path, nargs="+", help="the folder of a run or a sweep")
+    add("-o", "--out", type=Path, help="by default report.html, in RUN if there is only one")
+
+    add = command("dashboard", _dashboard, "add a view for Firth's runs to a W&B project").add_argument
+    add("--project", default="firth", help="as in logger.project (firth)")
+    add("--entity", help="a W&B user or team; by default your own")
     return parser
+
+
+def _report(options: argparse.Namespace) -> None:
+    print(write_report(options.folders, options.out))
+
+
+def _dashboard(options: argparse.Namespace) -> None:
+    print(publish(options.entity, options.project))

@@ -1,12 +1,11 @@
-"""The commands that read a trained model."""
+"""The commands `eval`, `similar`, `analogy` and `export`."""
 
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from firth.cli.printing import print_json, print_table
+from firth.cli.printing import json_line, print_table
 from firth.core.errors import FirthError
 from firth.evaluation.words import TOP_WORDS
 from firth.inference.loading import FINE_TUNED, load, load_for, load_vectors
@@ -15,68 +14,57 @@ from firth.interop.vector_files import FORMATS
 
 COLUMNS = ("column", "pair_column", "label_column")
 
+AddCommand = Callable[[str, Callable[[Namespace], None], str], ArgumentParser]  # takes name, handler and help
 
-def add_model_command(
-    commands: Any, name: str, run: Callable[[Namespace], None], help: str, prints: bool = True
-) -> ArgumentParser:
-    parser: ArgumentParser = commands.add_parser(name, help=help, description=help)
-    parser.set_defaults(run=run)
+
+def model_command(
+    command: AddCommand, name: str, run: Callable[[Namespace], None], help: str, prints: bool = True
+) -> Callable[..., object]:
+    """Add a subcommand whose first argument is a model, and return its `add_argument` method."""
+    add = command(name, run, help).add_argument
     kinds = "a run folder, a model folder, a checkpoint, a vector file, a Hugging Face folder, or hf://NAME"
-    parser.add_argument("model", metavar="MODEL", help=kinds)
-    parser.add_argument("--trust-code", action="store_true", help="import classes from outside Firth")
+    add("model", metavar="MODEL", help=kinds)
+    add("--trust-code", action="store_true", help="import classes from outside Firth")
     if prints:
-        parser.add_argument("--json", action="store_true", help="print JSON")
-    return parser
+        add("--json", action="store_true", help="print JSON")
+    return add
 
 
-def add_commands(commands: Any) -> None:
-    command = partial(add_model_command, commands)
-    parser = command(
-        "eval", _evaluate, "score a model on a text, or word vectors on sets (by default the named ones)"
-    )
-    parser.add_argument(
-        "file", metavar="FILE", nargs="?", help="held-out text, or for a fine-tuned model labelled data"
-    )
-    parser.add_argument("--text", metavar="FILE", help="the same")
-    parser.add_argument("--max-tokens", type=int, metavar="N", help="read only so many, from all over FILE")
-    parser.add_argument("--encoding", default="utf-8", help="of FILE")
+def add_commands(command: AddCommand) -> None:
+    help = "score a model on a text, or word vectors on sets (by default the named ones)"
+    add = model_command(command, "eval", _evaluate, help)
+    add("file", metavar="FILE", nargs="?", help="held-out text, or for a fine-tuned model labelled data")
+    add("--text", metavar="FILE", help="the same")
+    add("--max-tokens", type=int, metavar="N", help="read only so many, from all over FILE")
+    add("--encoding", default="utf-8", help="of FILE")
     for name in COLUMNS:
-        option = f"--{name.replace('_', '-')}"
-        parser.add_argument(option, type=_column, metavar="NAME|N", help=f"of labelled data, as data.{name}")
-    parser.add_argument(
-        "--unlabelled",
-        metavar="LABEL",
-        action="append",
-        help="leave out the rows with this label; may be repeated",
-    )
-    many: dict[str, Any] = {"metavar": "SET", "action": "append"}
-    parser.add_argument("--similarity", **many, help="wordsim353, simlex999 or a file; may be repeated")
-    parser.add_argument("--analogies", **many, help="google or a file; may be repeated")
-    parser.add_argument("--top-words", type=int, default=TOP_WORDS, metavar="N", help="use the first N words")
+        add(flag_of(name), type=_column, metavar="NAME|N", help=f"of labelled data, as data.{name}")
+    add("--unlabelled", metavar="LABEL", action="append", help="skip rows with this label; may be repeated")
+    for flag, named in [("--similarity", "wordsim353, simlex999"), ("--analogies", "google")]:
+        add(flag, metavar="SET", action="append", help=f"{named} or a file; may be repeated")
+    add("--top-words", type=int, default=TOP_WORDS, metavar="N", help="use the first N words")
 
-    similar = command("similar", _similar, "list the words nearest to a word")
-    similar.add_argument("word", metavar="WORD")
-    analogy = command("analogy", _analogy, "A is to B as C is to which word?")
+    add_to_similar = model_command(command, "similar", _similar, "list the words nearest to a word")
+    add_to_similar("word", metavar="WORD")
+    add_to_analogy = model_command(command, "analogy", _analogy, "A is to B as C is to which word?")
     for name in "abc":
-        analogy.add_argument(name, metavar=name.upper())
-    for parser in (similar, analogy):
-        parser.add_argument("-n", "--top", type=int, default=10, metavar="N", help="how many words (10)")
+        add_to_analogy(name, metavar=name.upper())
+    for add in (add_to_similar, add_to_analogy):
+        add("-n", "--top", type=int, default=10, metavar="N", help="how many words (10)")
 
-    parser = command("export", _export, "write a model in another tool's format", prints=False)
-    parser.add_argument("out", metavar="OUT", help="a name that ends in .gz, .bz2, .xz or .zst is compressed")
-    parser.add_argument(
-        "--format", choices=(*FORMATS, "huggingface"), help="by default one that suits MODEL and OUT"
-    )
-    parser.add_argument("--table", choices=("input", "output"), default="input", help="which vectors (input)")
-    parser.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
+    add = model_command(command, "export", _export, "write a model in another tool's format", prints=False)
+    add("out", metavar="OUT", help="a name that ends in .gz, .bz2, .xz or .zst is compressed")
+    add("--format", choices=(*FORMATS, "huggingface"), help="by default one that suits MODEL and OUT")
+    add("--table", choices=("input", "output"), default="input", help="which vectors (input)")
+    add("--overwrite", action="store_true", help="replace OUT if it exists")
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _column(text: str) -> str | int:
     return int(text) if text.isdecimal() else text
-
-
-def _vectors(options: Namespace) -> WordVectors:
-    return load_vectors(options.model, options.trust_code)
 
 
 def _evaluate(options: Namespace) -> None:
@@ -86,9 +74,7 @@ def _evaluate(options: Namespace) -> None:
     kinds = ["WordVectors", *(["LanguageModel", *FINE_TUNED.values()] if options.text and not sets else [])]
     use = "a similarity or analogy set" if sets else "firth eval without a FILE or --text"
     model = load_for(use, options.model, options.trust_code, *kinds)
-    columns = {
-        name: column for name in (*COLUMNS, "unlabelled") if (column := getattr(options, name)) is not None
-    }
+    columns = {k: v for k, v in vars(options).items() if k in (*COLUMNS, "unlabelled") and v is not None}
     if columns and type(model).__name__ not in FINE_TUNED.values():
         raise FirthError("Columns can be chosen only for a fine-tuned model. Leave them out.")
     scores = {}
@@ -97,7 +83,7 @@ def _evaluate(options: Namespace) -> None:
     if options.text:
         scores["text"] = model.evaluate_text(options.text, options.max_tokens, options.encoding, **columns)
     if options.json:
-        print_json(scores)
+        print(json_line(scores))
         return
     if options.text:
         print_table(list(scores["text"].items()))
@@ -122,27 +108,29 @@ def _print_sets(scores: dict[str, Any]) -> None:
 
 
 def _similar(options: Namespace) -> None:
-    _print_neighbours(_vectors(options).similar(options.word, options.top), options.json)
+    vectors = load_vectors(options.model, options.trust_code)
+    _print_neighbours(vectors.similar(options.word, options.top), options.json)
 
 
 def _analogy(options: Namespace) -> None:
-    _print_neighbours(_vectors(options).analogy(options.a, options.b, options.c, options.top), options.json)
+    vectors = load_vectors(options.model, options.trust_code)
+    _print_neighbours(vectors.analogy(options.a, options.b, options.c, options.top), options.json)
 
 
 def _print_neighbours(neighbours: list[Neighbour], as_json: bool) -> None:
     if as_json:
-        print_json([neighbour._asdict() for neighbour in neighbours])
+        print(json_line([neighbour._asdict() for neighbour in neighbours]))
     else:
         print_table(neighbours)
 
 
 def _export(options: Namespace) -> None:
     model = load(options.model, trust_code=options.trust_code)
-    if not isinstance(model, WordVectors):
-        if options.overwrite or options.table != "input":
-            raise FirthError("--overwrite and --table apply to word vectors. Leave them out.")
+    if isinstance(model, WordVectors):
+        model.export(options.out, options.format, options.table, options.overwrite)
+        print(f"Wrote {len(model):,} vectors to {options.out}", file=sys.stderr)
+    elif options.overwrite or options.table != "input":
+        raise FirthError("--overwrite and --table apply to word vectors. Leave them out.")
+    else:
         model.export(options.out, options.format)
         print(f"Wrote {options.out}, for the Auto classes of transformers", file=sys.stderr)
-        return
-    model.export(options.out, options.format, options.table, options.overwrite)
-    print(f"Wrote {len(model):,} vectors to {options.out}", file=sys.stderr)

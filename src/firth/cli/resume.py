@@ -1,15 +1,17 @@
-"""`firth resume`, and the table with which a sweep ends."""
+"""The command `firth resume`, and the function that runs a sweep and prints its ranking."""
 
 import os
 import sys
 from argparse import SUPPRESS, Namespace
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from firth.cli.printing import print_table
+from firth.cli.queries import AddCommand
 from firth.cli.summary import print_summary
 from firth.config.trust import Trust
 from firth.core.errors import Failed, FirthError
@@ -24,20 +26,17 @@ from firth.runs.sweep.folder import MARKER, Sweep
 from firth.runs.sweep.jobs import run_jobs
 
 
-def add_command(commands: Any) -> None:
-    help = "continue a stopped run or sweep"
-    parser = commands.add_parser("resume", help=help, description=help)
-    parser.add_argument("folder", metavar="RUN", type=Path, help="the folder of the run or the sweep")
-    parser.add_argument("changes", metavar="hardware.KEY=VALUE", nargs="*", help="go on with other hardware")
-    parser.add_argument("--trust-code", action="store_true", help="import classes from outside Firth")
-    # By this, a sweep passes on to its jobs the classes that the user's config names.
-    parser.add_argument("--trust-class", action="append", help=SUPPRESS)
-    parser.set_defaults(run=_resume)
+def add_commands(command: AddCommand) -> None:
+    add = command("resume", _resume, "continue a stopped run or sweep").add_argument
+    add("folder", metavar="RUN", type=Path, help="the folder of the run or the sweep")
+    add("changes", metavar="hardware.KEY=VALUE", nargs="*", help="go on with other hardware")
+    add("--trust-code", action="store_true", help="import classes from outside Firth")
+    add("--trust-class", action="append", help=SUPPRESS)  # a sweep passes its trusted classes to its jobs
 
 
 def _resume(options: Namespace) -> None:
     stop_with_parent()
-    path, changes = options.folder.expanduser(), dict(map(_change, options.changes))
+    path, changes = options.folder.expanduser(), dict(map(_parse_change, options.changes))
     trust_code = options.trust_code or options.trust_class or False
     if (path / MARKER).exists():
         refuse_sweep_in_a_rank()
@@ -57,7 +56,7 @@ def _resume(options: Namespace) -> None:
 
 
 def _complete_report(folder: RunFolder) -> None:
-    """A run can be killed after its result, before it has deleted its inputs and written its report."""
+    """Delete a finished run's inputs and write its report, in case the run was killed before it did so."""
     if not (is_rank_zero() and folder.result.exists() and os.access(folder.path, os.W_OK)):
         return
     drop_inputs(folder.path)
@@ -65,16 +64,13 @@ def _complete_report(folder: RunFolder) -> None:
         write_report([folder.path])
 
 
-def _change(argument: str) -> tuple[str, Any]:
+def _parse_change(argument: str) -> tuple[str, Any]:
     key, equals, value = argument.lstrip("+").partition("=")
-    try:
-        if equals and key.startswith("hardware."):
+    if equals and key.startswith("hardware."):
+        with suppress(yaml.YAMLError):
             return key.removeprefix("hardware."), yaml.safe_load(value)
-    except yaml.YAMLError:
-        pass
-    raise FirthError(
-        f"A resume can change only hardware.KEY=VALUE, and not {argument}. Start a new run for that."
-    )
+    advice = "Start a new run for that."
+    raise FirthError(f"A resume can change only hardware.KEY=VALUE, and not {argument}. {advice}")
 
 
 def refuse_sweep_in_a_rank() -> None:

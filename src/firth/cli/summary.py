@@ -1,4 +1,4 @@
-"""What a user sees when a run has finished."""
+"""The summary that is printed when a run has finished."""
 
 import math
 import shlex
@@ -14,9 +14,7 @@ from firth.io.formats import read_json
 from firth.runs.folder import RunFolder
 from firth.storage.folder import ModelFolder
 
-_UNITS = {
-    "word-vectors": "words",
-} | dict.fromkeys(FINE_TUNED, "examples")
+_UNITS = {"word-vectors": "words"} | dict.fromkeys(FINE_TUNED, "examples")
 _TRAINED_ON_GAPS = [f"firth.transformer.{name}" for name in ("Masked", "Span", "Uniform")]
 _BASELINES = [("val/nll", "val/unigram_nll"), ("val/novel_nll", "val/novel_unigram_nll")]
 _PLAIN = ("perplexity", "bits_per_character", "f1", "exact_match", "pearson", "spearman", "mse")
@@ -45,16 +43,15 @@ def print_summary(folder: RunFolder) -> None:
         print(INSTALL_HINT)
     if examples:
         print()
-        print_table(
-            [[name.capitalize() for name in examples[0]], *(list(row.values()) for row in examples[:4])]
-        )
+        header = [name.capitalize() for name in examples[0]]
+        print_table([header, *(list(row.values()) for row in examples[:4])])
     print(f"\nThe model is in {folder.model}, and a report in {folder.report}.")
     step = _next_step(model, str(folder.path), examples)
     print(f"Next, try: {visible(shlex.join([_command(), *step]))}")
 
 
 def _next_step(model: ModelFolder, run: str, examples: list[dict[str, str]]) -> list[str]:
-    """A use that the model was trained for."""
+    """Return the arguments of a command that suits what the model was trained for."""
     if model.kind == "word-vectors":
         return ["similar", run, examples[0]["word"]]
     if model.kind in FINE_TUNED:
@@ -82,7 +79,7 @@ def _scores(result: dict[str, Any]) -> list[list[object]]:
 
 
 def _command() -> str:
-    """How to call this Firth from the user's shell, where its environment may not be active."""
+    """Return the command that runs this Firth from the user's shell, even if its environment is not active."""
     script = Path(sys.executable).with_name("firth")
     if shutil.which("firth") or not script.exists():
         return "firth"

@@ -1,4 +1,4 @@
-"""`firth train`: one run, or a sweep of them."""
+"""The command `firth train`, which trains one run or a sweep."""
 
 import sys
 
@@ -39,16 +39,14 @@ def train(arguments: list[str]) -> None:
 
 
 def _print_config(job: Planned, package: str | None) -> None:
-    """Print what the run would store. On a machine that cannot prepare the run, its automatic values stay null."""
+    """Print the config that the run would store. If the run cannot be prepared here, automatic values stay null."""
     from firth.runs.run import config_to_store  # imports torch
 
     try:
         config = config_to_store(job.config, job.trust_code)
     except FirthError as error:
-        print(
-            f"The automatic values are left as null, since the run cannot start here: {error}",
-            file=sys.stderr,
-        )
+        warning = f"The automatic values are left as null, since the run cannot start here: {error}"
+        print(warning, file=sys.stderr)
         config = job.config
     for key in package.split(".") if package not in (None, "_global_") else ():
         if not isinstance(config, dict) or key not in config:

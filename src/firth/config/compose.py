@@ -1,7 +1,7 @@
-"""Turns a command line into the config of each job.
+"""Composes the config of each job from a command line.
 
-Hydra only composes. Firth runs the jobs itself, so this uses Hydra's loader directly, and leaves `sys.argv` and the
-state of any surrounding Hydra application alone.
+Firth uses Hydra only to compose, and runs the jobs itself. This module therefore calls Hydra's loader directly,
+and leaves `sys.argv` and the state of any surrounding Hydra application unchanged.
 """
 
 import re
@@ -36,7 +36,7 @@ Defaults = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class Planned(NamedTuple):
-    """A job that has been composed."""
+    """The composed config of a job, with the overrides that produced it."""
 
     config: dict[str, Any]
     overrides: list[str]
@@ -44,7 +44,7 @@ class Planned(NamedTuple):
 
     @property
     def keys(self) -> list[str]:
-        """The keys that its overrides set."""
+        """The keys that the job's overrides set."""
         return list(map(key_of, self.overrides))
 
 
@@ -53,7 +53,7 @@ class Command:
 
     Args:
         arguments: The command line.
-        checkpoint_defaults: For a config with `ckpt_path`, it returns the settings that the checkpoint brings.
+        checkpoint_defaults: A function from a config with `ckpt_path` to the settings stored in that checkpoint.
     """
 
     def __init__(self, arguments: Sequence[str], checkpoint_defaults: Defaults | None = None) -> None:
@@ -64,7 +64,7 @@ class Command:
             raise FirthError("--resolve goes with --cfg. For the config of a run, add: --cfg job")
         folder = Path(flags.config_path or conf_folder()).absolute()
         search_path = create_config_search_path(str(folder))
-        others = [flags.config_dir, flags.config_path and conf_folder()]  # Firth's own options stay available
+        others = [flags.config_dir, conf_folder() if flags.config_path else None]  # Firth's options remain
         for other in map(Path, filter(None, others)):
             if not other.is_dir():
                 raise FirthError(f"The config directory {other} does not exist.")
@@ -73,7 +73,7 @@ class Command:
         self.name = flags.config_name or "config"
         with _in_hydra():
             # The sweep itself may choose groups, so it is read before any key within a group is overridden.
-            first = [first_choice(own) or own for own in self._spelled(flags.overrides, flags.multirun)]
+            first = [first_choice(own) or own for own in self._escaped(flags.overrides, flags.multirun)]
             state = self._load([own for own in first if re.match(r"hydra\.|[^.]*$", key_of(own))]).hydra
         self.is_sweep: bool = flags.multirun or state.mode == RunMode.MULTIRUN
         self.sweep_dir = None if state.sweep.dir == "." else Path(state.sweep.dir)
@@ -98,34 +98,31 @@ class Command:
 
     def _overrides_of_jobs(self) -> list[list[str]]:
         if not self.is_sweep:
-            return [self._spelled(self.flags.overrides, sweeping=False)]
+            return [self._escaped(self.flags.overrides, sweeping=False)]
         if not (sweeper := self._sweeper["_target_"]).startswith("hydra._internal"):
-            raise FirthError(
-                f"Firth runs its sweeps itself, and cannot use {sweeper}. For a search: sweep=optuna."
-            )
+            advice = "For a search: sweep=optuna."
+            raise FirthError(f"Firth runs its sweeps itself, and cannot use {sweeper}. {advice}")
         params = [f"{key}={value}" for key, value in (self._sweeper.params or {}).items()]
-        overrides = self._spelled([*params, *self.flags.overrides], sweeping=True)
+        overrides = self._escaped([*params, *self.flags.overrides], sweeping=True)
         deleting = [own for own in overrides if own.startswith("~")]  # the sweeper would give these a value
-        parsed = OverridesParser.create(self.hydra.config_loader).parse_overrides(
-            [own for own in overrides if own not in deleting]
-        )
+        parser = OverridesParser.create(self.hydra.config_loader)
+        parsed = parser.parse_overrides([own for own in overrides if own not in deleting])
         return [[*job, *deleting] for job in BasicSweeper.split_arguments(parsed, None)[0]]
 
-    def _spelled(self, overrides: Sequence[str], sweeping: bool) -> list[str]:
+    def _escaped(self, overrides: Sequence[str], sweeping: bool) -> list[str]:
         return [added_or_set(quoted(override, sweeping)) for override in overrides]
 
     def _load(self, overrides: list[str]) -> DictConfig:
         return self.hydra.config_loader.load_configuration(self.name, overrides, RunMode.RUN)
 
     def _compose(self, overrides: list[str]) -> tuple[DictConfig, list[str]]:
-        """Compose a job, and return its overrides with the option of `warm_start` that suits it.
+        """Return a job's composed config, and its overrides with the `warm_start` option that the job needs.
 
         That group comes after the model and before `experiment`, so the user's own settings replace its values.
         """
         composed, option = self._load(overrides), None
-        if composed.hydra.runtime.choices.get("warm_start", "") is not None or "warm_start" in map(
-            key_of, overrides
-        ):
+        chosen = composed.hydra.runtime.choices.get("warm_start", "")
+        if chosen is not None or "warm_start" in map(key_of, overrides):
             return composed, overrides
         family = OmegaConf.select(composed, "family") if OmegaConf.select(composed, "init_from") else None
         if family and self.hydra.config_loader.repository.config_exists(f"warm_start/{family}"):  # type: ignore[attr-defined]
@@ -143,9 +140,8 @@ class Command:
         config, state = _resolved(composed), composed.hydra
         overrides = [as_typed(own) for own in overrides if not re.match(r"hydra[./]", key_of(own))]
         if any(key_of(override).startswith("size.") for override in overrides):
-            raise FirthError(
-                "size has no settings of its own. Set model.KEY, loader.KEY or tokenizer.vocab_size."
-            )
+            advice = "Set model.KEY, loader.KEY or tokenizer.vocab_size."
+            raise FirthError(f"size has no settings of its own. {advice}")
         _check_no_logger_is_lost(config, overrides)
         if not self.is_sweep and state.run.dir != ".":
             config["run_dir"] = config["run_dir"] or state.run.dir
@@ -154,7 +150,7 @@ class Command:
 
 @contextmanager
 def _in_hydra() -> Iterator[None]:
-    """Restore the globals of Hydra afterwards, and put its errors in the user's terms."""
+    """Restore Hydra's global state after the block, and turn its errors into `FirthError`s."""
     outer, base = HydraConfig.instance().cfg, version.VersionBase.instance().version_base
     version.setbase("1.3")
     try:
@@ -174,7 +170,7 @@ def _resolved(composed: DictConfig) -> dict[str, Any]:
 
 
 def _check_no_logger_is_lost(config: Mapping[str, Any], overrides: list[str]) -> None:
-    """Hydra merges a list of options into one section, where a second `_target_` replaces the first."""
+    """Refuse a list of loggers in which Hydra's merging has replaced one `_target_` with another."""
     for override in overrides:
         if listed := re.fullmatch(r"logger=\[(.*)\]", override):
             node, options = config["logger"], set(listed[1].split(",")) - {"csv", ""}
@@ -186,16 +182,15 @@ def _check_no_logger_is_lost(config: Mapping[str, Any], overrides: list[str]) ->
                 )
 
 
-def _launcher(node: Any) -> dict[str, Any]:
-    """The settings of a submitit launcher stay with the run, so that a resume can submit it again."""
+def _launcher(node: DictConfig) -> dict[str, Any]:
+    """Return the settings of a submitit launcher. The run stores them, so that a resume can submit it again."""
     settings: Any = OmegaConf.to_container(node, resolve=True)
     if (target := settings.pop("_target_")).startswith("hydra._internal"):
         return {}
     if not (executor := _EXECUTORS.get(target.rpartition(".")[2])):
         raise FirthError(f"Firth starts its jobs itself, and cannot use {target}. Set jobs_at_once instead.")
     if settings.pop("nodes") * settings.pop("tasks_per_node") > 1:
-        raise FirthError(
-            "Set hardware.nodes and hardware.devices, and not the launcher's nodes or tasks_per_node."
-        )
+        wanted = "hardware.nodes and hardware.devices"
+        raise FirthError(f"Set {wanted}, and not the launcher's nodes or tasks_per_node.")
     del settings["submitit_folder"]
     return {"launcher": {"executor": executor} | settings}

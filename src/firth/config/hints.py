@@ -1,4 +1,4 @@
-"""What a user may have meant by a key that Hydra does not know, going by the files of `conf/`."""
+"""Suggestions for an unknown config key, based on the files in `conf/`."""
 
 import difflib
 from collections import defaultdict
@@ -8,24 +8,14 @@ from pathlib import Path
 import yaml
 
 _GROUPS = (
-    "model",
-    "data",
-    "approximation",
-    "tokenizer",
-    "permutation",
-    "hardware",
-    "logger",
-    "callbacks",
-    "optimizer",
-    "scheduler",
-    "backbone",
+    "model data approximation tokenizer permutation hardware logger callbacks optimizer scheduler backbone"
 )
 
 
 def hint(key: str, conf: Path, keyword: bool = False) -> str:
-    """A `keyword` of `firth.train` is the last part of a key."""
+    """Return advice on an unknown key. With `keyword`, it is a keyword of `firth.train`: the last part of a key."""
     owners = defaultdict(list)
-    for path in (path for group in _GROUPS for path in sorted((conf / group).glob("*.yaml"))):
+    for path in (path for group in _GROUPS.split() for path in sorted((conf / group).glob("*.yaml"))):
         for name in set(_keys(path, conf)):
             owners[name].append(f"{path.parent.name}={path.stem}")
     if key in owners:
@@ -42,16 +32,15 @@ def hint(key: str, conf: Path, keyword: bool = False) -> str:
 
 
 def _keys(path: Path, conf: Path) -> Iterator[str]:
-    """The settings and the groups that a file brings, with those of the files that it includes."""
+    """Yield the settings and groups that a config file defines, including those of the files in its defaults."""
     text = path.read_text(encoding="utf-8")
     content = yaml.safe_load(text) or {}
     for entry in content.pop("defaults", []):
         if isinstance(entry, dict):
             yield from (group.lstrip("/") for group in entry if not group.startswith("override "))
         elif entry != "_self_":
-            yield from _keys(
-                conf / f"{entry[1:]}.yaml" if entry[0] == "/" else path.parent / f"{entry}.yaml", conf
-            )
+            included = conf / f"{entry[1:]}.yaml" if entry[0] == "/" else path.parent / f"{entry}.yaml"
+            yield from _keys(included, conf)
     if path.parent != conf and not text.startswith("# @package _global_"):
         content = {path.parent.name: content}
     content.pop("hydra", None)

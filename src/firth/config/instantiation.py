@@ -34,7 +34,7 @@ def instantiate(
     Args:
         name: What error messages call the node.
         node: The `_target_` and its arguments, which may be nodes too. With `_partial_`, the call is postponed.
-        trust_code: The classes from outside Firth that it may name.
+        trust_code: The classes from outside Firth that the node may name.
         any_class: Whether the target may be anything callable, and not only a `Configurable` class.
         target: A class that the caller has imported, to use instead of the one that the node names.
         extra: Further arguments, which replace those of the node.
@@ -42,22 +42,19 @@ def instantiate(
     target = target or find_target(name, node, trust_code, any_class)
     check_keys(name, node, target)
     given = {key: value for key, value in node.items() if key not in (*_HYDRA_KEYS, *extra)}
-    nodes = {
-        key: value for key, value in given.items() if classes_in(value) and node.get("_recursive_", True)
-    }
+    recursive = node.get("_recursive_", True)
+    nodes = {key: value for key, value in given.items() if recursive and classes_in(value)}
     prefix = "" if _is_configurable(target) else f"{name}."
     objects = {key: instantiate_all(prefix + key, value, trust_code) for key, value in nodes.items()}
-    call = partial(
-        target, *instantiate_all(name, node.get("_args_", []), trust_code), **given | objects | extra
-    )
+    positional = instantiate_all(name, node.get("_args_", []), trust_code)
+    call = partial(target, *positional, **given | objects | extra)
     if node.get("_partial_"):
         return call
     if _is_configurable(target):
         made = call()
         # Other objects cannot describe themselves, so their nodes are kept for `describe`.
-        vars(made)["_argument_nodes"] = {
-            k: v for k, v in nodes.items() if not isinstance(objects[k], Configurable)
-        }
+        kept = {key: nodes[key] for key in nodes if not isinstance(objects[key], Configurable)}
+        vars(made)["_argument_nodes"] = kept
         return made
     try:
         return call()
@@ -94,7 +91,7 @@ def find_target(name: str, node: object, trust_code: Trust = False, any_class: b
         ) from error
     if _is_configurable(found):
         return found
-    if not is_trusted(target, trust_code):  # it is something that one of Firth's files has imported
+    if not is_trusted(target, trust_code):  # a foreign object that a Firth module happens to import
         raise untrusted
     if not any_class:
         raise FirthError(f"{target} cannot serve as {name}: it derives from none of Firth's classes.")
@@ -105,9 +102,8 @@ def find_target(name: str, node: object, trust_code: Trust = False, any_class: b
 
 def accepted_by(target: Callable[..., Any]) -> list[str]:
     """Return the names of the arguments that a class or a function takes by keyword."""
-    return [
-        own.name for own in _signature(target) if own.kind in (own.POSITIONAL_OR_KEYWORD, own.KEYWORD_ONLY)
-    ]
+    by_keyword = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return [parameter.name for parameter in _signature(target) if parameter.kind in by_keyword]
 
 
 def check_keys(name: str, node: Mapping[str, Any], target: Any) -> None:

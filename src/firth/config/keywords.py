@@ -1,4 +1,4 @@
-"""The keywords of `firth.train`, as the overrides of a command line."""
+"""Translates the keyword arguments of `firth.train` into command-line overrides."""
 
 import inspect
 import os
@@ -15,9 +15,9 @@ from firth.config.overrides import key_of
 from firth.config.trust import conf_folder
 from firth.core.errors import FirthError
 
-_OTHER_NAMES = {
+_ALIASES = {
     "epochs": "trainer.max_epochs",
-    # gensim's
+    # The rest are gensim's names.
     "vector_size": "model.dim",
     "iter": "trainer.max_epochs",
     "alpha": "model.lr",
@@ -28,7 +28,7 @@ _OTHER_NAMES = {
     "max_final_vocab": "tokenizer.max_words",
     "workers": "hardware.threads",
 }
-_WITH_NO_EQUAL = {  # gensim's
+_UNSUPPORTED = {  # advice on gensim's arguments that have no equivalent
     "min_alpha": "The rate falls to 1/10,000 of its peak. 'scheduler.floor=0.01' changes that.",
     "cbow_mean": "CBOW always takes the mean.",
     "compute_loss": "The loss is always logged, in the metrics.csv of a run_dir.",
@@ -40,17 +40,16 @@ _LABELLED = "firth.finetune.LabelledData"
 
 
 def overrides_for(overrides: Sequence[str], settings: Mapping[str, Any], path: Any, ready: bool) -> list[str]:
-    """`path` is that of the texts, if there are any. They may be `ready` tokens."""
+    """Return the command line for a call of `firth.train`. `ready` says that the texts at `path` are tokenised."""
     if wrong := [item for item in overrides if not isinstance(item, str)]:
-        raise FirthError(
-            f"After the texts come overrides such as 'model.dim=300' or keywords, not {wrong[0]!r}."
-        )
-    settings, arguments = _gensims_switches(dict(settings)), list(overrides)
+        expected = "overrides such as 'model.dim=300' or keywords"
+        raise FirthError(f"After the texts come {expected}, not {wrong[0]!r}.")
+    settings, arguments = _translate_gensim_switches(dict(settings)), list(overrides)
     for group in [name for name in settings if (conf_folder() / name).is_dir() and name != "hydra"]:
         arguments.append(f"{group}={_option(group, settings.pop(group))}")
     if path is not None:
         arguments = _implied_groups(arguments, ready and settings.get("init_from") is None) + arguments
-        settings = _only_once(settings, {"data.path": path})
+        settings = _merge_disjoint(settings, {"data.path": path})
     config = _config(_groups_in(arguments)) if settings else {}
     named = set(map(key_of, arguments))
     for name, value in settings.items():
@@ -61,7 +60,7 @@ def overrides_for(overrides: Sequence[str], settings: Mapping[str, Any], path: A
     return arguments
 
 
-def _gensims_switches(settings: dict[str, Any]) -> dict[str, Any]:
+def _translate_gensim_switches(settings: dict[str, Any]) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     if isinstance(settings.get("size"), int):  # gensim 3's name
         implied["dim"] = settings.pop("size")
@@ -75,17 +74,17 @@ def _gensims_switches(settings: dict[str, Any]) -> dict[str, Any]:
         if settings.pop("negative", 0):
             raise FirthError("A model has a tree or noise words, and not both. With hs=1, set negative=0.")
         implied |= {"approximation": "hierarchical_softmax", "tree": "huffman"}
-    return _only_once(settings, implied)
+    return _merge_disjoint(settings, implied)
 
 
-def _only_once(settings: dict[str, Any], implied: dict[str, Any]) -> dict[str, Any]:
+def _merge_disjoint(settings: dict[str, Any], implied: dict[str, Any]) -> dict[str, Any]:
     if both := sorted(settings.keys() & implied.keys()):
         raise FirthError(f"{both[0]} is set twice, since another argument implies it. Leave it out.")
     return settings | implied
 
 
 def _implied_groups(arguments: list[str], ready: bool) -> list[str]:
-    """The data option that suits the model. Ready tokens are kept as they are."""
+    """Return the `data` option that suits the model, and the whitespace tokenizer for tokenised texts."""
     config, chosen = _config(_groups_in(arguments)), set(map(key_of, arguments))
     implied = {"data": "labelled" if config["loader"]["_target_"] == _LABELLED else "text"}
     if ready and "tokenizer" in config and "init_from" not in chosen:
@@ -94,7 +93,7 @@ def _implied_groups(arguments: list[str], ready: bool) -> list[str]:
 
 
 def _groups_in(arguments: list[str]) -> list[str]:
-    """Without the overrides of single keys, which may belong to a group that is yet to be chosen."""
+    """Drop the overrides of single keys, which may belong to a group that has not been chosen yet."""
     return [item for item in arguments if item.startswith("-") or "=" not in item or "." not in key_of(item)]
 
 
@@ -106,7 +105,7 @@ def _config(arguments: list[str]) -> dict[str, Any]:
 
 
 def _key(name: str, config: Mapping[str, Any]) -> str:
-    if name in config or "." in (name := _OTHER_NAMES.get(name, name)):
+    if name in config or "." in (name := _ALIASES.get(name, name)):
         return name
     from lightning import Trainer
 
@@ -114,7 +113,7 @@ def _key(name: str, config: Mapping[str, Any]) -> str:
     if len(found) > 1:
         raise FirthError(f"{name} could be {' or '.join(found)}. Give it as an override: '{found[0]}=VALUE'.")
     if not found and name not in inspect.signature(Trainer.__init__).parameters:
-        advice = _WITH_NO_EQUAL.get(name) or hint(name, conf_folder(), True)
+        advice = _UNSUPPORTED.get(name) or hint(name, conf_folder(), True)
         raise FirthError(f"{name} is not a setting of the options chosen. {advice}")
     return found[0] if found else f"trainer.{name}"
 
@@ -137,7 +136,7 @@ def _option(group: str, value: Any) -> str:
 
 
 def _value(name: str, value: Any) -> str:
-    """In Hydra's grammar, where it means itself."""
+    """Write a Python value as a literal in Hydra's override grammar."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, str | os.PathLike):
         text = str(Path(value)) if isinstance(value, os.PathLike) else value
@@ -147,7 +146,6 @@ def _value(name: str, value: Any) -> str:
     if isinstance(value, Mapping):
         return f"{{{','.join(f'{key}:{_value(name, item)}' for key, item in value.items())}}}"
     if value is not None and not isinstance(value, int | float):
-        raise FirthError(
-            f"{name} takes a number, a string, a path or a list, and not a {type(value).__name__}."
-        )
+        kind = type(value).__name__
+        raise FirthError(f"{name} takes a number, a string, a path or a list, and not a {kind}.")
     return "null" if value is None else repr(value)

@@ -1,4 +1,4 @@
-"""Hydra's grammar and messages, put in a user's terms."""
+"""Adapts overrides to Hydra's grammar, and rewords Hydra's error messages."""
 
 import os
 import re
@@ -11,18 +11,9 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from firth.config.hints import hint
 from firth.core.extras import how_to_install
 
-_PATH_KEYS = (
-    "run_dir",
-    "init_from",
-    "ckpt_path",
-    "data.path",
-    "data.val_path",
-    "data.test_path",
-    "data.url",
-    "tokenizer.name",
-    "approximation.vectors",
-    "model.similarity",
-    "model.analogies",
+_PATH_KEY = re.compile(
+    r"run_dir|init_from|ckpt_path|data\.(path|val_path|test_path|url)|tokenizer\.name"
+    r"|approximation\.vectors|model\.(similarity|analogies)"
 )
 # These sections hold the arguments of any class, so a key need not be in conf/ already.
 _OPEN_KEY = re.compile(
@@ -36,16 +27,17 @@ def key_of(override: str) -> str:
 
 
 def added_or_set(argument: str) -> str:
-    """With Hydra's `++`, if it is in one of the open sections."""
+    """Prefix an override with Hydra's `++` (add or set) if its section accepts any key."""
     return f"++{found[1]}" if (found := _OPEN_KEY.fullmatch(argument)) else argument
 
 
 def as_typed(override: str) -> str:
+    """Remove the prefix that `added_or_set` adds."""
     return found[1] if (found := _OPEN_KEY.fullmatch(override)) else override
 
 
 def first_choice(argument: str) -> str | None:
-    """For an override that sweeps, the override of its first job."""
+    """Return the override for the first job if the argument is a sweep, and otherwise None."""
     try:
         (override,) = OverridesParser.create().parse_overrides([argument])
         if override.is_sweep_override():
@@ -56,7 +48,7 @@ def first_choice(argument: str) -> str | None:
 
 
 def quoted(argument: str, sweeping: bool) -> str:
-    """A path means itself. Hydra's grammar would refuse `café.txt`, and read `007` as a number."""
+    """Quote paths and non-ASCII values. Hydra's grammar would refuse `café.txt`, and read `007` as a number."""
     key, equals, value = argument.partition("=")
     if not equals or key.startswith("-") or value in ("", "null") or value[0] in "'\"" or "${" in value:
         return argument
@@ -64,7 +56,7 @@ def quoted(argument: str, sweeping: bool) -> str:
     def quote(text: str) -> str:
         return QuotedString(text, Quote.single).with_quotes()
 
-    if key.lstrip("+") not in _PATH_KEYS:
+    if not _PATH_KEY.fullmatch(key.lstrip("+")):
         return argument if value.isascii() else f"{key}={quote(value)}"
     if os.path.lexists(value):
         return f"{key}={quote(value)}"

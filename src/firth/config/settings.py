@@ -32,7 +32,7 @@ class Configurable:
 
 
 def parameters(kind: type) -> dict[str, Any]:
-    """Return the arguments of a constructor with their defaults, including those that it passes to a base class."""
+    """Return a constructor's arguments and defaults, including those that it passes on to a base class."""
     defaults: dict[str, Any] = {}
     for base in kind.__mro__:
         if "__init__" in vars(base) and issubclass(base, Configurable):

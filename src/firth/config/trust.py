@@ -1,7 +1,7 @@
-"""Which classes a config may name.
+"""Decides which classes a config may name.
 
-A `_target_` is code. One rule holds wherever settings are read: they may name Firth's classes, those that an
-option in `conf/` names, and those that the caller trusts. A new run trusts the classes in the user's own config.
+A `_target_` runs code, so one rule holds wherever settings are read: they may name Firth's classes, the classes in
+`conf/`, and the classes that the caller trusts. A new run trusts the classes in the user's own config.
 """
 
 from collections.abc import Collection, Mapping
@@ -10,8 +10,8 @@ from pathlib import Path
 
 import yaml
 
+# The classes from outside Firth that settings may name: all, none, or those with the given names.
 Trust = bool | Collection[str]
-"""The classes from outside Firth that settings may name: all, none, or those with these names."""
 
 
 def conf_folder() -> Path:
@@ -22,9 +22,8 @@ def conf_folder() -> Path:
 
 def is_trusted(target: str, trust_code: Trust) -> bool:
     """Return whether the caller or an option in `conf/` vouches for this class or function."""
-    return (
-        trust_code if isinstance(trust_code, bool) else target in trust_code
-    ) or target in _classes_in_conf()
+    by_caller = trust_code if isinstance(trust_code, bool) else target in trust_code
+    return by_caller or target in _classes_in_conf()
 
 
 def needs_trust(config: object) -> bool:
@@ -41,7 +40,7 @@ def classes_in(config: object) -> set[str]:
 
 
 def classes_in_folder(folder: Path) -> set[str]:
-    """Return the names in every option of a folder of configs."""
+    """Return the name of every class or function in the config groups of a folder."""
     return classes_in([yaml.safe_load(path.read_bytes()) for path in folder.glob("*/*.yaml")])
 
 

@@ -1,1 +1,1 @@
-"""What every layer needs: the user-error type, checks on settings, safe files and keyed randomness."""
+"""Utilities that every package may use: errors, checks on settings, signals and seeded randomness."""

@@ -1,4 +1,4 @@
-"""Checks on settings. Each returns the value, so that a constructor can check and keep it in one line."""
+"""Checks on settings. Each raises a `FirthError` that names the setting, or else returns the value."""
 
 import math
 import os
@@ -25,7 +25,7 @@ def optional_integer(name: str, value: object, low: int = 1, high: float = math.
 
 
 def number(name: str, value: object, *, positive: bool = False, below: float = math.inf) -> float:
-    """A finite number that is not negative."""
+    """Check a finite number that is not negative."""
     if isinstance(value, Real) and not isinstance(value, bool):
         result = float(value)
         if (result > 0 if positive else result >= 0) and result < below:
@@ -37,7 +37,7 @@ def number(name: str, value: object, *, positive: bool = False, below: float = m
 
 
 def share(name: str, value: object) -> float:
-    """A number from 0 to 1, both included."""
+    """Check a number from 0 to 1, inclusive."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise FirthError(f"{name} is a share, from 0 to 1, and not {value!r}.")
     return float(value)
@@ -62,15 +62,15 @@ def flag(name: str, value: object) -> bool:
 
 
 def optional_flag(name: str, value: object) -> bool | None:
-    """True, false, or None for a value that Firth chooses."""
+    """Check a boolean setting that may be None."""
     return None if value is None else flag(name, value)
 
 
 def instance(name: str, value: T, kind: type | tuple[type, ...], example: str) -> T:
     if not isinstance(value, kind):
-        given = (
-            f"the class {value.__name__}" if isinstance(value, type) else f"of type {type(value).__name__}"
-        )
+        given = f"of type {type(value).__name__}"
+        if isinstance(value, type):
+            given = f"the class {value.__name__}"
         raise FirthError(f"{name} must be something like {example}, and not {given}.")
     return value
 

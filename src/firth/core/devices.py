@@ -1,15 +1,15 @@
-"""What differs between the kinds of device."""
+"""Operations that differ between CPUs, CUDA GPUs and other devices."""
 
 import torch
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Only CUDA is left to copy while the host goes on. Apple's GPUs could read a temporary after it is freed."""
+    """Copy a tensor to a device, asynchronously only on CUDA, since MPS could read a tensor that has been freed."""
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def seed_generators(device: torch.device, seed: int) -> None:
-    """The host's and the device's. `torch.manual_seed` seeds every kind of device, which takes a millisecond."""
+    """Seed the CPU and one device. This is faster than `torch.manual_seed`, which seeds every device."""
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)
@@ -18,7 +18,7 @@ def seed_generators(device: torch.device, seed: int) -> None:
 
 
 def fast_precision(device: str) -> str | None:
-    """For a Transformer. None is Lightning's default."""
+    """Return the precision at which to train a Transformer on this device, or None for Lightning's default."""
     has_bf16 = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return "bf16-mixed" if has_bf16 else None
 

@@ -1,4 +1,4 @@
-"""The ways in which a command ends early."""
+"""The exceptions that end a command early, and helpers for their messages."""
 
 import difflib
 import errno
@@ -11,11 +11,11 @@ class FirthError(ValueError):
 
 
 class UnknownWord(FirthError, KeyError):
-    """A `KeyError` too, as in gensim. The `hint` is slow to find, so it waits until the message is shown."""
+    """A word is not in the vocabulary. As in gensim, this is also a `KeyError`."""
 
     def __init__(self, message: str, hint: Callable[[], str] = str) -> None:
         super().__init__(message)
-        self.hint = hint
+        self.hint = hint  # slow to compute, so it is called only when the message is shown
 
     def __str__(self) -> str:
         return self.args[0] + self.hint()
@@ -25,18 +25,18 @@ class UnknownWord(FirthError, KeyError):
 
 
 def close_spellings(name: str, known: Iterable[str]) -> str:
-    """A sentence to append to an error about `name`, or nothing when no known name resembles it."""
+    """Return a sentence that suggests the known names that resemble `name`, or "" if there are none."""
     matches = difflib.get_close_matches(name, list(known), n=4, cutoff=0.7)
     return f" Did you mean {', '.join(map(repr, matches))}?" if matches else ""
 
 
 def in_one_line(error: BaseException) -> str:
-    """Another library's message, to quote in one of Firth's."""
+    """Return the message of an exception as a single line."""
     return " ".join(str(error).split())
 
 
 class Stopped(BaseException):
-    """A signal ended the work, and nothing was lost. The message says how to go on."""
+    """A signal stopped the work, and no progress was lost. The message says how to resume."""
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
@@ -44,15 +44,13 @@ class Stopped(BaseException):
 
 
 class Failed(Exception):
-    """Work in another process ended badly. The message says which, and why."""
+    """Work in another process failed. The message says which process, and why."""
 
 
 def mistake_in(error: Exception) -> str | None:
-    """The message for an error that the user can mend."""
-    torch_ran_out = isinstance(error, RuntimeError) and re.search(
-        "out of memory|can't allocate memory", str(error)
-    )
-    if isinstance(error, MemoryError) or torch_ran_out:
+    """Return the message for an error that the user can fix, or None for any other error."""
+    torch_message = re.search("out of memory|can't allocate memory", str(error))
+    if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and torch_message):
         return (
             "Out of memory. Use a smaller model, vocabulary or batch, "
             "or for a Transformer a lower model.micro_batch_size."

@@ -1,4 +1,4 @@
-"""Imports that wait until a feature needs them."""
+"""Lazy imports, for optional dependencies and for modules that are slow to import."""
 
 import importlib
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from firth.core.errors import FirthError
 
 
 def require(module: str, extra: str, feature: str) -> Any:
-    """The module, or a message that says how to get it."""
+    """Import an optional dependency, or raise an error that names the extra to install for `feature`."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -19,12 +19,12 @@ def how_to_install(extra: str) -> str:
     return f"In Firth's folder, run: pip install '.[{extra}]'"
 
 
-def imported_on_use(**homes: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`, which imports each of these names from its home only when it is asked for."""
+def imported_on_use(**modules: str) -> Callable[[str], Any]:
+    """Return a module-level `__getattr__` that imports each name from the given module on first use."""
 
     def find(name: str) -> Any:
-        if name not in homes:
+        if name not in modules:
             raise AttributeError(f"This module has no attribute {name!r}.")
-        return getattr(importlib.import_module(homes[name]), name)
+        return getattr(importlib.import_module(modules[name]), name)
 
     return find

@@ -1,4 +1,4 @@
-"""What each of Firth's own processes does first and last. Importing Firth does none of it."""
+"""Start-up and shutdown of the processes that Firth owns. Importing Firth as a library does none of this."""
 
 import atexit
 import gc
@@ -17,23 +17,23 @@ def set_up_process() -> None:
     log.handlers = [logging.StreamHandler(sys.stderr)]
     log.setLevel(logging.INFO)
     log.propagate = False
-    # Collecting among torch's million objects takes seconds, as they are imported and again at the exit.
+    # Garbage collection over torch's million objects takes seconds, both on import and at exit.
     gc.set_threshold(50_000, 20, 20)
     atexit.register(_skip_last_collection)
 
 
 def _skip_last_collection() -> None:
     gc.freeze()
-    if "triton" in sys.modules:  # its C++ bindings would list the frozen objects as leaks, as their last act
+    if "triton" in sys.modules:  # its C++ bindings would report the frozen objects as leaks on stderr
         sys.stderr.flush()
         sys.stderr = os.fdopen(os.dup(2), "w")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def abandon_group(status: int) -> None:
-    """For a rank that has failed: exit with this status, without leaving its process group in good order.
+    """Make a failed rank exit with `status`, without shutting down its process group.
 
-    Under NCCL, Lightning's hook at the exit would wait for peers that are themselves waiting for this rank.
+    Under NCCL, Lightning's exit hook would wait for peers that are themselves waiting for this rank.
     """
 
     def leave() -> None:
@@ -44,4 +44,4 @@ def abandon_group(status: int) -> None:
 
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        atexit.register(leave)  # the latest hook runs first
+        atexit.register(leave)  # the hook registered last runs first

@@ -1,4 +1,4 @@
-"""Keyed randomness: a draw depends on what it is for, never on the draws that came before it."""
+"""Keyed randomness: a draw depends on the seed and on its purpose, and never on earlier draws."""
 
 import hashlib
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 def key(seed: int, *purpose: int | str) -> int:
-    """A 63-bit seed for one purpose, such as `key(seed, "noise", step)`."""
+    """Return a 63-bit seed for one purpose, as in `key(seed, "noise", step)`."""
     name = "/".join(map(str, (seed, *purpose)))
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest()) >> 1
 

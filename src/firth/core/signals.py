@@ -1,4 +1,4 @@
-"""Requests to stop. A signal only sets a flag, and the work then ends at a point of its own choosing."""
+"""Graceful stops. A signal only sets a flag, which the work checks when it is safe to stop."""
 
 import os
 import signal
@@ -12,7 +12,7 @@ _PARENT = "FIRTH_PARENT"
 
 
 class StopRequest:
-    """Inside its block, SIGTERM and Ctrl-C set `signal`. A second Ctrl-C does not wait."""
+    """A context manager that records SIGTERM or Ctrl-C in `signal`. A second Ctrl-C kills the process."""
 
     def __init__(self) -> None:
         self.signal = 0
@@ -20,26 +20,26 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {n: signal.signal(n, self._note) for n in (signal.SIGTERM, signal.SIGINT)}
+            self._handlers = {n: signal.signal(n, self._handle) for n in (signal.SIGTERM, signal.SIGINT)}
         return self
 
     def __exit__(self, *_: object) -> None:
         while self._handlers:
             signal.signal(*self._handlers.popitem())
 
-    def _note(self, number: int, _: object) -> None:
+    def _handle(self, number: int, _: object) -> None:
         self.signal = self.signal or number
-        if number == signal.SIGINT and not in_notebook():  # whose kernel would die
+        if number == signal.SIGINT and not in_notebook():  # SIG_DFL would kill a notebook's kernel
             signal.signal(number, signal.SIG_DFL)
 
 
 def child_environment(**variables: str) -> dict[str, str]:
-    # Without the first, every rank would print advice on an option of DDP that Firth sets on purpose.
+    # The log level keeps every rank from warning about a DDP option that Firth sets on purpose.
     return {"TORCH_CPP_LOG_LEVEL": "ERROR", **os.environ, **variables, _PARENT: str(os.getpid())}
 
 
 def stop_with_parent() -> None:
-    """In a process that Firth started: if the parent is killed, save and stop, rather than train on unseen."""
+    """Send SIGTERM to this process when the Firth process that started it dies, so that it saves and stops."""
     if not (parent := os.environ.pop(_PARENT, "")):
         return
 

@@ -9,21 +9,23 @@ from firth.core.errors import FirthError
 from firth.core.extras import require
 from firth.io.unpacking import Part, seekable, suffix_of
 
-Batches = Callable[[list[str]], Iterator[Any]]  # from the names of columns to batches of their rows
+Batches = Callable[[list[str]], Iterator[Any]]  # takes column names, and yields batches of rows
 
 
-def is_arrow(part: Part) -> bool:
-    """Return whether the part is a Parquet file or an Arrow stream."""
-    return part.head.startswith(b"PAR1\x15") or _is_stream(part)
+def kind_of(part: Part) -> str | None:
+    """Return "Arrow" for an Arrow stream, "Parquet" for a Parquet file, and otherwise None."""
+    if suffix_of(part.name) == ".arrow" and part.head.startswith(b"\xff\xff\xff\xff"):
+        return "Arrow"
+    return "Parquet" if part.head.startswith(b"PAR1\x15") else None
 
 
 @contextmanager
 def open_table(part: Part) -> Iterator[tuple[Any, Batches]]:
-    """Open a table, and give its schema and a function that reads the chosen columns."""
+    """Open a table, and yield its schema and a function that reads the chosen columns."""
     parquet = require("pyarrow.parquet", "parquet", f"Reading {part.name}")
     import pyarrow
 
-    kind = "Arrow" if _is_stream(part) else "Parquet"
+    kind = kind_of(part) or "Parquet"
     try:
         with seekable(part) as file:
             if kind == "Arrow":
@@ -37,7 +39,7 @@ def open_table(part: Part) -> Iterator[tuple[Any, Batches]]:
 
 
 def class_names(schema: Any) -> dict[str, list[str]]:
-    """Return the names of the classes of each column that `datasets` wrote as a `ClassLabel`, or a list of them."""
+    """Return the class names of each column that `datasets` wrote as a `ClassLabel` or a list of them."""
     found = {}
     with suppress(KeyError, TypeError, ValueError, AttributeError):  # another tool wrote the file
         for column, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
@@ -52,7 +54,3 @@ def named(value: Any, names: list[str]) -> Any:
     if isinstance(value, list):
         return [named(item, names) if item in range(len(names)) else None for item in value]
     return names[value] if isinstance(value, int) and 0 <= value < len(names) else value
-
-
-def _is_stream(part: Part) -> bool:
-    return suffix_of(part.name) == ".arrow" and part.head.startswith(b"\xff\xff\xff\xff")

@@ -1,6 +1,6 @@
-"""Writes that either finish or leave the target as it was.
+"""Atomic writes, which either finish or leave the target unchanged.
 
-Everything is staged beside its target, because a rename is atomic only within one file system.
+The content is staged beside its target, because a rename is atomic only within one file system.
 """
 
 import os
@@ -17,7 +17,7 @@ from firth.core.errors import FirthError
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """A binary file that replaces `path` once the block has ended without an error."""
+    """Yield a binary file that replaces `path` if the block ends without an error."""
     with _staged(path) as stage, stage.open("wb") as file:
         yield file
         file.flush()
@@ -26,12 +26,12 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """A folder to fill with files, which becomes `path` unless that already holds something."""
+    """Yield a folder that becomes `path` if the block ends without an error. `path` must be absent or empty."""
     with _staged(path) as stage:
         stage.mkdir()
         yield stage
         for child in filter(Path.is_file, stage.rglob("*")):
-            # A hard link to a read-only file cannot be opened for writing, which only Windows needs here.
+            # Only Windows needs write access to sync, and a hard link to a read-only file would refuse it.
             with child.open("rb+" if os.name == "nt" else "rb") as file:
                 os.fsync(file.fileno())
 
@@ -42,7 +42,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def remove_leftovers(folder: Path) -> None:
-    """What killed writers had staged there. Nothing else may be writing."""
+    """Delete what killed processes had staged in a folder. No other process may be writing to the folder."""
     for stage in folder.glob(".*.partial"):
         _remove(stage)
 

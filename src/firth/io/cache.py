@@ -12,8 +12,8 @@ from filelock import FileLock
 from firth.core.errors import FirthError
 from firth.io.atomic import write_text
 
-_WORTH_REMEMBERING = 1 << 24  # bytes
-_SETTLED = 3  # seconds: a clock may be too coarse to show an edit that comes sooner after the last
+_WORTH_REMEMBERING = 1 << 24  # bytes: the digest of a smaller file is not cached
+_SETTLED = 3  # seconds: the timestamp of a newer file may be too coarse to reveal another edit
 
 
 def cache_folder() -> Path:
@@ -24,7 +24,7 @@ def cache_folder() -> Path:
 
 @contextmanager
 def cache_lock(path: Path) -> Iterator[None]:
-    """Held while an entry is written."""
+    """Hold the lock file `path` while a cache entry is written."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path):
@@ -40,13 +40,11 @@ def short_hash(*identity: object) -> str:
 
 
 def file_digest(path: Path) -> bytes:
-    """Of the content. A large file is read again only once its status has changed, which any edit does."""
+    """Return the SHA-256 of a file. The digest of a large file is cached until the file's status changes."""
     try:
         status = path.stat()
-        name = short_hash(
-            str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        )
-        memo = cache_folder() / "digests" / name
+        version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        memo = cache_folder() / "digests" / short_hash(str(path.resolve()), *version)
         keep = status.st_size >= _WORTH_REMEMBERING and time.time() - status.st_ctime > _SETTLED
         with suppress(OSError, ValueError):
             if keep and len(digest := bytes.fromhex(memo.read_text())) == 32:

@@ -1,4 +1,4 @@
-"""CSV and TSV as people have them: any usual separator, a title above the header, empty rows, stray quotes."""
+"""A tolerant CSV and TSV reader. It allows any usual separator, a title, empty rows and stray quotes."""
 
 import csv
 import re
@@ -12,8 +12,8 @@ from firth.core.errors import FirthError
 from firth.io.reading import LONGEST_LINE
 
 SEPARATORS = ",;\t|"
-HEAD_LINES = 30  # within which the header must come
-_LONGEST_QUOTE = 1000  # lines, in a TSV
+HEAD_LINES = 30  # the header must be among this many first lines
+_LONGEST_QUOTE = 1000  # the most lines that a quoted cell of a TSV may span
 
 Rows = Iterator[tuple[int, list[str]]]
 
@@ -34,9 +34,10 @@ def is_padded(head: list[str], separator: str, names: list[str] | None) -> bool:
 
 
 def find_header(head: list[str], is_header: Callable[[list[str]], bool]) -> tuple[int, str, list[str]] | None:
-    """The header's line, from 0, with the separator and its cells.
+    """Return the header's line index, separator and cells, or None if there is no header.
 
-    Only a title may come before it, which has fewer cells or a blank line below. A lone word may itself be a title.
+    Only a title may precede the header. A title has fewer cells, or a blank line below it. A header of one cell
+    is the last choice, because it may itself be a title.
     """
     found = []
     for rank, separator in enumerate(SEPARATORS):
@@ -55,9 +56,9 @@ def find_header(head: list[str], is_header: Callable[[list[str]], bool]) -> tupl
 
 
 def looks_like_table(start: str, is_header: Callable[[list[str]], bool]) -> tuple[list[list[str]], bool]:
-    """Return a header with the first rows of its width, and whether the lines look like prose.
+    """Return the header followed by the first rows of its width, and whether the text looks like prose.
 
-    There are no rows if the text has no such header. In prose, a space follows each separator.
+    The list is empty unless most rows match a header. In prose, a space follows each separator.
     """
     lines = start.splitlines(keepends=True)
     number, separator, names = find_header(lines[:HEAD_LINES], is_header) or (0, "", [])
@@ -73,7 +74,7 @@ def looks_like_table(start: str, is_header: Callable[[list[str]], bool]) -> tupl
 
 
 def evident_separator(head: list[str]) -> str:
-    """The one that gives the most lines the same number of cells, above one."""
+    """Return the separator that splits the most lines into the same number of cells, or else a comma."""
 
     def evidence(separator: str) -> int:
         widths: list[int] = []
@@ -85,30 +86,26 @@ def evident_separator(head: list[str]) -> str:
 
 
 def read_rows(lines: Iterable[str], name: str, first_line: int, dialect: Dialect, width: int | None) -> Rows:
-    """Yield each row with its line. All but the empty ones have the same `width`: by default the first one's."""
+    """Yield each row with its line number. Non-empty rows must have `width` cells, or as many as the first."""
     csv.field_size_limit(LONGEST_LINE)
     if (separator := dialect.separator) == "\t":
         rows = _tab_rows(iter(lines), width, dialect.quoted)
     else:
         rows = _quoted_rows(lines, name, first_line, dialect)
     for offset, cells in rows:
-        if not any(cell.strip() for cell in cells):
-            yield first_line + offset, cells
-            continue
-        width = width or len(cells)
-        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
-            raise FirthError(
-                f"{name}, line {first_line + offset}, has {len(cells)} cell(s) where the table has {width}. "
-                f"Complete the row, or put quotes around a text that holds {separator!r}."
-            )
+        if any(cell.strip() for cell in cells):
+            width = width or len(cells)
+            if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+                raise FirthError(
+                    f"{name}, line {first_line + offset}, has {len(cells)} cell(s) where the table has {width}. "
+                    f"Complete the row, or put quotes around a text that holds {separator!r}."
+                )
         yield first_line + offset, cells
 
 
 def _quoted_rows(lines: Iterable[str], name: str, first_line: int, dialect: Dialect) -> Rows:
-    reader, start = (
-        csv.reader(lines, delimiter=dialect.separator, strict=True, skipinitialspace=dialect.padded),
-        0,
-    )
+    reader = csv.reader(lines, delimiter=dialect.separator, strict=True, skipinitialspace=dialect.padded)
+    start = 0
     try:
         for cells in reader:
             yield start, cells
@@ -121,12 +118,12 @@ def _quoted_rows(lines: Iterable[str], name: str, first_line: int, dialect: Dial
 
 
 def _tab_rows(lines: Iterator[str], width: int | None, may_quote: bool) -> Rows:
-    """Some programs quote the cells of a TSV, and for others a quote is just text. A row is tried both ways."""
+    """Yield the rows of a TSV. Only some programs quote cells, so a row with quotes is tried both ways."""
     ahead: deque[str] = deque()
     offset = 0
 
     def continuations(tabs: int, whole: bool) -> Iterator[str]:
-        """Yield the following lines. With a number of `tabs`, stop at one that could be a row itself."""
+        """Yield the following lines. Unless `tabs` is 0, stop at a line that could be a row itself."""
         for at in range(_LONGEST_QUOTE):
             ahead.extend(islice(lines, at == len(ahead)))
             row = ahead[at] if at < len(ahead) else None
@@ -135,7 +132,7 @@ def _tab_rows(lines: Iterator[str], width: int | None, may_quote: bool) -> Rows:
             yield row
 
     def quoted_row(line: str, following: Iterator[str]) -> tuple[list[str], int] | None:
-        """Return the cells and the number of lines of a row that has the right width when its quotes count."""
+        """Parse a row with quoting. Return its cells and its number of lines if it has the right width."""
         reader = csv.reader(chain([line], following), delimiter="\t", strict=True)
         with suppress(csv.Error):
             if len(quoted := next(reader)) == (width or len(quoted)):

@@ -1,4 +1,4 @@
-"""Remote files, through fsspec, as copies in the cache."""
+"""Downloads of remote files into the cache, through fsspec."""
 
 import glob
 import hashlib
@@ -16,41 +16,41 @@ from firth.io.unpacking import is_hidden
 
 log = logging.getLogger(__name__)
 
-SILENCE = 60  # seconds, after which a web server is given up
+SILENCE = 60  # the seconds to wait for a web server that sends nothing
 _VERSION_MARKS = ("size", "ETag", "etag", "Last-Modified", "LastModified", "mtime", "updated", "Content-MD5")
 
 
 def download(url: str, md5: str | None = None, skip: Callable[[str], object] = str) -> list[Path]:
-    """Return copies of a file, or of those in a folder or a glob. `skip` is called with each hidden one.
+    """Return cached copies of a remote file, folder or glob. `skip` is called with each hidden file.
 
     A file is fetched again only if the server has another version of it.
     """
     import aiohttp
     import fsspec
 
-    kept = sorted(_folder(url).glob(f"*/{glob.escape(_name(url))}"), key=lambda path: path.stat().st_mtime)
-    if md5 and kept:
-        return kept[-1:]
+    cached = sorted(_folder(url).glob(f"*/{glob.escape(_name(url))}"), key=lambda path: path.stat().st_mtime)
+    if md5 and cached:
+        return cached[-1:]
     options: dict[str, Any] = {}
     if web := url.startswith(("http://", "https://")):
-        patience = aiohttp.ClientTimeout(sock_connect=SILENCE, sock_read=SILENCE)
-        client = {"trust_env": True, "timeout": patience}
+        timeout = aiohttp.ClientTimeout(sock_connect=SILENCE, sock_read=SILENCE)
+        client = {"trust_env": True, "timeout": timeout}
         options = {"client_kwargs": client, "headers": {"Accept-Encoding": "identity"}, "block_size": 0}
     try:
         with _fetching(url):
             system, path = fsspec.url_to_fs(url, skip_instance_cache=True, **options)
             found = {path: system.info(path)} if web else _list(system, path, skip)
     except FirthError:
-        if not kept:
+        if not cached:
             raise
         log.warning("Warning: %s cannot be reached, so the copy from before is used.", url)
-        return kept[-1:]
+        return cached[-1:]
     root = url.rstrip("/").removesuffix(path.strip("/"))  # the protocol, and any host
     return [_copy(system, f, url if f == path else root + f.lstrip("/"), found[f], md5) for f in found]
 
 
 def _list(system: Any, path: str, skip: Callable[[str], object]) -> dict[str, Any]:
-    """In the order of a local folder, and likewise without hidden files."""
+    """Return the details of each remote file that is not hidden, sorted as a local folder would be."""
     roots = [path] if system.exists(path) else system.glob(path)
     found = {file: info for root in roots for file, info in system.find(root, detail=True).items()}
     steps = {file: set(file.split("/")) - set(path.split("/")) for file in found if not file.endswith("/")}
@@ -84,7 +84,7 @@ def _copy(system: Any, path: str, url: str, info: dict[str, Any], md5: str | Non
 def _fetching(name: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # each file system has its own kinds
+    except Exception as error:  # each file system raises its own exception types
         cause = in_one_line(error.__cause__ or error) or type(error).__name__
         raise FirthError(f"Cannot download {name}: {cause}. Check the address, and run again.") from error
 

@@ -16,7 +16,7 @@ def stamp(name: str) -> dict[str, Any]:
 
 
 def check_stamp(name: str, content: object, origin: object) -> None:
-    """Refuse content in another format, or in a version from the future."""
+    """Refuse content that is in another format, or in a newer version than this release can read."""
     version = content.get("format_version") if isinstance(content, Mapping) else None
     if not isinstance(content, Mapping) or content.get("format") != name or not isinstance(version, int):
         raise FirthError(f"{origin} is not in the {name} format.")

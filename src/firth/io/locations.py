@@ -1,4 +1,4 @@
-"""From what a user calls a path to local files: a file, a folder, a glob, a URL, a pipe, or a list of them."""
+"""Resolves a file, a folder, a glob, a URL, a pipe, or a list of them, to local files."""
 
 import glob
 import logging
@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from firth.core.errors import FirthError
@@ -25,31 +25,29 @@ _ADVICE = "Give a file, a folder, a glob or a URL."
 
 
 class Location:
-    """Local paths are checked at once. A URL is fetched when its `files` are first needed."""
+    """The files that a path setting names. Local paths are checked at once, and URLs are fetched on first use."""
 
     def __init__(self, setting: str, paths: Paths, md5: str | None = None) -> None:
         names = paths if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
         if not names or not all(isinstance(name, str | int | os.PathLike) and name != "" for name in names):
             raise FirthError(f"{setting} is empty, or is not a path. {_ADVICE}")
         self.setting, self.md5, self.name = setting, md5, ", ".join(map(str, names))
-        self._skipped, self._told = dict[str, None](), False
+        self._skipped, self._reported_skipped = dict[str, None](), False
         self.paths = [name if _URL.match(name) else _absolute(name) for name in map(keep_if_piped, names)]
         self._found = {path: self._find(Path(path)) for path in self.paths if not _URL.match(path)}
 
     @cached_property
     def files(self) -> list[Path]:
-        each = (
-            self._found.get(path) or download(path, self.md5, self._skipped.setdefault) for path in self.paths
-        )
-        return [file for files in each for file in files]
+        fetch = partial(download, md5=self.md5, skip=self._skipped.setdefault)
+        return [file for path in self.paths for file in self._found.get(path) or fetch(path)]
 
     def parts(self) -> Iterator[Part]:
         for file in self.files:
             yield from parts(file, self._skipped.setdefault)
-        if (skipped := list(self._skipped)) and not self._told:
+        if (skipped := list(self._skipped)) and not self._reported_skipped:
             more = f" and {len(skipped) - 5:,} more" if len(skipped) > 5 else ""
             log.info("Skipped hidden files and links: %s%s", ", ".join(map(repr, skipped[:5])), more)
-            self._told = True
+            self._reported_skipped = True
 
     def digests(self) -> bytes:
         return b"".join(map(file_digest, self.files))
@@ -71,7 +69,7 @@ class Location:
             yield path
         elif not path.is_dir():
             raise FirthError(f"{self.setting}: {path} is a broken link, a pipe or a device. Leave it out.")
-        elif (real := path.resolve()) in above:  # a link back up
+        elif (real := path.resolve()) in above:  # a link to an enclosing folder
             self._skipped.setdefault(str(path))
         elif (tables := _saved_data_set(path)) is not None:
             yield from tables
@@ -84,7 +82,7 @@ class Location:
 
 
 def keep_if_piped(name: object) -> str:
-    """Return the path, or that of a temporary copy for standard input ("-") or a pipe, which can be read once."""
+    """Return the path. Standard input ("-") or a pipe can be read only once, so return a copy's path instead."""
     name = str(name)
     if name == "-":
         if sys.stdin.isatty():
@@ -101,9 +99,8 @@ def _saved_data_set(folder: Path) -> list[Path] | None:
     if not ((folder / "state.json").is_file() and any(folder.glob("*.arrow"))):
         return None
     try:
-        return [
-            folder / Path(file["filename"]).name for file in read_json(folder / "state.json")["_data_files"]
-        ]
+        files = read_json(folder / "state.json")["_data_files"]
+        return [folder / Path(file["filename"]).name for file in files]
     except (KeyError, TypeError) as error:
         raise FirthError(f"{folder / 'state.json'} lists no data files. Save the data set again.") from error
 
@@ -113,7 +110,7 @@ def _absolute(name: str) -> str:
 
 
 def _matches(pattern: Path) -> list[Path]:
-    """Only the part that does not exist as written is a pattern, so a folder may have brackets in its name."""
+    """Expand a glob. Leading folders that exist are taken literally, so their names may contain brackets."""
     root = next(parent for parent in pattern.parents if os.path.lexists(parent))
     found = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     return sorted(root / name for name in found if not any(map(is_hidden, Path(name).parts)))

@@ -18,16 +18,16 @@ from filelock import FileLock
 
 from firth.io.atomic import atomic_file
 
+# The name of the private folder in an unfinished run, and the prefix of a temporary private folder.
 PRIVATE = "firth-private-copy"
-"""The name of the folder inside a run that has not finished. The name of a temporary folder starts with it."""
 _LOCK, _IN_USE = ".lock", ".in-use"
 
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """Create a private folder for the length of the block, and delete those that killed processes have left."""
+    """Yield a temporary private folder, after deleting those that killed processes have left."""
     for marker in Path(tempfile.gettempdir()).glob(f"{PRIVATE}-*/{_IN_USE}"):
-        with suppress(OSError), FileLock(marker.with_name(_LOCK), timeout=0):  # its owner would hold the lock
+        with suppress(OSError), FileLock(marker.with_name(_LOCK), timeout=0):  # a live owner holds the lock
             shutil.rmtree(marker.parent)
     with (
         tempfile.TemporaryDirectory(prefix=f"{PRIVATE}-", ignore_cleanup_errors=True) as folder,

@@ -1,4 +1,4 @@
-"""The one place where a user's bytes become text."""
+"""Decodes a user's files into text. Every reader goes through this module."""
 
 import io
 import json
@@ -10,13 +10,13 @@ from pathlib import Path
 from firth.core.errors import FirthError
 from firth.io.unpacking import Part, parts
 
-LONGEST_LINE = 1 << 28  # characters, where a line must be held whole
+LONGEST_LINE = 1 << 28  # the most characters in a line, for readers that hold whole lines in memory
 _BLOCK = 1 << 18
 
 
 @contextmanager
 def open_part(path: Path) -> Iterator[Part]:
-    """The content of a file, or of an archive that holds one."""
+    """Open a file, which may be compressed, or the only member of an archive."""
     with closing(parts(path)) as found:  # type: ignore[type-var]
         if (part := next(found, None)) is None:
             raise FirthError(f"{path} is an archive with no file in it.")
@@ -34,7 +34,7 @@ def check_encoding(encoding: str) -> str:
 
 
 class Text:
-    """A part of a file as text, with "\\n" for any line end. A byte-order mark overrules the `encoding`."""
+    """The decoded text of a `Part`, with universal newlines. A byte-order mark overrides `encoding`."""
 
     def __init__(self, part: Part, encoding: str | None = None, errors: str = "strict") -> None:
         self.name = part.name
@@ -47,18 +47,17 @@ class Text:
 
     @cached_property
     def start(self) -> str:
-        """The first block of the text, which shows its format."""
+        """The first chunk of the text, from which its format is detected."""
         return self._take(self.file.read, _BLOCK)
 
     def read(self, by_line: bool = False) -> Iterator[str]:
         """Yield the text in fixed-size chunks, or in lines with their ends."""
-        take = (
-            partial(self._take, self.file.readline, LONGEST_LINE)
-            if by_line
-            else partial(self._take, self.file.read, _BLOCK)
-        )
-        first = self.start + take() if by_line else self.start
-        yield from io.StringIO(first, newline="\n") if by_line else filter(None, [first])
+        if by_line:
+            take = partial(self._take, self.file.readline, LONGEST_LINE)
+            yield from io.StringIO(self.start + take(), newline="\n")
+        else:
+            take = partial(self._take, self.file.read, _BLOCK)
+            yield from filter(None, [self.start])
         yield from iter(take, "")
 
     def _take(self, read: Callable[[int], str], size: int) -> str:
@@ -73,8 +72,9 @@ class Text:
             raise FirthError(f"{fault}: it holds NUL. Unless it is a binary file, {self.remedy}.")
         if len(text) == LONGEST_LINE:
             raise FirthError(f"{self.name} has a line of over {LONGEST_LINE:,} characters.")
-        # Files that were joined have byte-order marks in the middle too.
-        return text.replace("\ufeff", "") or (text and self._take(read, size))
+        # Concatenated files have byte-order marks in the middle too. A chunk of only marks is not the end.
+        cleaned = text.replace("\ufeff", "")
+        return self._take(read, size) if text and not cleaned else cleaned
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The files of a folder that hold its training, validation and test data, going by their names."""
+"""Finds the training, validation and test files of a folder by their names."""
 
 import logging
 import re
@@ -20,16 +20,14 @@ def splits_named(name: str) -> list[str]:
 
 
 def files_by_split(path: object) -> dict[str, list[Path]]:
-    """Return the files of each split in a local folder. It is empty unless one of them is for training."""
+    """Return the files of each split in a local folder, or an empty dict if it has no training file."""
     files = _children(path)
-    found = {
-        split: named for split in _NAMES if (named := [f for f in files if split in splits_named(f.name)])
-    }
-    return found if "train" in found else {}
+    found = {split: [file for file in files if split in splits_named(file.name)] for split in _NAMES}
+    return {split: named for split, named in found.items() if named} if found["train"] else {}
 
 
 def report_unused(path: object, found: dict[str, list[Path]]) -> None:
-    """Name the files of a divided folder that belong to no split."""
+    """Warn about the files of a folder that belong to none of the splits in `found`."""
     used = {file for named in found.values() for file in named}
     if found and (others := [file.name for file in _children(path) if file not in used]):
         log.warning(
@@ -40,12 +38,11 @@ def report_unused(path: object, found: dict[str, list[Path]]) -> None:
 
 
 def held_out_files(path: str | Path) -> list[list[Path]]:
-    """Return the test files and then the validation files of a divided folder. Any other path has none."""
+    """Return the test files and then the validation files of a folder that is divided into splits."""
     found = files_by_split(path)
     if not (held_out := [found[split] for split in ("test", "val") if split in found]) and found:
-        raise FirthError(
-            f"{path} has training data, and no file for testing or validation. Name the file to read."
-        )
+        problem = f"{path} has training data, and no file for testing or validation."
+        raise FirthError(f"{problem} Name the file to read.")
     return held_out
 
 

@@ -1,4 +1,4 @@
-"""The chosen columns of a table: JSON Lines, CSV, TSV or Parquet. Corpora and labelled data both come this way."""
+"""Reads chosen columns from JSON Lines, CSV, TSV or Parquet, for both corpora and labelled data."""
 
 import functools
 import json
@@ -10,21 +10,12 @@ from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 from firth.core.errors import FirthError
-from firth.io import arrow
-from firth.io.delimited import (
-    HEAD_LINES,
-    Dialect,
-    evident_separator,
-    find_header,
-    is_padded,
-    looks_like_table,
-    read_rows,
-)
+from firth.io import arrow, delimited
 from firth.io.reading import Text
 from firth.io.unpacking import Part, suffix_of
 
 log = logging.getLogger(__name__)
-_say = functools.lru_cache(maxsize=1)(log.log)  # a corpus has many files, and is read more than once
+_log_once = functools.lru_cache(maxsize=1)(log.info)  # otherwise repeated for each file and pass
 
 FORMATS = ("auto", "guess", "text", "jsonl", "csv", "tsv", "parquet")
 _ENGLISH = ("text", "sentence", "content", "body", "document", "article", "paragraph", "review", "comment")
@@ -34,21 +25,22 @@ _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _NEVER_TEXT = re.compile(r"(.*_)?(id|url|label|date)s?", re.IGNORECASE)
 _NUMERIC_TYPE = re.compile("u?int|float|double|bool|time|date")
 _RECORDS = "Choose another column, or if pandas wrote it, save it with orient='records'."
-_UNFIT = re.compile("[\0\ud800-\udfff]")
+_INVALID = re.compile("[\0\ud800-\udfff]")  # NUL and surrogates
 
-Row = tuple[str, list[Any]]  # where it is, and for each column a text, a list of them, or None
+Row = tuple[str, list[Any]]  # the row's location, and for each column a string, a list of strings, or None
+Objects = Iterable[tuple[str, Any]]  # the location and the parsed value of each record
 Empty = Literal["skip", "rows", "lines"]  # leave out empty rows, keep them, or keep blank lines as well
 
 
 class Column(NamedTuple):
-    setting: str
-    given: str | int | None  # a name, or in a CSV or TSV with no header, a number from 1
-    evident: Sequence[str]  # the names to look for otherwise, the likeliest first
+    """A column to read from a table."""
+
+    setting: str  # the setting that chooses the column, for error messages
+    given: str | int | None  # the user's choice: a name, or a number from 1 in a CSV or TSV with no header
+    evident: Sequence[str]  # the names to look for if none is given, the likeliest first
     required: bool = True
-    nested: bool = False  # whether its cells may be objects, which then come as they are
-    class_names: bool | Collection[str] = (
-        False  # whether to name a ClassLabel, or the names that are expected
-    )
+    nested: bool = False  # whether cells may be lists or objects, which are returned unchanged
+    class_names: bool | Collection[str] = False  # whether to use a ClassLabel's names, or the names to expect
 
     def takes(self, names: list[str]) -> bool:
         """Return whether the numbers of a `ClassLabel` are to be replaced with these names."""
@@ -75,16 +67,16 @@ def format_by_name(name: str) -> str | None:
 
 
 class Content:
-    """A part of a file, in its format. Its `text` or its `rows` can be read, once.
+    """A file or an archive member with its detected format. Either `text` or `rows` can be read, once.
 
-    Once a row has been read, `found` has the name under which each column was found, or None.
+    After the first row has been read, `found` holds the name under which each column was found, or None.
     """
 
     def __init__(
         self, part: Part, encoding: str, format: str, columns: Sequence[Column], literal: bool
     ) -> None:
         self.part, self.name, self.columns, self.literal = part, part.name, columns, literal
-        self.format = "parquet" if arrow.is_arrow(part) else format
+        self.format = "parquet" if arrow.kind_of(part) else format
         self.text = Text(part, encoding)
         self.found: list[str | None] = []
         if self.format in ("auto", "guess"):
@@ -104,17 +96,17 @@ class Content:
 
     def _evident_format(self, start: str) -> str:
         first_line = re.split("[\r\n]", start.lstrip(), maxsplit=1)[0]
-        lists = not self.literal and re.search('[",]', first_line) and _json_list(first_line)
+        lists = not self.literal and re.search('[",]', first_line) and _is_json_list(first_line)
         if lists or re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start):
             return "jsonl"
         if any(column.given is not None for column in self.columns):
             return "csv"
         if len(self.columns) > 1 and _FASTTEXT_LABEL.search(first_line):
             return "fasttext"
-        rows, prose = looks_like_table(start, self._is_header)
+        rows, prose = delimited.looks_like_table(start, self._is_header)
         if rows and not self.literal and len(self.columns) == 1:  # a corpus, which may be plain text
             if prose:
-                _say(logging.INFO, f"{self.name} is read whole, as prose. For a table, set data.format=csv.")
+                _log_once(f"{self.name} is read whole, as prose. For a table, set data.format=csv.")
                 return "text"
             if self.format == "auto" and not any(map(_holds_no_text, zip(*rows, strict=True))):
                 raise FirthError(
@@ -128,60 +120,60 @@ class Content:
         return all(place is not None for column, place in found if column.needed)
 
     def _delimited(self, lines: Iterator[str], empty: Empty, quoting: bool | None) -> Iterator[Row]:
-        head = list(islice(lines, HEAD_LINES))
+        head = list(islice(lines, delimited.HEAD_LINES))
         if not "".join(head).strip():
             return
         places: list[int | None]
-        if header := find_header(head, self._is_header):
+        if header := delimited.find_header(head, self._is_header):
             skip, separator, names = header[0] + 1, *header[1:]
             separator = "\t" if len(names) == 1 and self.format == "tsv" else separator
             places, width = _locate(names, self.name, self.columns), len(names)
             self.found += [None if place is None else names[place] for place in places]
         else:
-            skip, separator, width = 0, "\t" if self.format == "tsv" else evident_separator(head), None
+            skip, width = 0, None
+            separator = "\t" if self.format == "tsv" else delimited.evident_separator(head)
             names = [name[:30] for name in next(filter(str.strip, head)).strip().split(separator)]
             numbers: list[Any] = [column.given for column in self.columns]
             if not all(isinstance(c.given, int) and c.given > 0 for c in self.columns if c.needed):
                 _locate(names, self.name, self.columns, " With no header, give its number, from 1.")
             places = [number - 1 if isinstance(number, int) else None for number in numbers]
-        repeated = _plain(names) if header and len(names) > 1 and not self.literal else [None]
-        dialect = Dialect(
-            separator, is_padded(head[skip:] or head, separator, header and names), quoting is not False
-        )
+        repeated = _normalised(names) if header and len(names) > 1 and not self.literal else [None]
+        padded = delimited.is_padded(head[skip:] or head, separator, names if header else None)
+        dialect = delimited.Dialect(separator, padded, quoted=quoting is not False)
+        rows = delimited.read_rows(chain(head[skip:], lines), self.name, skip + 1, dialect, width)
         blank: list[Row] = []
-        for line, cells in read_rows(chain(head[skip:], lines), self.name, skip + 1, dialect, width):
+        for line, cells in rows:
+            where = f"{self.name}, line {line}"
             if is_empty := not any(cell.strip() for cell in cells):
                 # In a table of one column, a blank line is a row with an empty cell, unless it ends the file.
                 is_row = len(names) == 1 or len(cells) > 1
                 if empty == "lines" or (empty == "rows" and is_row):
                     cell = "" if is_row else None
-                    blank.append(
-                        (f"{self.name}, line {line}", [None if at is None else cell for at in places])
-                    )
+                    blank.append((where, [None if at is None else cell for at in places]))
                 if not cells:
                     continue
             yield from blank
             blank.clear()
             if is_empty:
                 continue
-            if empty != "rows" and repeated[:1] == _plain(cells[:1]) and repeated == _plain(cells):
-                continue  # the header again, where files were joined
+            if empty != "rows" and repeated[:1] == _normalised(cells[:1]) and repeated == _normalised(cells):
+                continue  # concatenated files repeat the header
             if quoting is None and separator == "\t" and len(cells) == 1 and "\n" in cells[0]:
                 raise FirthError(
-                    f"{self.name}, line {line}, opens a quote that a later line closes. If those lines are one "
-                    "text, set quoting=True, and if each is a row, quoting=False."
+                    f"{where}, opens a quote that a later line closes. If those lines are one text, "
+                    "set quoting=True, and if each is a row, quoting=False."
                 )
             if any(place is not None and place >= len(cells) for place in places):
                 raise FirthError(f"{self.name} has only {len(cells)} column(s). Choose among those.")
-            yield f"{self.name}, line {line}", [None if place is None else cells[place] for place in places]
+            yield where, [None if place is None else cells[place] for place in places]
 
-    def _objects(self, lines: Iterator[str], at_start: bool = True) -> Iterator[tuple[str, Any]]:
+    def _objects(self, lines: Iterator[str], at_start: bool = True) -> Objects:
         for number, line in enumerate(lines, 1):
             if not line.strip():
                 continue
             if whole := at_start and line.lstrip().startswith("["):  # one JSON list, which must fit in memory
                 after = next(filter(str.strip, lines), "")
-                if after and _json_list(line):  # or else a list of tokens on each line
+                if after and _is_json_list(line):  # each line is a list of tokens
                     yield from self._objects(chain([line, after], lines), at_start=False)
                     return
                 line += after + "".join(lines)
@@ -203,11 +195,10 @@ class Content:
         with arrow.open_table(self.part) as (schema, read):
             others = [field.name for field in schema if not _NUMERIC_TYPE.match(str(field.type))]
             self.found += (chosen := _choose(schema.names, others, self.name, self.columns))
-            classes = {
-                name: names
-                for name, names in arrow.class_names(schema).items()
-                if name in chosen and self.columns[chosen.index(name)].takes(names)
-            }
+            classes = {}
+            for name, names in arrow.class_names(schema).items():
+                if name in chosen and self.columns[chosen.index(name)].takes(names):
+                    classes[name] = names
             batches = read(list(dict.fromkeys(filter(None, chosen))))
             for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
                 row |= {name: arrow.named(row[name], names) for name, names in classes.items()}
@@ -215,18 +206,16 @@ class Content:
 
 
 def records(
-    objects: Iterable[tuple[str, Any]],
-    name: str,
-    columns: Sequence[Column],
-    found: list[str | None] | None = None,
+    objects: Objects, name: str, columns: Sequence[Column], found: list[str | None] | None = None
 ) -> Iterator[Row]:
-    """Yield the chosen cells of mappings, each given with its place. The first decides which keys are `found`."""
+    """Yield the chosen cells of (location, mapping) pairs. The keys chosen for the first pair go into `found`."""
     chosen = [] if found is None else found
     for place, value in objects:
         value = {"text": value} if isinstance(value, str | list) else value
         if not isinstance(value, Mapping):
             raise FirthError(f'{name}, {place}, is not an object such as {{"text": "..."}}. Mend it.')
-        chosen += [] if chosen else keys_to_read(value, name, columns)
+        if not chosen:
+            chosen += keys_to_read(value, name, columns)
         yield _row(value, chosen, f"{name}, {place}", columns)
 
 
@@ -237,7 +226,7 @@ def keys_to_read(record: Mapping[str, Any], name: str, columns: Sequence[Column]
 
 
 def _choose(names: list[str], others: list[str], source: str, columns: Sequence[Column]) -> list[str | None]:
-    """If all the columns but one hold numbers, that one of the `others` is evidently the text."""
+    """Return the name that serves each column. If `others` lists a single non-numeric name, it is the text."""
     if len(columns) == len(others) == 1 and columns[0].given is None and not _NEVER_TEXT.fullmatch(others[0]):
         columns = [columns[0]._replace(evident=[*columns[0].evident, others[0].strip().casefold()])]
     elif "tokens" in others:
@@ -246,7 +235,7 @@ def _choose(names: list[str], others: list[str], source: str, columns: Sequence[
 
 
 def _places(names: list[str], columns: Sequence[Column]) -> list[int | None]:
-    """No cell serves two columns."""
+    """Return the index in `names` of each column, or None. No index is used twice."""
     places: list[int | None] = []
     for column in columns:
         places.append(column.find(["" if at in places else name for at, name in enumerate(names)]))
@@ -260,27 +249,27 @@ def _locate(names: list[str], source: str, columns: Sequence[Column], hint: str 
             wanted = repr(column.evident[0] if column.given is None else column.given)
             listed = ", ".join(map(repr, names[:20]))
             raise FirthError(f"{source} has no column {wanted}, only {listed}. Set {column.setting}.{hint}")
-    _say(logging.INFO, f"Reading the column(s) {str([names[at] for at in places if at is not None])[1:-1]}")
+    _log_once(f"Reading the column(s) {', '.join(repr(names[at]) for at in places if at is not None)}")
     return places
 
 
 def _holds_no_text(column: Sequence[str]) -> bool:
-    """Return whether a column, given with its name first, has ids, labels or numbers, as no prose would."""
+    """Return whether a column, given with its name first, holds ids, labels or numbers."""
     name, *cells = (cell.strip() for cell in column)
     return bool(_NEVER_TEXT.fullmatch(name)) or all(re.fullmatch(r"-?\d[\d.,:/-]*", cell) for cell in cells)
 
 
-def _plain(cells: list[str]) -> list[Any]:
+def _normalised(cells: list[str]) -> list[Any]:
     return [cell.strip('" ').casefold() for cell in cells]
 
 
-def _json_list(line: str) -> bool:
+def _is_json_list(line: str) -> bool:
     with suppress(ValueError, RecursionError):
         return isinstance(json.loads(line), list)
     return False
 
 
-def _fasttext(lines: Iterator[str], with_empty: bool) -> Iterator[tuple[str, Any]]:
+def _fasttext(lines: Iterator[str], with_empty: bool) -> Objects:
     for number, line in enumerate(lines, 1):
         if with_empty or line.strip():
             labels, text = _FASTTEXT_LABEL.findall(line), _FASTTEXT_LABEL.sub("", line)
@@ -293,7 +282,7 @@ def _row(record: Mapping[str, Any], chosen: list[str | None], place: str, column
             return None if value != value else json.dumps(value).removesuffix(".0")
         if value is not None and not isinstance(value, str):
             raise FirthError(f"{place}, has something other than text under {name!r}. {_RECORDS}")
-        if value and (unfit := _UNFIT.search(value)):
+        if value and (unfit := _INVALID.search(value)):
             raise FirthError(f"{place}, has {unfit[0]!a}, which is not a whole character. Mend that text.")
         return value
 
@@ -305,7 +294,7 @@ def _row(record: Mapping[str, Any], chosen: list[str | None], place: str, column
         if column.nested and isinstance(value, list | Mapping):
             values.append(value)
             continue
-        if isinstance(value, list) and (set(map(type, value)) != {str} or _UNFIT.search("".join(value))):
+        if isinstance(value, list) and (set(map(type, value)) != {str} or _INVALID.search("".join(value))):
             value = [text(item) or "" for item in value]
         values.append(value if isinstance(value, list) else text(value))
     return place, values

@@ -1,4 +1,4 @@
-"""From a user's file to the streams of bytes inside it. Compression and archives are known by their content."""
+"""Opens the byte streams inside a file. Compression and archives are detected from the content."""
 
 import bz2
 import gzip
@@ -19,7 +19,7 @@ from backports import zstd
 
 from firth.core.errors import FirthError
 
-# Real text shrinks to a tenth or so. A file that grows beyond this is made to fill a disk.
+# Limits against decompression bombs. Real text compresses only about tenfold.
 MOST_EXPANSION, _FREE_BYTES, _DEEPEST = 500, 1 << 26, 6
 
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
@@ -30,21 +30,23 @@ _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
 }
 _BAD_ARCHIVE = (tarfile.TarError, zipfile.BadZipFile)
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError, *_BAD_ARCHIVE)
-_HEAD = 1 << 18  # bytes, by which a format is known
+_HEAD = 1 << 18  # the number of bytes from which a format is detected
 
 
 class Part(NamedTuple):
-    name: str  # for messages: the file, or archive/member
+    """A decompressed file, or a member of an archive."""
+
+    name: str  # the file or archive/member, for messages
     stream: io.BufferedReader
 
     @property
     def head(self) -> bytes:
-        """The first bytes, while none has been read."""
+        """The first bytes of the stream. This is valid only until the stream is read."""
         return self.stream.peek(1)
 
 
 def suffix_of(name: str) -> str:
-    """In lower case, without that of a compression."""
+    """Return the suffix of a file name in lower case, ignoring any compression suffix."""
     return PurePosixPath(re.sub(r"(\.(gz|bz2|xz|zstd?))+$", "", name.lower())).suffix
 
 
@@ -53,7 +55,7 @@ def is_hidden(name: str) -> bool:
 
 
 def parts(path: Path, skip: Callable[[str], object] = str) -> Iterator[Part]:
-    """The file itself, or each member of an archive. `skip` hears of the hidden ones. Read each before the next."""
+    """Yield the file or each archive member, to be read in turn. `skip` is called with each skipped member."""
     with _reading(str(path)), path.open("rb", buffering=_HEAD) as file:
         assert isinstance(file, io.BufferedReader)
         yield from _Unpacker(path, file, skip).open(Part(str(path), file), 0)
@@ -112,7 +114,7 @@ class _Unpacker:
     def _zip(self, part: Part, depth: int) -> Iterator[Part]:
         try:
             with seekable(part) as file, zipfile.ZipFile(file) as archive:
-                self.count(0)  # its list of members is at the end
+                self.count(0)  # records the position of the list of members, at the end of the file
                 if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
                     raise FirthError(f"{part.name} is an office document or e-book. Save it as text or CSV.")
                 for member in sorted(archive.infolist(), key=lambda member: member.filename.split("/")):
@@ -137,7 +139,7 @@ class _Unpacker:
 
 
 class _Metered(io.RawIOBase):
-    """Counts what is unpacked, and names the member when it is damaged."""
+    """A stream that counts the unpacked bytes, and names its member in any error."""
 
     def __init__(self, name: str, stream: IO[bytes], unpacker: _Unpacker) -> None:
         self.name, self.stream, self.unpacker = name, stream, unpacker

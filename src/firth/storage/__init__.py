@@ -1,1 +1,1 @@
-"""Models on disk: model folders and checkpoints. Opening one runs no code of its own."""
+"""Model folders and checkpoints. Opening either never runs code from the file."""

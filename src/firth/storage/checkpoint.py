@@ -1,4 +1,4 @@
-"""Lightning's checkpoint as a model. Firth's part, under the key "firth", describes it and holds its tokenizer."""
+"""Lightning checkpoints as stored models. The entry "firth" describes the model and holds its tokenizer."""
 
 import pickle
 import tempfile
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """In the current version of the format. No code in the file runs."""
+    """Load a checkpoint without running any code in it, and migrate it to the current format."""
     if not is_whole(path):
         raise FirthError(f"{path} is damaged, or is not a checkpoint. Restore it from a copy.")
     try:
@@ -41,7 +41,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def describe_checkpoint(model: "BaseModule", checkpoint: dict[str, Any]) -> None:
-    """Add Firth's part to a checkpoint that Lightning is about to save."""
+    """Add the entry "firth" to a checkpoint that Lightning is about to save."""
     corpus = model.data.corpus
     assert model.tokenizer is not None
     checkpoint["firth"] = stamp("firth-checkpoint") | description_of(model)
@@ -56,15 +56,13 @@ def describe_checkpoint(model: "BaseModule", checkpoint: dict[str, Any]) -> None
         "ranks": model.ranks.size,
         "optimizers": [describe_optimizer(optimizer, model) for optimizer in model.trainer.optimizers],
     }
-    if given := checkpoint.get(
-        "hyper_parameters"
-    ):  # an object among them would make the file a pickle of code
+    if given := checkpoint.get("hyper_parameters"):  # other objects could not be loaded with weights_only
         plain = bool | int | float | str | None
         checkpoint["hyper_parameters"] = {key: given[key] for key in given if isinstance(given[key], plain)}
 
 
 def describe_optimizer(optimizer: torch.optim.Optimizer, model: torch.nn.Module) -> dict[str, Any]:
-    """Return its class and the names of its parameters, by which another grouping of them finds their state."""
+    """Return an optimiser's class and parameter names, so that its state survives a regrouping of parameters."""
     names = {parameter: name for name, parameter in model.named_parameters()}
     ordered = [names.get(parameter) for group in optimizer.param_groups for parameter in group["params"]]
     return {"kind": type(optimizer).__name__, "parameters": ordered}
@@ -78,8 +76,9 @@ def tokenizer_files(tokenizer: Tokenizer) -> dict[str, Tensor]:
 
 
 class Checkpoint(StoredModel):
+    """A model in a checkpoint file. Pass `content` if `read_checkpoint` has already read the file."""
+
     def __init__(self, path: Path, trust_code: Trust = False, content: dict[str, Any] | None = None) -> None:
-        """`content` is that of the file, if it has been read already."""
         checkpoint = content or read_checkpoint(path)
         self.step, self.state = checkpoint["global_step"], checkpoint["state_dict"]
         description, tokenizer = migrate.standalone_checkpoint(checkpoint, path, trust_code)
@@ -113,7 +112,7 @@ class Checkpoint(StoredModel):
     def module_of(
         self, kind: type, hparams_file: str | Path | None, strict: bool, settings: Mapping[str, Any]
     ) -> Any:
-        """For `kind.load_from_checkpoint`. The caller has imported that class, so it needs no trust."""
+        """Build the module for `kind.load_from_checkpoint`. The caller has imported `kind`, so it is trusted."""
         stored = dict(self.description["model"])
         if hparams_file is not None:
             stored |= yaml.safe_load(Path(hparams_file).read_bytes())
@@ -122,11 +121,8 @@ class Checkpoint(StoredModel):
             kind = kind if issubclass(kind, named) else named
         module = instantiate("model", stored | dict(settings), self.trust_code, target=kind)
         if not module.hparams:
-            module.hparams.update(
-                {key: value for key, value in module.describe().items() if key != "_target_"}
-            )
-        if "optimizer" not in settings and [own["kind"] for own in self.description["optimizers"]] == [
-            "AdamW"
-        ]:
+            module.hparams.update({k: v for k, v in module.describe().items() if k != "_target_"})
+        optimizers = [] if "optimizer" in settings else self.description["optimizers"]
+        if [optimizer["kind"] for optimizer in optimizers] == ["AdamW"]:
             module.optimizer = torch.optim.AdamW  # so that training can continue with the stored state
         return self.fill(module, self.tokenizer() if self.holds_tokenizer else None, strict)

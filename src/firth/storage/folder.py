@@ -1,4 +1,4 @@
-"""The model folder: weights, a tokenizer and a description. None of them is a pickle."""
+"""The model folder, which holds weights, a tokenizer and a description. It contains no pickles."""
 
 import math
 import shutil
@@ -17,29 +17,26 @@ from firth.core.errors import FirthError
 from firth.corpus.tokenizers.base import Tokenizer
 from firth.io.atomic import atomic_folder
 from firth.io.formats import check_stamp, read_json, stamp, write_json
-from firth.storage import migrate
+from firth.storage import migrate, stored
 from firth.storage.integrity import checksum
-from firth.storage.stored import (
-    DERIVED,
-    StoredModel,
-    arrays_of,
-    check_layers,
-    description_of,
-    has_finite_weights,
-)
+from firth.storage.stored import DERIVED, Arrays, StoredModel
 
 DESCRIPTION_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
-_TYPES = {"BOOL": "?"} | {
-    f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "FIU" for bits in (8, 16, 32, 64)
-}
+_TYPES = {f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "FIU" for bits in (8, 16, 32, 64)}
+_TYPES["BOOL"] = "?"
 
 
 def save(model: Any, path: str | Path) -> None:
-    """Write a trained LightningModule, or whatever `firth.load` returns, into a new folder that it opens."""
+    """Save a model as a folder that `firth.load` can open.
+
+    Args:
+        model: A trained LightningModule of Firth's, or a model that `firth.load` returned.
+        path: The folder to create. It must be absent or empty.
+    """
     path = checks.path("The path of a model", path)
     if hasattr(model, "_as_stored"):
-        stored = model._as_stored()
-        _write(path, stored.description, stored.tokenizer(), stored.arrays())
+        source = model._as_stored()
+        _write(path, source.description, source.tokenizer(), source.arrays())
         return
     if not hasattr(module := getattr(model, "module", model), "built_shapes"):
         raise FirthError(
@@ -48,20 +45,18 @@ def save(model: Any, path: str | Path) -> None:
         )
     if module.tokenizer is None:
         raise FirthError("This model has no tokenizer yet. Save it after trainer.fit(model, data).")
-    if not has_finite_weights(module):
+    if not stored.has_finite_weights(module):
         raise FirthError("Training diverged: the weights are no longer finite. Lower the learning rate.")
-    check_layers(module)
+    stored.check_layers(module)
     derived = {f"{DERIVED}vectors": module.embedding.vectors()} if "ngrams" in module.metadata() else {}
-    _write(path, description_of(module), module.tokenizer, arrays_of(module.state_dict() | derived))
+    arrays = stored.arrays_of(module.state_dict() | derived)
+    _write(path, stored.description_of(module), module.tokenizer, arrays)
 
 
-def _write(
-    path: Path, description: dict[str, Any], tokenizer: Tokenizer, arrays: dict[str, np.ndarray]
-) -> None:
+def _write(path: Path, description: dict[str, Any], tokenizer: Tokenizer, arrays: Arrays) -> None:
     with atomic_folder(path) as stage:
-        save_file(
-            {name: np.asarray(array, order="C") for name, array in arrays.items()}, stage / WEIGHTS_FILE
-        )
+        contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        save_file(contiguous, stage / WEIGHTS_FILE)
         tokenizer.save(stage)
         checksums = {"sha256": {file.name: checksum(file) for file in sorted(stage.iterdir())}}
         write_json(stage / DESCRIPTION_FILE, stamp("firth-model") | description | checksums)
@@ -84,12 +79,11 @@ class ModelFolder(StoredModel):
 
     def tensors(self) -> dict[str, Any]:
         with self._open("pt") as file:
-            return {
-                name: file.get_tensor(name) for name in file.offset_keys() if not name.startswith(DERIVED)
-            }
+            names = [name for name in file.offset_keys() if not name.startswith(DERIVED)]
+            return {name: file.get_tensor(name) for name in names}
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        """Mapped into memory, and copied only where they are written to. They lie end to end, and end the file."""
+    def arrays(self) -> Arrays:
+        """Return the arrays as copy-on-write memory maps. They are stored back to back at the end of the file."""
         arrays, path = {}, self.path / WEIGHTS_FILE
         with self._open("numpy") as file:
             end = path.stat().st_size

@@ -1,4 +1,4 @@
-"""Whether stored files are as they were written. A damaged tensor would otherwise load as other numbers."""
+"""Detects damage to stored files. A damaged tensor would otherwise load silently with wrong values."""
 
 import hashlib
 import logging
@@ -13,14 +13,14 @@ log = logging.getLogger(__name__)
 
 
 def checksum(path: Path) -> str:
-    """SHA-256. Git may change the line ends of a JSON file, and they do not count."""
+    """Return the SHA-256 of a file. Line endings in JSON are normalised first, because Git may change them."""
     if path.suffix == ".json" and path.is_file():
         return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
     return file_digest(path).hex()
 
 
 def is_whole(checkpoint: Path) -> bool:
-    """A checkpoint is a zip file, with a CRC for each tensor. `torch.load` does not look at them."""
+    """Return whether a checkpoint, which is a zip file, passes its CRC checks. `torch.load` skips them."""
     try:
         with checkpoint.open("rb") as file:
             try:
@@ -32,9 +32,10 @@ def is_whole(checkpoint: Path) -> bool:
 
 
 def whole_checkpoints(paths: Iterable[Path]) -> list[Path]:
-    """Of those that exist. Some may be damaged, but not all."""
-    verdicts = {path: is_whole(path) for path in paths if path.exists()}
-    whole, damaged = ([path for path in verdicts if verdicts[path] is wanted] for wanted in (True, False))
+    """Return the paths that exist and are undamaged. Warn of damaged ones, or raise if no others exist."""
+    existing = [path for path in dict.fromkeys(paths) if path.exists()]
+    whole = [path for path in existing if is_whole(path)]
+    damaged = [path for path in existing if path not in whole]
     if damaged and not whole:
         raise FirthError(
             f"{damaged[0]} is damaged, and the run has no other checkpoint to go on from. Restore it from a copy, "

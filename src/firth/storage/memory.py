@@ -1,23 +1,16 @@
-"""A model that is not, or no longer, in a folder of its own. `firth.save` can give it one."""
+"""A stored model that is held in memory. `firth.save` can write it to a folder."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from firth.config.trust import Trust
 from firth.corpus.tokenizers.base import Tokenizer
-from firth.storage.stored import DERIVED, StoredModel
+from firth.storage.stored import DERIVED, Arrays, StoredModel
 
 
 class InMemory(StoredModel):
     def __init__(
-        self,
-        description: dict[str, Any],
-        tokenizer: Tokenizer,
-        arrays: Mapping[str, np.ndarray],
-        trust_code: Trust = False,
+        self, description: dict[str, Any], tokenizer: Tokenizer, arrays: Arrays, trust_code: Trust = False
     ) -> None:
         super().__init__(Path("memory"), description, trust_code)
         self._tokenizer, self._arrays = tokenizer, dict(arrays)
@@ -25,7 +18,7 @@ class InMemory(StoredModel):
     def tokenizer(self) -> Tokenizer:
         return self._tokenizer
 
-    def arrays(self) -> dict[str, np.ndarray]:
+    def arrays(self) -> Arrays:
         return dict(self._arrays)
 
     def tensors(self) -> dict[str, Any]:

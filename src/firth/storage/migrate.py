@@ -1,10 +1,10 @@
-"""Turns what an earlier release stored into the current formats. No other code knows about those releases.
+"""Converts what earlier releases stored into the current formats. No other code knows about those releases.
 
 Wherever a default or the reading of a file has changed, the earlier behaviour is recorded as ordinary settings, so
-that a stopped run resumes exactly. Besides the version of its format, an earlier record may have two more:
+that a stopped run resumes exactly. Besides `format_version`, an earlier record may have two more version numbers:
 
     text_rules   1: every cell of a table is plain text, and an invisible character divides a word
-    defaults     1: word2vec has the rates of word2vec.c, or Adam, and a classifier always has classes
+    defaults     1: word2vec has the learning rates of word2vec.c, or Adam, and a classifier always has classes
                  1 and 2: a Transformer trains by the method of the XLNet paper
 """
 
@@ -37,9 +37,8 @@ def model(description: dict[str, Any]) -> dict[str, Any]:
         return description
     current = description | {"format_version": 3}
     if isinstance(tokenizer := description.get("tokenizer"), dict):
-        current["tokenizer"] = (
-            _tokenizer_settings(tokenizer, description.get("tokenizer_rules", 1)) | tokenizer
-        )
+        rules = description.get("tokenizer_rules", 1)
+        current["tokenizer"] = _tokenizer_settings(tokenizer, rules) | tokenizer
     if isinstance(settings := description.get("model"), dict):
         current["model"] = settings = dict(settings)
         if isinstance(permutation := settings.get("permutation"), dict):
@@ -56,14 +55,12 @@ def checkpoint(content: dict[str, Any]) -> None:
     """Bring a checkpoint up to date, in place."""
     firth, callbacks = content["firth"], content.setdefault("callbacks", {})
     if firth["format_version"] == 1:
-        firth |= {
-            "optimizers": list(map(_optimizer, content.get("optimizer_states", []))),
-            "ranks": firth.get("ranks", 1),
-        }
+        firth["optimizers"] = list(map(_optimizer, content.get("optimizer_states", [])))
+        firth.setdefault("ranks", 1)
         callbacks["MetricsLog"] = {"unlogged": [step[:2] for step in firth.pop("unlogged", [])]}
         if "Checkpoints" in callbacks:
             callbacks["Checkpoints"] = {"best": callbacks["Checkpoints"]["best_nll"], "finished": False}
-    if "scores" in firth:  # the state of the callbacks was part of the model's
+    if "scores" in firth:  # the callbacks' state used to be stored with the model
         callbacks["Throughput"] = {"tokens": firth.pop("tokens_seen"), "seconds": firth.pop("train_seconds")}
         callbacks.setdefault("MetricsLog", {"unlogged": []})
         callbacks["MetricsLog"] |= {key: firth.pop(key) for key in ("scores", "validated_step")}
@@ -87,7 +84,7 @@ def checkpoint(content: dict[str, Any]) -> None:
         keys += ["lr", "optimizer"]
     current["reading"]["model"] = {key: settings[key] for key in keys if key in settings}
     if rules == 1:
-        current["corpus"] = None  # the fingerprint was another. A changed corpus still shows in the counts.
+        current["corpus"] = None  # the fingerprint has changed, but the counts still reveal another corpus
 
 
 def standalone_checkpoint(
@@ -98,9 +95,7 @@ def standalone_checkpoint(
     if "tokenizer_files" in description:
         return description, None
     run, config = path.resolve().parents[1], dict[str, Any]()
-    with suppress(
-        OSError, yaml.YAMLError, TypeError, ValueError
-    ):  # the checkpoint may have left its run folder
+    with suppress(OSError, yaml.YAMLError, TypeError, ValueError):  # the checkpoint may have been moved
         config |= yaml.safe_load((run / "config.yaml").read_bytes())
     if "head.weight" in state:
         description["kind"] = "classifier"
@@ -125,17 +120,16 @@ def standalone_checkpoint(
         return description, None
     config = with_settings(config, run_settings(config, {"format_version": 1}, trust_code))
     with suppress(FirthError, OSError, KeyError):
-        return description, load(
-            config["tokenizer"], cache_folder() / "corpora" / read_json(run / "run.json")["corpus"]
-        )
+        cached = cache_folder() / "corpora" / read_json(run / "run.json")["corpus"]
+        return description, load(config["tokenizer"], cached)
     with suppress(FirthError):
         fitted = instantiate("tokenizer", config["tokenizer"], trust_code)
         counts_V = Corpus.described_by(config["data"], fitted, trust_code).store.counts
         stored_V = state["counts_V"][: len(counts_V)].numpy()
-        if stored_V.shape == counts_V.shape and (stored_V != counts_V).sum() <= (
-            description["kind"] != "word-vectors"
-        ):
-            return description, fitted  # a Transformer adds its documents to the count of one token
+        # A Transformer adds the number of documents to the count of one token.
+        may_differ = 0 if description["kind"] == "word-vectors" else 1
+        if stored_V.shape == counts_V.shape and (stored_V != counts_V).sum() <= may_differ:
+            return description, fitted
     return description, None
 
 
@@ -170,17 +164,13 @@ def with_settings(config: Record, added: Settings) -> dict[str, Any]:
 
 def run_marker(config: Record, marker: Record) -> dict[str, Any]:
     """Return the content of a run.json in the current version."""
-    current = {key: marker[key] for key in marker if key not in ("text_rules", "defaults")} | stamp(
-        "firth-run"
-    )
-    # These runs had another fingerprint, or one that covers a vocabulary which their checkpoints did not record.
-    # A changed corpus still shows in the counts.
+    current = {key: marker[key] for key in marker if key not in ("text_rules", "defaults")}
+    current |= stamp("firth-run")
+    # The fingerprint of these runs was computed differently, or covers a vocabulary that their checkpoints did not
+    # record. The counts still reveal a changed corpus.
     grows_vocabulary = config.get("init_from") and "engine" in config.get("model", {})
-    if (
-        marker["format_version"] < 3
-        and "corpus" in marker
-        and (grows_vocabulary or marker.get("text_rules", 1) == 1)
-    ):
+    is_stale = grows_vocabulary or marker.get("text_rules", 1) == 1
+    if marker["format_version"] < 3 and "corpus" in marker and is_stale:
         current["corpus"] = None
     return current
 
@@ -188,17 +178,12 @@ def run_marker(config: Record, marker: Record) -> dict[str, Any]:
 def first_config(config: Record, content: Record) -> dict[str, Any]:
     """Return the config that a run of version 1 began with. Only its checkpoint's model records any of it."""
     stored = content["firth"]["model"]
-    sections = {"model": stored} | {
-        key: own for key, own in stored.items() if isinstance(config.get(key), dict)
-    }
-    began = {
-        key: stored[key] for key in stored.keys() & config.keys() - sections.keys() if config[key] is not None
-    }
+    sections = {"model": stored} | {k: v for k, v in stored.items() if isinstance(config.get(k), dict)}
+    top_level = stored.keys() & (config.keys() - sections.keys())
+    began = {key: stored[key] for key in top_level if config[key] is not None}
     for name, own in sections.items():
         kept = {key: value for key, value in (own or {}).items() if key != "_target_" and value is not None}
-        began[name] = {
-            key: value if value is None else kept.get(key, value) for key, value in config[name].items()
-        }
+        began[name] = {k: None if v is None else kept.get(k, v) for k, v in config[name].items()}
     return {**config, **began}
 
 
@@ -234,19 +219,14 @@ def _word2vec_settings(config: Record, defaults: int) -> dict[str, Any]:
     has_kernel = layer in ("firth.approximation.NegativeSampling", "firth.approximation.HierarchicalSoftmax")
     on_cpu = config["hardware"].get("accelerator") in ("auto", "cpu")
     if settings["engine"] == "fused" or (settings["engine"] == "auto" and has_kernel and on_cpu):
-        is_open = defaults == 1 and settings.get("lr") is None and settings.get("optimizer") in (None, "sgd")
-        return (
-            {"lr": _FIRST_RATES[settings["_target_"]]}
-            if is_open and settings["_target_"] in _FIRST_RATES
-            else {}
-        )
-    is_open = not (settings.get("optimizer") or config.get("optimizer"))
-    return {"optimizer": "adam"} if is_open and (defaults == 1 or (settings.get("lr") or 1) < 0.1) else {}
+        is_unset = defaults == 1 and settings.get("lr") is None and settings.get("optimizer") in (None, "sgd")
+        rate = _FIRST_RATES.get(settings["_target_"]) if is_unset else None
+        return {"lr": rate} if rate else {}
+    is_unset = not (settings.get("optimizer") or config.get("optimizer"))
+    return {"optimizer": "adam"} if is_unset and (defaults == 1 or (settings.get("lr") or 1) < 0.1) else {}
 
 
 def _optimizer(state: Record) -> dict[str, Any]:
     group = state["param_groups"][0]
-    return {
-        "kind": "AdamW" if "scale" in group else "Adam" if "betas" in group else "SGD",
-        "parameters": None,
-    }
+    kind = "AdamW" if "scale" in group else "Adam" if "betas" in group else "SGD"
+    return {"kind": kind, "parameters": None}

@@ -1,4 +1,4 @@
-"""What a model folder and a checkpoint have in common: a description, a tokenizer and weights."""
+"""The base class of model folders and checkpoints, and helpers that prepare a module for storage."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -15,11 +15,12 @@ from firth.corpus.tokenizers.base import Tokenizer
 if TYPE_CHECKING:
     from firth.training.module import BaseModule
 
-DERIVED = "derived."  # what the names of arrays start with that are no part of the state dict
+DERIVED = "derived."  # the prefix of stored arrays that are not in the state dict
+Arrays = dict[str, np.ndarray]
 
 
 class StoredModel(ABC):
-    """A class that the description names is imported only if it is part of Firth, or with `trust_code`."""
+    """A model's description, tokenizer and weights. Classes from outside Firth need `trust_code`."""
 
     def __init__(self, path: Path, description: dict[str, Any], trust_code: Trust) -> None:
         self.path, self.description, self.trust_code = path, description, trust_code
@@ -30,21 +31,21 @@ class StoredModel(ABC):
 
     @abstractmethod
     def tensors(self) -> dict[str, Any]:
-        """The state dict."""
+        """Return the state dict."""
 
     @abstractmethod
-    def arrays(self) -> dict[str, np.ndarray]:
-        """The same for NumPy, with any derived ones."""
+    def arrays(self) -> Arrays:
+        """Return the state dict as NumPy arrays, together with any derived arrays."""
 
     def module(self) -> Any:
-        """The LightningModule in evaluation mode, with its weights and its tokenizer."""
+        """Return the LightningModule in evaluation mode, with its weights and its tokenizer."""
         module = instantiate("model", self.description.get("model"), self.trust_code)
         if getattr(module, "kind", None) != self.kind:
             raise self.damaged(f"it names no model of the kind {self.kind}")
         return self.fill(module, self.tokenizer()).eval()
 
     def fill(self, module: "BaseModule", tokenizer: Tokenizer | None, strict: bool = True) -> Any:
-        """Give a module that has only been constructed its weights and its tokenizer."""
+        """Load the weights and the tokenizer into a newly constructed module, and return the module."""
         try:
             module.restore(self.tensors(), strict)
         except (KeyError, RuntimeError) as error:
@@ -66,7 +67,7 @@ class StoredModel(ABC):
 
 
 def description_of(model: "BaseModule") -> dict[str, Any]:
-    """All that a stored model records, apart from its weights and its tokenizer's files."""
+    """Return everything that a stored model records, except its weights and its tokenizer's files."""
     assert model.tokenizer is not None
     described = {"kind": model.kind, "model": model.describe(), "tokenizer": model.tokenizer.describe()}
     return described | {"tokenizer_layout": sorted(model.tokenizer.layout)} | model.metadata()
@@ -79,7 +80,7 @@ def shapes_of(model: "BaseModule") -> dict[str, tuple[int, ...]]:
 
 def check_layers(model: "BaseModule") -> None:
     """Refuse a model whose weights are no longer those that its settings build, since it would not load."""
-    built, now = model.built_shapes, shapes_of(model)
+    built, now = dict(model.built_shapes), shapes_of(model)
     names = built if model.kind == "word-vectors" else built | now  # word vectors load without their module
     if built and (changed := [name for name in names if built.get(name) != now.get(name)]):
         change = "added" if changed[0] not in built else "removed" if changed[0] not in now else "resized"
@@ -91,12 +92,12 @@ def check_layers(model: "BaseModule") -> None:
 
 
 def has_finite_weights(model: "BaseModule") -> bool:
-    """In pieces, so that a large table needs no large temporary array. `isfinite` would make three."""
+    """Return whether all weights are finite. Chunks and `x * 0` need less temporary memory than `isfinite`."""
     pieces = (piece for p in model.parameters() for piece in (p.split(1 << 14) if p.ndim else [p]))
     return all((piece.detach() * 0).sum() == 0 for piece in pieces)
 
 
-def arrays_of(tensors: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Without the padding of their rows, and with any floats as float32."""
+def arrays_of(tensors: Mapping[str, Any]) -> Arrays:
+    """Return tensors as contiguous NumPy arrays, with floating-point values as float32."""
     plain = {k: v.detach().float() if v.is_floating_point() else v for k, v in tensors.items()}
     return {name: tensor.cpu().contiguous().numpy() for name, tensor in plain.items()}

@@ -1,4 +1,4 @@
-"""Where a run's curves and findings go, besides metrics.csv."""
+"""Experiment trackers, which receive a run's metrics and results in addition to metrics.csv."""
 
 from firth.tracking.base import Findings, Tracker
 from firth.tracking.tensorboard import TensorBoard

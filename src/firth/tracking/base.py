@@ -1,4 +1,4 @@
-"""What a run tells a tracker."""
+"""The interface between a run and an experiment tracker."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,29 +13,41 @@ if TYPE_CHECKING:
 
 
 class Findings(NamedTuple):
-    result: dict[str, Any]  # as in result.json
-    examples: list[dict[str, str]]  # as in examples.json
-    tokens: list[str]  # the most frequent ones
-    vectors: np.ndarray  # a row for each of them
+    """The results of a finished run.
+
+    Args:
+        result, examples: The contents of result.json and examples.json.
+        tokens, vectors: The most frequent tokens, and a matrix with the vector of each.
+        model: The model folder.
+    """
+
+    result: dict[str, Any]
+    examples: list[dict[str, str]]
+    tokens: list[str]
+    vectors: np.ndarray
     model: Path
 
 
 class Tracker(Configurable):
-    """This one does nothing. Only rank 0 calls a tracker."""
+    """The base class of trackers. Its methods do nothing by default, and only rank 0 calls them."""
 
-    logger: "Logger | None" = None
-    """A Lightning logger that `open` has made. The Trainer then logs to it, as to any other."""
-    experiment: Any = None
-    """The client's own object once it is open, which a model or a callback finds in `logger.experiment`."""
+    logger: "Logger | None" = None  # if `open` sets this Lightning logger, the Trainer logs to it
+    experiment: Any = None  # the client's own object, which models and callbacks find in `logger.experiment`
 
     def open(self, folder: Path, run_id: str, config: dict[str, Any], step: int) -> None:
-        """Start a record, or with a `run_id` that it has seen, go on after `step`."""
+        """Start recording a run, or continue the record of a resumed run.
+
+        Args:
+            folder, config: The run's folder and its config.
+            run_id: An identifier that stays the same across resumes.
+            step: The number of steps that the run has already taken.
+        """
 
     def log(self, metrics: Mapping[str, float], step: int) -> None:
-        """One step may log several times."""
+        """Record `metrics` at `step`. This may be called several times for one step."""
 
     def conclude(self, findings: Findings) -> None:
-        """The run has finished, and its folder is complete."""
+        """Record the `findings` of a run that has finished and whose folder is complete."""
 
     def close(self, finished: bool) -> None:
-        """However the run has ended."""
+        """Release any resources. This is called however the run ends, and `finished` says if it completed."""

@@ -1,4 +1,4 @@
-"""A W&B workspace for Firth's runs."""
+"""A W&B workspace with panels for Firth's metrics."""
 
 from typing import Any
 
@@ -21,12 +21,8 @@ def workspace(entity: str, project: str) -> Any:
         *(panels.BarPlot(title=key, metrics=[key]) for key in ("val/nll", "train_seconds")),
         *(panels.WeavePanelSummaryTable(table_name=name) for name in ("examples", "embeddings")),
     ]
-    return views.Workspace(
-        entity=entity,
-        project=project,
-        name="Firth",
-        sections=[views.Section(name=name, panels=own, is_open=True) for name, own in sections.items()],
-    )
+    opened = [views.Section(name=name, panels=own, is_open=True) for name, own in sections.items()]
+    return views.Workspace(entity=entity, project=project, name="Firth", sections=opened)
 
 
 def publish(entity: str | None, project: str) -> str:

@@ -1,4 +1,4 @@
-"""The training matters more than watching it, so a tracker's failure costs a warning and nothing else."""
+"""Turns the errors of a tracker or logger into a warning, so that they cannot end a training run."""
 
 import logging
 from collections.abc import Callable
@@ -9,14 +9,13 @@ from firth.core.errors import in_one_line
 
 log = logging.getLogger(__name__)
 
-
 _METHODS = (
     "open log conclude close log_hyperparams log_graph log_metrics save flush after_save_checkpoint finalize"
 )
 
 
 def shield(tracker: object, failures: list[Exception] | None = None, name: str = "") -> list[Exception]:
-    """Make a tracker or a logger catch its errors, in place. Return their list, of which the first is reported."""
+    """Wrap the methods of a tracker or logger in place. Return the list that will receive its first error."""
     failures = [] if failures is None else failures
 
     def shielded(method: Callable[..., Any]) -> Callable[..., Any]:

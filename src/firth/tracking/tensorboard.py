@@ -1,4 +1,4 @@
-"""TensorBoard's event files, in the run folder."""
+"""The TensorBoard tracker."""
 
 import logging
 import shlex
@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 
 class TensorBoard(Tracker):
+    """A tracker that writes TensorBoard event files into the run folder."""
+
     def __init__(self) -> None:
         require("tensorboard", "tensorboard", "logger=tensorboard")
 
@@ -32,10 +34,8 @@ class TensorBoard(Tracker):
     def conclude(self, findings: Findings) -> None:
         step = findings.result["steps"]
         self.experiment.add_text("examples", _verbatim(findings.examples), step)
-        if findings.tokens:  # its file of labels has one on each line, and skips a blank one
-            labels = [
-                token if token.strip() and token.isprintable() else repr(token) for token in findings.tokens
-            ]
+        if findings.tokens:  # TensorBoard reads one label from each line, and skips blank lines
+            labels = [t if t.strip() and t.isprintable() else repr(t) for t in findings.tokens]
             self.experiment.add_embedding(findings.vectors, labels, global_step=step, tag="embeddings")
 
     def close(self, finished: bool) -> None:
@@ -43,5 +43,5 @@ class TensorBoard(Tracker):
 
 
 def _verbatim(content: object) -> str:
-    """TensorBoard reads text as Markdown, unless it is indented."""
+    """Return content as indented YAML, so that TensorBoard does not render it as Markdown."""
     return textwrap.indent(yaml.safe_dump(content, allow_unicode=True, sort_keys=False), "    ")

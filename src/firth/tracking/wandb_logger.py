@@ -7,7 +7,6 @@ from lightning.pytorch.loggers import WandbLogger
 
 class StepLogger(WandbLogger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if (
-            step is None or step >= self.experiment.step
-        ):  # after a resume, the server may have these steps already
+        # After a resume, the server may already have the earlier steps.
+        if step is None or step >= self.experiment.step:
             self.experiment.log(dict(metrics), step=self.experiment.step if step is None else step)

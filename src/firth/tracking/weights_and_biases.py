@@ -1,4 +1,4 @@
-"""One W&B run for each of Firth's, across resumes."""
+"""The Weights & Biases tracker."""
 
 import logging
 import shlex
@@ -13,7 +13,13 @@ log = logging.getLogger(__name__)
 
 
 class WeightsAndBiases(Tracker):
-    """The settings are explained in `conf/logger/wandb.yaml`."""
+    """A tracker that records a run, with all its resumes, as one W&B run.
+
+    Args:
+        project, entity, group, name, tags: As for `wandb.init`. The default name is that of the run folder.
+        mode: "online", "offline" or "disabled". By default, W&B's own setting applies.
+        log_model: Whether to upload the model folder as an artifact.
+    """
 
     def __init__(
         self,
@@ -29,9 +35,8 @@ class WeightsAndBiases(Tracker):
             None if text is None else str(text) for text in (project, entity, group, name)
         )
         self.tags = [str(tag) for tag in (tags if isinstance(tags, list) else filter(None, [tags]))]
-        self.mode = (
-            None if mode is None else checks.choice("logger.mode", mode, ("online", "offline", "disabled"))
-        )
+        modes = ("online", "offline", "disabled")
+        self.mode = None if mode is None else checks.choice("logger.mode", mode, modes)
         self.log_model = checks.flag("logger.log_model", log_model)
         import wandb
 
@@ -73,7 +78,7 @@ class WeightsAndBiases(Tracker):
                 if wandb.login(prompt=False, verify=False):
                     return start("online")
                 log.warning("W&B has no key, so it records offline. To get one, run: wandb login")
-            except wandb.Error as error:  # the training matters more than watching it
+            except wandb.Error as error:  # a tracker must not end the run
                 log.warning("W&B cannot go online, so it records offline: %s", error)
                 wandb.teardown()
         return start("disabled" if mode == "disabled" else "offline")
@@ -81,9 +86,7 @@ class WeightsAndBiases(Tracker):
     def conclude(self, findings: Findings) -> None:
         import wandb
 
-        rows = [
-            [token, vector] for token, vector in zip(findings.tokens, findings.vectors.tolist(), strict=True)
-        ]
+        rows = [list(row) for row in zip(findings.tokens, findings.vectors.tolist(), strict=True)]
         tables = {"embeddings": wandb.Table(["token", "vector"], rows)}
         if examples := findings.examples:
             tables["examples"] = wandb.Table(list(examples[0]), [list(row.values()) for row in examples])
