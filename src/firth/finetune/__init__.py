@@ -1,4 +1,4 @@
-"""Fine-tuning a trained model for a task, and labelled data."""
+"""Models that fine-tune a pretrained model for a task, and the readers of their labelled data."""
 
 from firth.finetune.classifier import Classifier
 from firth.finetune.data import Labelled

@@ -1,4 +1,4 @@
-"""A label, several labels, or a number, for a text or a pair of texts.
+"""The classifier, which predicts a label, several labels or a number for a text or a pair of texts.
 
 Shapes: B rows; C outputs.
 """
@@ -15,8 +15,7 @@ from firth.core.errors import FirthError
 from firth.finetune.data import Labelled
 from firth.finetune.encoders import Texts
 from firth.finetune.heads.base import Head
-from firth.finetune.heads.classes import ClassesHead
-from firth.finetune.heads.multilabel import MultilabelHead
+from firth.finetune.heads.classification import ClassesHead, MultilabelHead
 from firth.finetune.heads.regression import RegressionHead
 from firth.finetune.module import FineTuned
 from firth.finetune.trained import TextClassifier
@@ -31,7 +30,13 @@ _REASONS = {
 
 
 class Classifier(FineTuned):
-    """The settings are explained in `conf/model/classifier.yaml`."""
+    """A model for text classification or regression.
+
+    Args:
+        init_from, **settings: The pretrained model and the other arguments of `FineTuned`.
+        task: "classes", "multilabel" or "regression". With "auto", the labels decide.
+        pooling: How a text becomes one vector: "mean", "cls" or "sentence". The default suits the pretrained model.
+    """
 
     kind = "classifier"
 
@@ -45,7 +50,9 @@ class Classifier(FineTuned):
     ) -> None:
         super().__init__(init_from, **settings)
         self.task = checks.choice("model.task", task, ("auto", *_REASONS))
-        self.pooling = pooling and checks.choice("model.pooling", pooling, ("mean", "cls", "sentence"))
+        self.pooling = pooling
+        if pooling:
+            checks.choice("model.pooling", pooling, ("mean", "cls", "sentence"))
 
     def trained(self) -> TextClassifier:
         return TextClassifier(self)
@@ -59,24 +66,21 @@ class Classifier(FineTuned):
     def plan(self, files: Labelled) -> dict[str, Any]:
         if self.backbone is None and self.pooling == "cls":
             raise FirthError("Word vectors can only be averaged. Leave model.pooling out.")
-        has_own = self.traits.sentence is not None
-        if self.pooling == "sentence" and not has_own:
+        is_embedder = self.traits.sentence is not None
+        if self.pooling == "sentence" and not is_embedder:
             raise FirthError(
                 "model.pooling=sentence needs a sentence-transformers model in init_from. Leave it out."
             )
-        # A frozen model cannot learn to put a summary in its first token, so it keeps its own pooling.
-        self.pooling = self.pooling or ("sentence" if has_own and self.frozen else self.traits.pooling)
+        # A frozen model cannot learn to summarise a text in its first token, so it keeps its own pooling.
+        self.pooling = self.pooling or ("sentence" if is_embedder and self.frozen else self.traits.pooling)
         train = files.store.train
         design: dict[str, Any] = {"pairs": len(train[0].texts) == 2}
         if self.task == "regression":
             value_N = np.array([example.label for example in train])
-            origin = float(value_N.mean()) if self.traits.output_bias else 0.0
-            design["scale"] = {
-                "mean": float(value_N.mean()),
-                "deviation": float(value_N.std()),
-                "origin": origin,
-            }
-        return design | ({} if self.task == "classes" else {"rows": len(train)})
+            mean, deviation = float(value_N.mean()), float(value_N.std())
+            origin = mean if self.traits.output_bias else 0.0
+            design["scale"] = {"mean": mean, "deviation": deviation, "origin": origin}
+        return design if self.task == "classes" else design | {"rows": len(train)}
 
     def make_head(self, counts_C: np.ndarray) -> Head:
         if self.task == "regression":
@@ -85,12 +89,9 @@ class Classifier(FineTuned):
             return MultilabelHead(self.encoder.width, self.labels, counts_C, self.design["rows"])
         return ClassesHead(self.encoder.width, self.labels, counts_C)
 
-    def head_has_bias(self) -> bool:
-        return self.pooling != "cls" or self.traits.output_bias
-
     def task_summary(self) -> str:
         return "a score" if self.task == "regression" else super().task_summary()
 
     def forward(self, rows: Texts) -> Tensor:
-        """The head's outputs, as BC. For classes, they are the log-probabilities of the labels."""
+        """Return the head's outputs, with the shape (B, C). For classes, these are log-probabilities."""
         return self.head(self.encoder(rows, self.tokenizer))

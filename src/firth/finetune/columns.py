@@ -9,10 +9,8 @@ from firth.finetune.tasks import SCORE_NAMES
 from firth.io.tables import TEXT_NAMES, Column
 
 _FIRST_NAMES = ("text", "sentence1", "text1", "text_a", "premise", "question1", "question", *TEXT_NAMES)
-_SECOND_NAMES = (
-    *("sentence2", "text2", "text_b", "text_pair", "hypothesis", "question2"),
-    *("sentence", "passage", "answer"),
-)
+_NUMBERED_NAMES = ("sentence2", "text2", "text_b", "text_pair")
+_SECOND_NAMES = (*_NUMBERED_NAMES, "hypothesis", "question2", "sentence", "passage", "answer")
 _LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "target", "gold_label", "标签")
 _NAMES = {
     "classes": (_FIRST_NAMES, _SECOND_NAMES, (*_LABEL_NAMES, *SCORE_NAMES, "tags")),
@@ -36,9 +34,8 @@ def label_columns(
     if isinstance(given, list) and (task != "multilabel" or not given):
         raise FirthError("data.label_column lists columns only for model.task=multilabel. Name one.")
     names = _NAMES.get(task, _NAMES["classes"])[2]
-    if isinstance(given, list) or task == "regression":  # these need the numbers
+    if isinstance(given, list):
+        return [Column("data.label_column", name, names) for name in given]
+    if task == "regression":  # it needs the numbers of a ClassLabel, and not the names
         class_names = False
-    return [
-        Column("data.label_column", own, names, nested=task == "answers", class_names=class_names)
-        for own in (given if isinstance(given, list) else [given])
-    ]
+    return [Column("data.label_column", given, names, nested=task == "answers", class_names=class_names)]

@@ -1,4 +1,4 @@
-"""Files with a word on each line, as the CoNLL tasks and CoNLL-U have them.
+"""The reader of CoNLL and CoNLL-U files, which have one word on each line.
 
 By default the word is in the first column, its tag is in the last, and a blank line ends a sentence. A file may
 also have a header, a column that numbers the words or the sentences, or its tags first.
@@ -34,16 +34,17 @@ class _Word(NamedTuple):
 
 
 def read_conll(content: Content, columns: list[Column], labelled: bool, detect: bool) -> Iterator[Example]:
-    """Yield the sentences. `columns` has those of the word, of any tag, and of the document's and sentence's ids.
+    """Yield the sentences of a file. If `detect` is false, only the default layout is read.
 
-    Without `detect`, only the default layout is read.
+    The `columns` are those of the word, the tag (if `labelled`), the document's id and the sentence's id.
     """
     name = content.name
     lines = [line.strip("\n") for line in content.text.read(by_line=True)]
-    first = next((line for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))), "")
+    first = next(filter(_holds_word, lines), "")
     if not first:
         return
-    is_conllu, separator = bool(_CONLLU_WORD.fullmatch(first.strip(" "))), "\t" if "\t" in first else None
+    is_conllu = bool(_CONLLU_WORD.fullmatch(first.strip(" ")))
+    separator = "\t" if "\t" in first else None
     width = len(first.rstrip().split(separator))
     if width == 1 and first[0].isspace() and labelled:  # its first word is a space
         width = 2
@@ -64,12 +65,12 @@ def read_conll(content: Content, columns: list[Column], labelled: bool, detect: 
     if detect and not is_conllu and _is_header(words, columns):
         names = words[0].cells
         words = _without_header(words)
-        # pandas writes a table with a header, and a quotation mark in it as four.
+        # A file with a header may come from pandas, which writes a lone quotation mark as four.
         words = [word._replace(cells=[own.replace('"' * 4, '"') for own in word.cells]) for word in words]
-    given = [_place(column, names, width) for column in columns]
+    given = [_column_index(column, names, width) for column in columns]
     word, tag, document, sentence = given if labelled else (given[0], None, *given[1:])
     if detect and word is None and words:
-        word, tag, sentence = _evident_places(name, words, tag, sentence, labelled)
+        word, tag, sentence = _detect_columns(name, words, tag, sentence, labelled)
     elif detect and sentence is None and 0 not in (word, tag):
         ids = [own.cells[0] for own in words]
         sentence = 0 if _numbers_words(ids, words) or _numbers_sentences(ids, words) else None
@@ -78,9 +79,13 @@ def read_conll(content: Content, columns: list[Column], labelled: bool, detect: 
     starts = sorted({*_sentence_starts(words, sentence), *_sentence_starts(words, document)})
     for start, stop in pairwise([*starts, len(words)]):
         if odd := next((own for own in words[start:stop] if not all(own.cells[at] for at in places)), None):
-            raise _misfit(name, odd.line, odd.cells, width)
+            raise _width_error(name, odd.line, odd.cells, width)
         texts, *tags = ([normalise(own.cells[at]) for own in words[start:stop]] for at in places)
         yield Example(tuple(texts), tuple(tags[0]) if labelled else ())
+
+
+def _holds_word(line: str) -> bool:
+    return bool(line.strip()) and not line.startswith(("#", "-DOCSTART-"))
 
 
 def _words(
@@ -97,11 +102,14 @@ def _words(
             cells.insert(0, line[0])  # the word is a space
         text = line.lstrip(" ")
         is_comment = text[0] == "#" and (is_conllu or len(cells) != width or _METADATA.match(text))
-        is_comment = is_comment or (detect and after_blank and _SENTENCE_COMMENT.match(text))
-        if is_comment or cells[0] == "-DOCSTART-":
+        if (
+            is_comment
+            or cells[0] == "-DOCSTART-"
+            or (detect and after_blank and _SENTENCE_COMMENT.match(text))
+        ):
             continue
         if len(cells) != width:
-            raise _misfit(name, number, cells, width)
+            raise _width_error(name, number, cells, width)
         if not is_conllu or cells[0].isdigit():  # 1-2 spans two words that follow, and 1.1 is not in the text
             yield _Word(number, cells, after_blank)
             after_blank = False
@@ -111,7 +119,7 @@ def _unquoted(cell: str) -> str:
     return next(csv.reader([cell], delimiter="\t"))[0] if re.fullmatch('".*"', cell) else cell
 
 
-def _misfit(name: str, line: int, cells: list[str], width: int) -> FirthError:
+def _width_error(name: str, line: int, cells: list[str], width: int) -> FirthError:
     return FirthError(
         f"{name}, line {line}, has {sum(map(bool, cells))} column(s), and the first word has "
         f"{width}. A CoNLL file has a word on each line, and a blank line after each sentence."
@@ -133,7 +141,7 @@ def _is_header(words: list[_Word], columns: list[Column]) -> bool:
 
 
 def _without_header(words: list[_Word]) -> list[_Word]:
-    """Leave out the header, and its repeats where files were joined."""
+    """Remove the header, and any repeats of it where files were concatenated."""
     return [
         word._replace(starts_sentence=word.starts_sentence or before.cells == words[0].cells)
         for before, word in pairwise(words)
@@ -141,10 +149,10 @@ def _without_header(words: list[_Word]) -> list[_Word]:
     ]
 
 
-def _evident_places(
+def _detect_columns(
     name: str, words: list[_Word], tag: int | None, sentence: int | None, labelled: bool
 ) -> tuple[int, int | None, int | None]:
-    """Return the columns of the word, the tag and the sentence's id. The last two may be given."""
+    """Return the indices of the word, tag and sentence id columns. A given `tag` or `sentence` is kept."""
     table = list(zip(*(word.cells for word in words), strict=True))
     free = [at for at in range(len(table)) if at not in (tag, sentence)] or [0]
     needed = 2 if labelled and tag is None else 1
@@ -156,9 +164,8 @@ def _evident_places(
             sentence = free.pop(0)
         else:
             break
-    if len(free) > needed and 2 * sum(bool(_POSITION.fullmatch(cell)) for cell in table[free[0]]) > len(
-        words
-    ):
+    numeric_cells = sum(bool(_POSITION.fullmatch(cell)) for cell in table[free[0]])
+    if len(free) > needed and 2 * numeric_cells > len(words):
         raise FirthError(
             f"Column {free[0] + 1} of {name} holds numbers, and so may not be the words. "
             "Set data.column to the number of the column with the words."
@@ -211,7 +218,7 @@ def _numbers_sentences(column: Sequence[str], words: list[_Word]) -> bool:
 
 
 def _sentence_starts(words: list[_Word], sentence: int | None) -> list[int]:
-    """Return the first word of each sentence: after a blank line, at a new id, or where the numbering restarts."""
+    """Return where each sentence starts: after a blank line, at a new id, or where the numbering restarts."""
     column = [word.cells[sentence] if sentence is not None else "" for word in words]
     if _numbers_words(column, words):
         new = [at > 0 and float(column[at]) <= float(column[at - 1]) for at in range(len(words))]
@@ -221,7 +228,7 @@ def _sentence_starts(words: list[_Word], sentence: int | None) -> list[int]:
 
 
 def starts_new_id(ids: Sequence[str | None]) -> list[bool]:
-    """Return whether each row has another id than the one before. An empty cell repeats the id above it."""
+    """Return whether each row's id differs from the previous one. An empty cell repeats the id above it."""
     new, latest = [], None
     for own in ids:
         new.append(bool(own) and own != latest)
@@ -230,16 +237,16 @@ def starts_new_id(ids: Sequence[str | None]) -> list[bool]:
 
 
 def _is_prose(name: str, lines: list[str]) -> bool:
-    """Read as CoNLL, a sentence would lose all but its first word."""
-    words = [line for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
+    """Return whether the lines look like sentences, of which this reader would keep only the first words."""
+    words = list(filter(_holds_word, lines))
     sentences = sum(not blank for blank, _ in groupby(lines, lambda line: not line.strip()))
     widths = {len(line.split()) + line[:2].isspace() for line in words}
     is_regular = len(widths) == 1 and 1 < sentences < len(words)
     return not (is_regular or suffix_of(name).startswith((".conll", ".iob", ".bio", ".bmes")))
 
 
-def _place(column: Column, names: Sequence[str], width: int) -> int | None:
-    """Return the column's place from 0, or None if neither the settings nor the `names` decide it."""
+def _column_index(column: Column, names: Sequence[str], width: int) -> int | None:
+    """Return the index of a column, or None if neither the settings nor the header's `names` decide it."""
     given = column.given
     if (place := column.find(list(names))) is not None or given is None:
         return place

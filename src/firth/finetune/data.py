@@ -1,10 +1,9 @@
-"""Labelled examples from files. They are held in memory."""
+"""The source of labelled examples, which reads them from files and holds them in memory."""
 
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,23 +13,12 @@ from firth.corpus.ready import printed_list
 from firth.corpus.sources import Files
 from firth.finetune import unlabelled as missing
 from firth.finetune.columns import label_columns, text_columns
-from firth.finetune.examples import Cell, Example, Table, text_of
-from firth.finetune.holding_out import hold_out_by_label, hold_out_groups
-from firth.finetune.labels import (
-    KnownLabels,
-    are_flags,
-    flagged,
-    has_no_classes,
-    labels_in,
-    list_in,
-    one_label_in,
-    report_labels,
-    score_in,
-    usual_spellings,
-)
+from firth.finetune.examples import Example, Table, text_of
+from firth.finetune.holding_out import KeptAndHeld, hold_out_by_label, hold_out_groups
+from firth.finetune.labels import KnownLabels, flagged, label_lists, list_in, merge_spellings, report_labels
 from firth.finetune.squad import START_NAMES, read_questions
 from firth.finetune.tagged import DOCUMENT_NAMES, SENTENCE_NAMES, read_tagged
-from firth.finetune.tasks import task_of_labels, task_of_lists
+from firth.finetune.tasks import has_no_classes, task_of_labels, task_of_lists
 from firth.io.cache import short_hash
 from firth.io.locations import Paths
 from firth.io.split_files import files_by_split, report_unused, splits_named
@@ -38,8 +26,8 @@ from firth.io.tables import Column, Row
 
 log = logging.getLogger(__name__)
 
+# The settings that decide how a table is read, apart from its columns.
 READING = ("unlabelled", "label_separators", "detect_layout", "class_names", "keep_whitespace", "literal")
-"""The settings that decide how a table is read, apart from its columns."""
 _TOTALS = ("total", "grand total", "sum", "mean", "average", "合计")
 
 
@@ -51,16 +39,31 @@ class Examples(NamedTuple):
 
     @property
     def repeated(self) -> dict[str, tuple[int, int]]:
-        """For each held-out split, the number of rows whose texts are in training too, and of all its rows."""
+        """Return, for each held-out split, how many of its rows repeat a training text, and its size."""
         seen, splits = {row.texts for row in self.train}, {"val": self.val, "test": self.test}
         return {name: (sum(row.texts in seen for row in rows), len(rows)) for name, rows in splits.items()}
 
 
 class Labelled(Files):
-    """The settings are explained in `conf/data/labelled.yaml`. It stands where other models have a `Corpus`."""
+    """Labelled examples in files. A fine-tuned model takes this in place of a `Corpus`.
 
-    task, numbered, merge_labels, _test_was_found = "classes", False, True, False
-    detect_layout = class_names = keep_whitespace = True
+    Args:
+        path, encoding, **settings: The arguments of `Files`. A folder may have files named train, dev and test.
+        pair_column, label_column: The columns of the second text and the label, found by their usual names by
+            default. A list of label columns has a 0 or a 1 in each.
+        sentence_column, start_column: The columns of a tagged word's sentence id and of an answer's offset.
+        val_fraction, test_fraction: The share of the examples to hold out, if that split has no files.
+        merge_labels: Whether labels that differ only in letter case, or as 1 and 1.0 do, are one class.
+        unlabelled: The labels whose rows are left out. By default, markers such as NA are refused.
+        label_separators: The characters between the labels of a row: by default a comma, a semicolon or a bar.
+        detect_layout: Whether to recognise headers, numbering and the like, and to refuse a doubtful layout.
+        class_names: Whether to read a `ClassLabel` of the `datasets` library by name instead of by number.
+        keep_whitespace: Whether to keep the line breaks within a text.
+    """
+
+    task = "classes"
+    numbered = _test_was_found = False
+    merge_labels = detect_layout = class_names = keep_whitespace = True
     unlabelled: list[str] | None = None
     label_separators: str | None = None
     sentence_column: str | int | None = None
@@ -109,14 +112,14 @@ class Labelled(Files):
         self.test_fraction = checks.number("data.test_fraction", test_fraction, below=1 - val_fraction)
 
     def use_task(self, task: str, numbered: bool = False) -> None:
-        """It decides what an `Example` is. If `numbered`, a number stands for the label in that place."""
+        """Set the task, which decides the form of an `Example`. If `numbered`, an index may stand for a label."""
         if task != self.task:
             vars(self).pop("store", None)
         self.task, self.numbered = task, numbered
 
     def evident_task(self) -> str:
         """Return the task of a classifier for these labels, or refuse labels that allow two."""
-        if type(self).read is not Labelled.read:  # it has no cells to go by
+        if type(self).read is not Labelled.read:  # a subclass with its own reader has no cells to inspect
             return "classes"
         if isinstance(self.label_column, list) or self.label_separators:
             return "multilabel"
@@ -146,37 +149,33 @@ class Labelled(Files):
             del self.locations["test"]
 
     def has_labels(self, split: str) -> bool:
-        """Return whether any row of a split has a label. A published test file often has none."""
+        """Return whether any row of a split has a label. A benchmark's test file often has none."""
         try:
             if self.task in ("tags", "answers"):
                 return any(example.label and set(example.label) != {"_"} for example in self.read(split, []))
             tables = self.contents(split, self.columns())
             labels = {missing.spelling(cells[2]) for table in tables for _, cells in table.rows()}
         except FirthError:
-            list(self.read(split, labelled=False))  # any other fault stands
+            list(self.read(split, labelled=False))  # raises again if the error was not about the labels
             return False
         unlabelled = missing.Unlabelled(self.unlabelled, labels, None)
         return not all(label in unlabelled for label in labels)
 
     def columns(self, labelled: bool = True, labels: Sequence[str] | None = None) -> list[Column]:
-        """Return the columns that it reads. A held-out table names its classes as the known `labels` do."""
+        """Return the columns to read. For a held-out table, `labels` are those of the training data."""
         columns = text_columns(self.task, self.column, self.pair_column)
         if labelled:
-            columns += label_columns(
-                self.task, self.label_column, self.class_names if labels is None else labels
-            )
-        names: Sequence[str]
+            class_names = self.class_names if labels is None else labels
+            columns += label_columns(self.task, self.label_column, class_names)
+
+        def optional(setting: str, given: str | int | None, names: Sequence[str]) -> Column:
+            return Column(setting, given, names if self.detect_layout else (), required=False)
+
         if self.task == "tags":
-            columns.append(
-                Column(
-                    "the document's id", None, DOCUMENT_NAMES if self.detect_layout else (), required=False
-                )
-            )
-            names = SENTENCE_NAMES if self.detect_layout else ()
-            columns.append(Column("data.sentence_column", self.sentence_column, names, required=False))
+            columns.append(optional("the document's id", None, DOCUMENT_NAMES))
+            columns.append(optional("data.sentence_column", self.sentence_column, SENTENCE_NAMES))
         elif self.task == "answers" and labelled:
-            names = START_NAMES if self.detect_layout else ()
-            columns.append(Column("data.start_column", self.start_column, names, required=False))
+            columns.append(optional("data.start_column", self.start_column, START_NAMES))
         return columns
 
     @property
@@ -196,8 +195,7 @@ class Labelled(Files):
         self._drop_test_without_labels()
         train = list(self.read("train"))
         if self.merge_labels and not self.literal and self.task in ("classes", "multilabel"):
-            usual = usual_spellings(self.label_counts(train).elements())
-            train = [Example(texts, _respelled(label, usual)) for texts, label in train]
+            train = merge_spellings(train, self.label_counts(train))
         self._check(train, labels := sorted(self.label_counts(train)))
         held = {split: list(self.read(split, labels)) for split in self.splits[1:]}
         for split, fraction in (("val", self.val_fraction), ("test", self.test_fraction)):
@@ -210,9 +208,8 @@ class Labelled(Files):
             )
         if labels:
             report_labels(self.label_counts(train))
-        return Examples(
-            train, held["val"], held["test"], self._fingerprint_of(train, held["val"], held["test"])
-        )
+        splits = train, held["val"], held["test"]
+        return Examples(*splits, self._fingerprint_of(*splits))
 
     def _check(self, train: list[Example], labels: list[str]) -> None:
         found = len({example.label for example in train}) if self.task == "regression" else len(labels)
@@ -234,9 +231,7 @@ class Labelled(Files):
         if not any(text.strip() for example in train for text in example.texts):
             raise FirthError(f"Every text of {self.name} is empty. Check data.column.")
 
-    def _hold_out(
-        self, rows: list[Example], fraction: float, split: str
-    ) -> tuple[list[Example], list[Example]]:
+    def _hold_out(self, rows: list[Example], fraction: float, split: str) -> KeptAndHeld:
         if self.task == "classes":
             return hold_out_by_label(rows, fraction, split)
         # The questions on one context stay together.
@@ -250,9 +245,9 @@ class Labelled(Files):
         labelled: bool = True,
         quoting: bool | None = True,
     ) -> Iterator[Example]:
-        """Yield the examples of a split. If they are not `labelled`, every row gives one, even an empty row.
+        """Yield the examples of a split. If `labelled` is false, every row gives one, even an empty row.
 
-        With `labels`, a classifier's data may have no other. `quoting` is as in `Content.rows`.
+        If `labels` is given, a classifier refuses any other label. `quoting` is as in `Content.rows`.
         """
         columns, names = self.columns(labelled, labels), []
         rows: list[Row] = []
@@ -272,21 +267,17 @@ class Labelled(Files):
             found = (missing.spelling(cells[-1]) for _, cells in rows)
             rows = missing.Unlabelled(self.unlabelled, found, labels).filter(rows, ", ".join(names[:3]))
         for place, (first, second, *rest) in rows:
-            texts = tuple(
-                text_of(text, self.keep_whitespace)
-                for text in ([first] if second is None else [first, second])
-            )
-            yield Example(texts, self._label(rest[0], place, known) if labelled else "")
+            cells = [first] if second is None else [first, second]
+            texts = tuple(text_of(cell, self.keep_whitespace) for cell in cells)
+            yield Example(texts, known.parse(self.task, rest[0], place) if labelled else "")
 
     def _refuse_held_out_files(self, names: list[str]) -> None:
         """Refuse an archive or a nested folder that has test data beside its training data."""
         given = getattr(self, "path", None) or []
 
         def is_held_out(name: str) -> bool:
-            within = next(
-                (name.removeprefix(root) for root in given if name.startswith(root)), Path(name).name
-            )
-            return splits_named(within)[:1] in (["val"], ["test"])
+            relative = (name.removeprefix(root) for root in given if name.startswith(root))
+            return splits_named(next(relative, Path(name).name))[:1] in (["val"], ["test"])
 
         if len(names) > 1 and (held_out := list(filter(is_held_out, names))):
             raise FirthError(
@@ -302,42 +293,23 @@ class Labelled(Files):
             rows = self._with_lists(rows)
         for place, cells in rows:
             if not self.literal and table.format in ("csv", "tsv"):
-                cells[:2] = [text and (printed_list(text, place) or text) for text in cells[:2]]
+                cells[:2] = [(printed_list(text, place) or text) if text else text for text in cells[:2]]
             elif not labelled and table.found[1]:  # a second text that is null
                 cells[1] = cells[1] or ""
         return rows
 
     def _with_lists(self, rows: list[Row]) -> list[Row]:
-        """Give each row a list of its labels. They may come as flags: in a column each, or in one list."""
+        """Return the rows with a list of labels in each. The labels may be flags, in one list or a column each."""
         if isinstance(names := self.label_column, list):
-            flags = missing.Unlabelled(
-                self.unlabelled, (missing.spelling(c[-1]) for _, c in rows), ["0", "1"]
-            )
-            rows = flags.filter(rows, self.name)
+            flags = (missing.spelling(cells[-1]) for _, cells in rows)
+            rows = missing.Unlabelled(self.unlabelled, flags, ["0", "1"]).filter(rows, self.name)
             return [(place, [*cells[:2], flagged(names, cells[2:], place)]) for place, cells in rows]
-        separators = self.label_separators
-        lists = [
-            labels_in(list_in(cells[2], place, sets=not separators), separators) for place, cells in rows
-        ]
-        if are_flags(lists):
-            lists = [flagged(count(), own, place) for own, (place, _) in zip(lists, rows, strict=True)]
-        # A marker is an empty cell, unless it also occurs in a list of several labels.
-        markers = (
-            set() if self.unlabelled == [] else missing.MARKERS.difference(*(o for o in lists if len(o) > 1))
-        )
+        lists = label_lists([(place, cells[2]) for place, cells in rows], self.label_separators)
+        # A marker such as NA means an empty cell, unless it also occurs in a list of several labels.
+        among_several = {label for labels in lists if len(labels) > 1 for label in labels}
+        markers = set() if self.unlabelled == [] else missing.MARKERS - among_several
         return [
-            (place, [*cells[:2], [] if set(own) <= markers else own])
-            for (place, cells), own in zip(rows, lists, strict=True)
-            if ",".join(own) not in (self.unlabelled or ())
+            (place, [*cells[:2], [] if set(labels) <= markers else labels])
+            for (place, cells), labels in zip(rows, lists, strict=True)
+            if ",".join(labels) not in (self.unlabelled or ())
         ]
-
-    def _label(self, cell: Cell, place: str, known: KnownLabels) -> Any:
-        if self.task == "regression":
-            return score_in(cell, place)
-        if self.task == "multilabel":
-            return tuple(sorted({known.find(label, place) for label in labels_in(cell)}))
-        return known.find(one_label_in(cell, place), place)
-
-
-def _respelled(label: Any, usual: dict[str, str]) -> Any:
-    return usual[label] if isinstance(label, str) else tuple(sorted({usual[own] for own in label}))

@@ -11,8 +11,8 @@ from firth.io.arrow import named
 from firth.io.cache import short_hash
 from firth.io.tables import Column, Empty, Row, records
 
+# The keys of the `data` section that go to a `LabelledDataset`, and not to its `HuggingFaceDataset`.
 OWN_KEYS = ("val_fraction", "test_fraction", "unlabelled", "label_separators", "detect_layout")
-"""The keys of `data` that a `LabelledDataset` takes, beside those of its data set."""
 
 
 class _Split:
@@ -26,7 +26,7 @@ class _Split:
         return records(self._with_names(), self.name, self.columns, self.found)
 
     def _with_names(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """A `ClassLabel` is stored as a number, which is negative where there is no label."""
+        """Yield the rows, with the number of each `ClassLabel` replaced by its name. A negative one has no name."""
         features = {key: getattr(own, "feature", own) for key, own in self.table.features.items()}
         names = {key: feature.names for key, feature in features.items() if hasattr(feature, "names")}
         for number, row in enumerate(self.table, 1):
@@ -34,7 +34,7 @@ class _Split:
 
 
 class LabelledDataset(Labelled):
-    """`data=huggingface`, when the model is fine-tuned. The settings are explained in its file in `conf/data/`."""
+    """The examples of `data=huggingface`. The arguments other than `dataset` are those of `Labelled`."""
 
     def __init__(
         self,
@@ -46,22 +46,16 @@ class LabelledDataset(Labelled):
         detect_layout: bool = True,
     ) -> None:
         self.dataset, self.name = dataset, dataset.name
-        self.column, self.pair_column, self.label_column = (
-            dataset.column,
-            dataset.pair_column,
-            dataset.label_column,
-        )
+        self.column, self.pair_column = dataset.column, dataset.pair_column
+        self.label_column = dataset.label_column
         self.keep_whitespace = dataset.keep_whitespace is not False
         self.unlabelled, self.label_separators = missing.checked(unlabelled), label_separators
         self.detect_layout = checks.flag("data.detect_layout", detect_layout)
         self._set_shares(val_fraction, test_fraction)
 
     def describe(self) -> dict[str, Any]:
-        return self.dataset.describe() | {
-            "val_fraction": self.val_fraction,
-            "test_fraction": self.test_fraction,
-            "unlabelled": self.unlabelled,
-        }
+        keys = ("val_fraction", "test_fraction", "unlabelled")
+        return self.dataset.describe() | {key: getattr(self, key) for key in keys}
 
     @property
     def splits(self) -> list[str]:
@@ -71,7 +65,7 @@ class LabelledDataset(Labelled):
         yield _Split(self.name, self.dataset.tables[split], columns)
 
     def fingerprint(self) -> str:
-        return short_hash(*self.store[:3])
+        return self.store.fingerprint
 
     def _fingerprint_of(self, *splits: object) -> str:
         return short_hash(*splits)

@@ -1,4 +1,4 @@
-"""From texts, or pairs of texts, to one vector each, or to one for each word.
+"""The encoders, which turn each text or pair of texts into one vector, or into one vector for each word.
 
 Shapes: B rows of T tokens; W windows; N words in all; width D.
 """
@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, chain
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -19,14 +19,18 @@ from torch.utils.checkpoint import checkpoint
 from firth.core.devices import send
 from firth.corpus.tokenizers.base import Tokenizer
 from firth.corpus.tokenizers.ngrams import NGrams, NGramTable
+from firth.corpus.tokenizers.words import WordLevelTokenizer
+from firth.finetune.examples import batched
 from firth.finetune.layout import Layout, Row, batch_of, even_parts
 from firth.interop.huggingface.sentence_pooling import sentence_pooling_of
+from firth.interop.huggingface.tokenizer import PublishedTokenizer
 from firth.transformer.backbones.base import Backbone, Tokens
 from firth.transformer.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
 Texts = Sequence[Sequence[str]]
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
 
 class Encoder(nn.Module, ABC):
@@ -38,15 +42,15 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def words(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
-        """A vector for each word of each sentence, as ND."""
+        """Return a vector for each word of each sentence, with the shape (N, D)."""
 
-    @abstractmethod
-    def stages(self) -> list[list[Any]]:
-        """Its parameters, from the input to the output."""
+    def stages(self) -> list[list[nn.Parameter]]:
+        """Return the parameters, grouped by layer from the input to the output."""
+        return [list(self.parameters())]
 
 
 class MeanOfWords(Encoder):
-    """For a pair with the means a and b: a, b, |a - b| and a b, as in InferSent (Conneau et al. 2017)."""
+    """The mean of the word vectors. A pair gives [a, b, |a - b|, a b], as in InferSent (Conneau et al. 2017)."""
 
     def __init__(self, words: int, dim: int, pairs: bool) -> None:
         super().__init__()
@@ -61,28 +65,24 @@ class MeanOfWords(Encoder):
         return torch.cat([a_BD, b_BD, (a_BD - b_BD).abs(), a_BD * b_BD], 1)
 
     def words(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
-        """Those of the word before, of the word, and of the word after."""
+        """Return each word's vector, concatenated with the vectors of the previous word and the next word."""
         sentences = self.means(list(chain(*rows)), tokenizer).split([len(row) for row in rows])
         padded = (F.pad(word_TD, (0, 0, 1, 1)) for word_TD in sentences)
         return torch.cat([torch.cat([x_TD[:-2], x_TD[1:-1], x_TD[2:]], 1) for x_TD in padded])
 
-    def means(self, texts: list[str], tokenizer: Any) -> Tensor:
+    def means(self, texts: list[str], tokenizer: Tokenizer) -> Tensor:
         known = [[i for i in ids if i < self.embedding.num_embeddings] for ids in tokenizer.encode(texts)]
-        return self.embedding(*self._bags(known))
+        return self._embed(known)
 
-    def stages(self) -> list[list[Any]]:
-        return [list(self.parameters())]
-
-    def _bags(self, bags: list[list[int]]) -> list[Tensor]:
-        flat, starts = list(chain(*bags)), [0, *accumulate(map(len, bags[:-1]))]
-        return [
-            torch.tensor(part, dtype=torch.long, device=self.embedding.weight.device)
-            for part in (flat, starts)
-        ]
+    def _embed(self, bags: list[list[int]], weights: Tensor | None = None) -> Tensor:
+        device = self.embedding.weight.device
+        ids = torch.tensor(list(chain(*bags)), dtype=torch.long, device=device)
+        starts = torch.tensor([0, *accumulate(map(len, bags[:-1]))], device=device)
+        return self.embedding(ids, starts, weights)
 
 
 class MeanOfSubwords(MeanOfWords):
-    """A word outside the vocabulary counts as the mean of its n-grams, whose rows follow those of the words."""
+    """A `MeanOfWords` in which an unknown word is the mean of its n-grams. Their rows follow those of the words."""
 
     bucket_R: Tensor
 
@@ -95,7 +95,8 @@ class MeanOfSubwords(MeanOfWords):
     def _table(self) -> NGramTable:
         return NGramTable(self.ngrams, self.bucket_R.cpu().numpy(), np.empty((0, 0)))
 
-    def means(self, texts: list[str], tokenizer: Any) -> Tensor:
+    def means(self, texts: list[str], tokenizer: Tokenizer) -> Tensor:
+        assert isinstance(tokenizer, WordLevelTokenizer)
         each = [tokenizer.tokens(text) for text in texts]
         distinct = list(dict.fromkeys(chain(*each)))
         parts = {word: ([i], 1) for word, i in zip(distinct, tokenizer.ids_of(distinct), strict=True)}
@@ -106,17 +107,17 @@ class MeanOfSubwords(MeanOfWords):
             parts[word] = (self.first_ngram + row_N[row_N >= 0]).tolist(), len(row_N)
         known = [[parts[word] for word in words if parts[word][0]] for words in each]
         shares = [1 / (count * len(words)) for words in known for ids, count in words for _ in ids]
-        bags = self._bags([[i for ids, _ in words for i in ids] for words in known])
-        return self.embedding(*bags, per_sample_weights=self.embedding.weight.new_tensor(shares))
+        bags = [[i for ids, _ in words for i in ids] for words in known]
+        return self._embed(bags, self.embedding.weight.new_tensor(shares))
 
 
 class ContentStream(Encoder):
-    """A Transformer's last layer. The pooling "cls" reads one token, through a dense layer if there is a `pooler`.
+    """An encoder that pools the last layer of a Transformer.
 
-    The pooling "sentence" gives the vector of a sentence-transformers model, scaled if it has unit length.
-
-    `dropout` is for its outputs, where the backbone has none of its own. A text that exceeds `max_len` is read in
-    windows, whose vectors are averaged, or with `truncate` only its start is read.
+    The pooling "cls" reads one token, through a dense layer if `pooler` names its activation. The pooling
+    "sentence" gives the vector of a sentence-transformers model, times sqrt(D) if that vector has unit length.
+    `dropout` applies to the outputs. A text that exceeds `max_len` is read in windows, whose vectors are averaged.
+    With `truncate`, only the start of the text is read.
     """
 
     def __init__(
@@ -137,9 +138,7 @@ class ContentStream(Encoder):
         self.width = self.word_width = backbone.embedding.embedding_dim
         self.pooler = nn.Sequential()
         if pooler:
-            self.pooler.extend(
-                [nn.Linear(self.width, self.width), {"tanh": nn.Tanh, "relu": nn.ReLU}[pooler]()]
-            )
+            self.pooler.extend([nn.Linear(self.width, self.width), _ACTIVATIONS[pooler]()])
         self._vocabulary: Vocabulary | None = None
         self._layout: Layout | None = None
         self._has_cut = False
@@ -163,8 +162,8 @@ class ContentStream(Encoder):
         windows = list(chain(*each))
         if len(windows) == len(rows):
             return self.pooled(windows)
-        # Each group is computed again in the backward pass, so that long texts take no more memory than short ones.
-        groups = (windows[first : first + len(rows)] for first in range(0, len(windows), len(rows)))
+        # Activation checkpointing keeps long texts from taking more memory than short ones.
+        groups = batched(windows, len(rows))
         vector_WD = torch.cat([checkpoint(self.pooled, group, use_reentrant=False) for group in groups])
         return torch.stack([own_WD.mean(0) for own_WD in vector_WD.split(list(map(len, each)))])
 
@@ -179,7 +178,8 @@ class ContentStream(Encoder):
         if self.pooling == "sentence":
             pooling = sentence_pooling_of(self.backbone)
             assert self._vocabulary is not None
-            vector_BD = pooling(*self.states(rows), pooling.prompt_length(self._vocabulary.tokenizer))
+            tokenizer = cast(PublishedTokenizer, self._vocabulary.tokenizer)
+            vector_BD = pooling(*self.states(rows), pooling.prompt_length(tokenizer))
             return vector_BD * self.width**0.5 if pooling.normalises else vector_BD
         if self.pooling != "cls":
             hidden_BTD, present_BT = self.states(rows)
@@ -193,14 +193,14 @@ class ContentStream(Encoder):
         return self.dropout(self.pooler(vector_BD))
 
     def states(self, rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
-        """Every token's vector (BTD), and whether it is no padding (BT)."""
+        """Return every token's vector (B, T, D), and a mask (B, T) that is false at padding."""
         tokens, place_BT = self._batch(rows)
         hidden_BTD = self.backbone(tokens)[0].flatten(0, 1).index_select(0, self._send(place_BT.ravel()))
         present_BT = np.arange(place_BT.shape[1]) < np.array([[len(row.ids)] for row in rows])
         return self.dropout(hidden_BTD.unflatten(0, place_BT.shape)), self._send(present_BT)
 
     def words(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
-        """That of its first token. A sentence that is too long is read in parts."""
+        """Return the vector of each word's first token. A sentence that is too long is read in parts."""
         layout, vocabulary = self.layout(tokenizer), self.vocabulary(tokenizer)
         room, nothing = self.max_len - layout.specials(1), [vocabulary.unknown or vocabulary.eod]
         encoded = iter(tokenizer.encode([f" {word}" for word in chain(*rows)]))
@@ -218,7 +218,7 @@ class ContentStream(Encoder):
         row_N, place_N = self._send(np.array(places).T.copy())
         return self.states(laid_out)[0][row_N, place_N + laid_out[0].starts[0]]
 
-    def stages(self) -> list[list[Any]]:
+    def stages(self) -> list[list[nn.Parameter]]:
         return self.backbone.stages()
 
     def _batch(self, rows: Sequence[Row]) -> tuple[Tokens, np.ndarray]:
@@ -233,9 +233,8 @@ class ContentStream(Encoder):
         room = self.max_len - layout.specials(len(texts))
         if sum(map(len, texts)) <= room:
             return [layout.row(*texts)]
-        first = min(
-            len(texts[0]), max(room - sum(map(len, texts[1:])), room // 2)
-        )  # the longer one gives way
+        # In a pair, the longer text is shortened first.
+        first = min(len(texts[0]), max(room - sum(map(len, texts[1:])), room // 2))
         sizes = [first, room - first][: len(texts)]
         if self.truncate:
             if not self._has_cut:

@@ -17,7 +17,13 @@ _SENTENCE_END = re.compile(r"(?<=[a-z]{3}[.?!]) (?=[A-Z])|\n")
 
 
 class Eras(Labelled):
-    """Sentences of 10 to 40 words and no digits, equally many of each era. No address is in two splits."""
+    """Sentences of the State of the Union addresses, each labelled with its half-century.
+
+    Each sentence has 10 to 40 words and no digits. No address contributes to more than one split.
+
+    Args:
+        sentences: The training sentences for each era. Validation has a sixth as many, and the test half as many.
+    """
 
     def __init__(self, sentences: int = 1200) -> None:
         super().__init__(StateOfTheUnion().files)

@@ -1,4 +1,4 @@
-"""The examples that validate or test a model, when they have no files of their own."""
+"""Functions that hold out validation or test examples. The choice depends on the texts, and not on the seed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Sequence
 from firth.finetune.examples import Example
 from firth.io.cache import short_hash
 
+KeptAndHeld = tuple[list[Example], list[Example]]
 
-def hold_out_by_label(
-    rows: list[Example], fraction: float, split: str
-) -> tuple[list[Example], list[Example]]:
-    """The same share of each label, for any seed. Each label keeps an example, and equal texts stay together."""
+
+def hold_out_by_label(rows: list[Example], fraction: float, split: str) -> KeptAndHeld:
+    """Hold out the same share of each label. Each label keeps a training example, and duplicates stay together."""
     room = {label: min(round(n * fraction), n - 1) for label, n in Counter(row.label for row in rows).items()}
     held = set()
     for row, copies in sorted(Counter(rows).items(), key=lambda item: short_hash(split, item[0].texts)):
@@ -26,8 +26,8 @@ def hold_out_groups(
     fraction: float,
     split: str,
     label_counts: Callable[[Sequence[Example]], Counter[str]],
-) -> tuple[list[Example], list[Example]]:
-    """Whole groups of rows, for any seed. Each label keeps an example."""
+) -> KeptAndHeld:
+    """Hold out whole groups of rows. Each label keeps a training example."""
     members = defaultdict(list)
     for row, group in zip(rows, groups, strict=True):
         members[group].append(row)

@@ -1,14 +1,14 @@
-"""The labels of a table, as people spell them."""
+"""Functions that parse the labels in a table's cells, and reconcile their different spellings."""
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import count
 
 from firth.core.errors import FirthError, close_spellings
 from firth.corpus.passages import normalise
 from firth.corpus.ready import printed_list
-from firth.finetune.examples import Cell
+from firth.finetune.examples import Cell, Example
 
 log = logging.getLogger(__name__)
 
@@ -20,21 +20,24 @@ _MOST_LISTED, _MANY_FRACTIONS = 20, 5
 
 
 def label_key(label: str) -> str:
-    """The same for `Positive` and `POSITIVE`, and for `1` and `1.0`."""
+    """Return a key that is the same for `Positive` and `POSITIVE`, and for `1` and `1.0`."""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", label).casefold()
 
 
-def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
-    """For each spelling, the one that stands for its class: the shortest, and then the most frequent."""
-    counts, chosen = Counter(labels), dict[str, str]()
+def merge_spellings(examples: list[Example], counts: Mapping[str, int]) -> list[Example]:
+    """Return the examples with one spelling for each class: the shortest, and of those the most frequent."""
+    chosen: dict[str, str] = {}
     for label in sorted(counts, key=lambda label: (len(label), -counts[label])):
         chosen.setdefault(label_key(label), label)
     usual = {label: chosen[label_key(label)] for label in counts}
-    if merged := [f"{label!r} as {own!r}" for label, own in usual.items() if label != own]:
-        log.warning(
-            "Reading the label %s. To keep spellings apart, set data.merge_labels=false.", _listed(merged)
+    if merged := _listed([f"{label!r} as {own!r}" for label, own in usual.items() if label != own]):
+        log.warning("Reading the label %s. To keep spellings apart, set data.merge_labels=false.", merged)
+    return [
+        Example(
+            texts, usual[label] if isinstance(label, str) else tuple(sorted({usual[own] for own in label}))
         )
-    return usual
+        for texts, label in examples
+    ]
 
 
 def report_labels(counts: Mapping[str, int]) -> None:
@@ -48,7 +51,7 @@ def report_labels(counts: Mapping[str, int]) -> None:
         )
 
 
-def one_label_in(cell: Cell, place: str) -> str:
+def _single_label(cell: Cell, place: str) -> str:
     if isinstance(cell, list) and len(cell) > 1:
         raise FirthError(f"{place}, has {len(cell)} labels. For several in a row, set model.task=multilabel.")
     if not (label := normalise("".join(cell or "")).strip()):
@@ -57,16 +60,15 @@ def one_label_in(cell: Cell, place: str) -> str:
 
 
 def list_in(cell: Cell, place: str, sets: bool = True) -> Cell:
-    """Return the list that a cell spells, as `['a', 'b']` does, and with `sets` also `{'a', 'b'}` or `[a, b]`."""
+    """Parse a cell such as `['a', 'b']`, and with `sets` also `{'a', 'b'}` or `[a, b]`. Other cells are kept."""
     if not isinstance(cell, str):
         return cell
     if (text := cell.strip()) == "[]" or (sets and text in ("{}", "()", "set()", "frozenset()")):
         return []
     if listed := printed_list(cell, place):
         return listed
-    if (
-        sets and (found := _COLLECTION.fullmatch(text)) and not re.search(r"""['"]\s*:""", text)
-    ):  # no dictionary
+    is_dictionary = re.search(r"""['"]\s*:""", text)
+    if sets and not is_dictionary and (found := _COLLECTION.fullmatch(text)):
         inner = found[1] or found[2]
         return printed_list(f"[{inner}]", place) or [part.strip().strip('"') for part in inner.split(",")]
     return cell
@@ -75,7 +77,7 @@ def list_in(cell: Cell, place: str, sets: bool = True) -> Cell:
 def labels_in(cell: Cell, separators: str | None = None) -> list[str]:
     """Return the labels in a list, or in a text with any of the `separators` between them. There may be none.
 
-    By default these are a comma, a semicolon and a bar, and between whole numbers also a space.
+    The default separators are a comma, a semicolon and a bar, and between whole numbers also a space.
     """
     if not isinstance(cell, list):
         default = ",;| " if re.fullmatch(r"[\d,;| ]+", cell or "") else ",;|"
@@ -83,18 +85,22 @@ def labels_in(cell: Cell, separators: str | None = None) -> list[str]:
     return list(filter(None, (normalise(part).strip() for part in cell)))
 
 
+def label_lists(cells: Sequence[tuple[str, Cell]], separators: str | None) -> list[list[str]]:
+    """Return the labels in each (place, cell) of a column. Lists of flags become the indices of the set flags."""
+    lists = [labels_in(list_in(cell, place, sets=not separators), separators) for place, cell in cells]
+    if are_flags(lists):
+        return [flagged(count(), flags, place) for flags, (place, _) in zip(lists, cells, strict=True)]
+    return lists
+
+
 def are_flags(rows: Sequence[list[str]]) -> bool:
-    """Whether the rows' lists have a 0 or a 1 for each label, as `transformers` wants them."""
-    lengths = set(map(len, rows))
-    return (
-        len(lengths) == 1
-        and min(lengths) > 1
-        and all(label_key(own) in _FLAGS for row in rows for own in row)
-    )
+    """Return whether the rows are multi-hot lists, with a 0 or a 1 for each label, as `transformers` uses."""
+    same_length = len(set(map(len, rows))) == 1
+    return same_length and len(rows[0]) > 1 and all(label_key(own) in _FLAGS for row in rows for own in row)
 
 
 def flagged(names: Iterable[object], flags: Sequence[Cell], place: str) -> list[str]:
-    """The names whose flags are set."""
+    """Return the names whose flags are set."""
     keys = [label_key("".join(flag or "").strip()) for flag in flags]
     if (odd := next((key for key in keys if key not in _FLAGS), None)) is not None:
         raise FirthError(f"{place}, has {odd[:60]!r} in a label's column, where 0 or 1 belongs. Mend it.")
@@ -102,12 +108,11 @@ def flagged(names: Iterable[object], flags: Sequence[Cell], place: str) -> list[
 
 
 def in_order(labels: Collection[str]) -> list[str]:
-    """Whole numbers go by their values, so that the label 10 is the tenth output after 0."""
+    """Sort the labels, by value if they are all whole numbers, so that 10 comes after 9."""
     return sorted(labels, key=int if all(re.fullmatch("-?[0-9]{1,18}", own) for own in labels) else str)
 
 
-def score_in(cell: Cell, place: str) -> float:
-    text = one_label_in(cell, place)
+def _score(text: str, place: str) -> float:
     if _THOUSANDS.fullmatch(text):
         raise FirthError(
             f"{place}, has {text!r}, whose comma may mark decimals or thousands. Write it with none."
@@ -118,7 +123,7 @@ def score_in(cell: Cell, place: str) -> float:
 
 
 class KnownLabels:
-    """Those of a trained model, by any of their spellings. With None, any label is itself."""
+    """A look-up of the training labels by any of their spellings. If `labels` is None, any label is accepted."""
 
     def __init__(self, labels: Sequence[str] | None, merge: bool, numbered: bool) -> None:
         self.labels = labels
@@ -126,7 +131,14 @@ class KnownLabels:
         self.spellings |= {label_key(label): label for label in labels or () if merge}
         self.spellings |= {label: label for label in labels or ()}
 
-    def find(self, label: str, place: str) -> str:
+    def parse(self, task: str, cell: Cell, place: str) -> str | float | tuple[str, ...]:
+        """Return the label in a cell, in the form that the task's `Example` takes."""
+        if task == "multilabel":
+            return tuple(sorted({self._find(label, place) for label in labels_in(cell)}))
+        label = _single_label(cell, place)
+        return _score(label, place) if task == "regression" else self._find(label, place)
+
+    def _find(self, label: str, place: str) -> str:
         if self.labels is None:
             return label
         if (known := self.spellings.get(label) or self.spellings.get(label_key(label))) is None:
@@ -145,11 +157,6 @@ def looks_continuous(labels: Collection[str]) -> bool:
     if not all(map(NUMBER.fullmatch, labels)):
         return False
     return sum(not number_in(label).is_integer() for label in labels) >= _MANY_FRACTIONS
-
-
-def has_no_classes(labels: int, rows: int) -> bool:
-    """Return whether every row has a label of its own, in a table that is too long for that to be chance."""
-    return labels == rows > 20
 
 
 def _listed(items: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Where the special tokens go around a text or a pair, and how rows of tokens become a batch.
+"""The placement of special tokens around a text or a pair, and the collation of rows into a batch.
 
 Shapes: B rows of T tokens, packed into R rows.
 """
@@ -18,17 +18,17 @@ from firth.transformer.vocabulary import Vocabulary
 class Row(NamedTuple):
     ids: list[int]
     segments: list[int]
-    starts: list[int]  # of each text
+    starts: list[int]  # the index at which each text starts
 
 
 class Layout(NamedTuple):
     single: Template
     pair: Template
-    filler: int  # for a row that would have no token
+    filler: int  # the token of a row that would otherwise be empty
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, ends_with_cls: bool) -> "Layout":
-        """A published model has its own. Firth's is eod A sep B, and may end with sep cls, as in XLNet's paper."""
+        """Return a pretrained tokenizer's layout, or else `eod A sep B`, which may end in `sep cls` as in XLNet."""
         if isinstance(tokenizer := vocabulary.tokenizer, PublishedTokenizer):
             return cls(tokenizer.template(pair=False), tokenizer.template(pair=True), vocabulary.eod)
         single = [(vocabulary.eod, 0), (FIRST, 0)]
@@ -59,10 +59,9 @@ def even_parts(ids: list[int], size: int) -> list[list[int]]:
 
 
 def batch_of(rows: Sequence[Row], ordered: bool, pack: bool) -> tuple[Columns, np.ndarray]:
-    """Also where each row's tokens are in the flattened batch, as BT. Past its end, its last token's place repeats.
+    """Return the batch, and each token's index (B, T) in the flattened batch. Padding repeats a row's last index.
 
-    With `pack`, short rows share a row of the batch, where each is out of sight of the others. That saves most of
-    the work that padding would take.
+    With `pack`, short rows share a row of the batch without attending to each other, which avoids most padding.
     """
     length_B = np.array([len(row.ids) for row in rows])
     width, first_B = int(length_B.max()), np.arange(len(rows)) * length_B.max()

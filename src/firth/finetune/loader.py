@@ -12,7 +12,7 @@ from firth.core.errors import FirthError
 from firth.corpus import HuggingFaceDataset
 from firth.finetune.data import Labelled
 from firth.finetune.datasets import OWN_KEYS, LabelledDataset
-from firth.finetune.examples import Example
+from firth.finetune.examples import Example, batched
 from firth.finetune.labels import in_order
 from firth.training.data import CorpusData
 
@@ -22,10 +22,16 @@ NEEDS_LABELS = (
 
 
 class LabelledData(CorpusData):
-    """Each epoch goes through the examples in a new order."""
+    """The DataModule of the fine-tuned models. Each epoch goes through the examples in a new order.
+
+    Args:
+        corpus: The labelled examples.
+        batch_size: The largest number of examples in a step, on all ranks together.
+        seed: The seed of the order.
+    """
 
     model_kind = ("classifier", "tagger", "qa")
-    corpus: Any
+    corpus: Labelled  # type: ignore[assignment]
 
     def __init__(self, corpus: Labelled, batch_size: int = 32, seed: int = 0) -> None:
         if not isinstance(corpus, Labelled):
@@ -55,14 +61,11 @@ class LabelledData(CorpusData):
         epoch, index = divmod(step, steps)
         if self._order[0] != epoch:
             self._order = epoch, random.generator(self.seed, "order", epoch).permutation(len(train))
-        return [
-            train[row]
-            for row in self._order[1][index * len(train) // steps : (index + 1) * len(train) // steps]
-        ]
+        start, stop = index * len(train) // steps, (index + 1) * len(train) // steps
+        return [train[row] for row in self._order[1][start:stop]]
 
     def held_out_batches(self, stream: Any) -> list[list[Example]]:
-        rows = sorted(stream, key=lambda example: sum(map(len, example.texts)))
-        return [rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size)]
+        return batched(sorted(stream, key=lambda example: sum(map(len, example.texts))), self.batch_size)
 
 
 def labelled_described_by(data: dict[str, Any], trust_code: Trust) -> Labelled:
@@ -72,5 +75,5 @@ def labelled_described_by(data: dict[str, Any], trust_code: Trust) -> Labelled:
     if issubclass(kind, Labelled):
         return instantiate("data", data, trust_code)
     given = {key: value for key in OWN_KEYS if (value := data.pop(key, None)) is not None}
-    data.pop("train_all_words", None)  # it has the vocabulary of its model
+    data.pop("train_all_words", None)  # the vocabulary is that of the pretrained model
     return LabelledDataset(instantiate("data", data, trust_code), **given)

@@ -1,7 +1,7 @@
-"""What the tasks share: a head on a trained model's vectors, fine-tuned together with it or on it frozen.
+"""The base class of the fine-tuned models, which put a new head on a pretrained encoder.
 
-With layer-wise decay d (Yang et al. 2019), the stage that lies n below the linear layer learns at lr d^n. Each
-stage has its own group in the optimiser: scaling the gradients instead would change nothing, since Adam undoes it.
+With layer-wise decay d (Yang et al. 2019), the layer that lies n below the head learns at the rate lr d^n. Each
+layer has its own group in the optimiser, because Adam would undo any scaling of the gradients.
 
 Shapes: C outputs.
 """
@@ -9,7 +9,7 @@ Shapes: C outputs.
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -21,8 +21,10 @@ from firth.corpus.tokenizers.base import Tokenizer
 from firth.corpus.tokenizers.ngrams import NGrams
 from firth.finetune.data import Labelled
 from firth.finetune.encoders import ContentStream, Encoder, MeanOfSubwords, MeanOfWords
-from firth.finetune.examples import Example
+from firth.finetune.examples import Example, batched
 from firth.finetune.heads.base import Head, LinearHead
+from firth.finetune.loader import LabelledData
+from firth.finetune.trained import Trained
 from firth.finetune.warm_start import EncoderWarmStart
 from firth.inference.loading import load_for
 from firth.training.accumulation import accumulate
@@ -35,9 +37,19 @@ from firth.transformer.backbones.traits import Traits
 
 
 class FineTuned(BaseModule):
-    """The settings are explained in `conf/family/finetuning.yaml`.
+    """A pretrained encoder with a head for a task.
 
-    It finds out its `design` and its `backbone` from its model and its data. They are given when it is loaded.
+    Args:
+        init_from: The pretrained model or word vectors.
+        frozen: Whether to train only the head. The default is true for word vectors and false for a Transformer.
+        pretrained: Whether to copy the weights. If false, only the shape and the tokenizer are kept, as a baseline.
+        max_len, truncate: The most tokens to read at once, and whether to cut a longer text or read it in windows.
+        lr, layer_decay: The head's peak learning rate, and each layer's rate as a share of the rate above it.
+        warmup: The share of the run over which the learning rate rises.
+        dropout, weight_decay, clip: The dropout rate, the weight decay and the largest gradient norm (0 for none).
+        design, backbone: The architecture of a stored model. A new model derives it from `init_from` and the data.
+        seed, fast, optimizer, scheduler: The arguments of `BaseModule`.
+        micro_batch_size: The number of examples that a rank processes at once, to save memory.
     """
 
     default_max_len = 512
@@ -85,14 +97,14 @@ class FineTuned(BaseModule):
         self.micro_batch_size = checks.optional_integer("model.micro_batch_size", micro_batch_size)
         self.backbone: Backbone | None
         self.use_backbone(backbone)
-        self._counting = True  # whether the held-out batch is this rank's own
+        self._counting = True  # false while a rank runs a held-out batch that only pads its share
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"lr": self.lr or None}
 
     @property
     def traits(self) -> Traits:
-        """The limits and defaults of its backbone. Word vectors have the usual ones."""
+        """Return the limits and defaults of the backbone, or the default traits for word vectors."""
         return self.backbone.traits if self.backbone else Traits()
 
     def use_backbone(self, backbone: Backbone | None) -> None:
@@ -101,12 +113,12 @@ class FineTuned(BaseModule):
     # What each task provides.
 
     @abstractmethod
-    def trained(self) -> Any:
-        """What `firth.load` returns."""
+    def trained(self) -> Trained[Any]:
+        """Return the model wrapped for inference, as `firth.load` returns it."""
 
     @abstractmethod
     def plan(self, files: Labelled) -> dict[str, Any]:
-        """Its own part of the design, from the data."""
+        """Return the task's part of `design`, derived from the data."""
 
     @abstractmethod
     def make_head(self, counts_C: np.ndarray) -> Head: ...
@@ -114,14 +126,11 @@ class FineTuned(BaseModule):
     def choose_task(self, files: Labelled) -> None:
         files.use_task(self.task)
 
-    def head_has_bias(self) -> bool:
-        return True
-
     def task_summary(self) -> str:
         return f"{len(self.labels):,} labels"
 
     def predictions(self, batch: Sequence[Example]) -> int:
-        """The number of terms in its loss."""
+        """Return the number of terms in the loss of a batch."""
         return len(batch)
 
     def loss_of(self, batch: Sequence[Example]) -> Tensor:
@@ -136,15 +145,13 @@ class FineTuned(BaseModule):
         if self.tokenizer is not None:
             super().prepare(data, setup)
             return
-        warm_start, is_new = (
-            EncoderWarmStart(),
-            not self.built_shapes,
-        )  # under a plain Trainer, it is not read yet
+        # Under a plain Trainer, nothing has read `init_from` yet.
+        warm_start, is_new = EncoderWarmStart(), not self.built_shapes
         source = load_for("fine-tuning", self.init_from, False, *warm_start.accepts)
-        warm_start.design(self, source, data)
+        warm_start.design(self, source, cast(LabelledData, data))
         super().prepare(data, setup)
         if is_new:
-            warm_start.copy_weights(self, source, data)
+            warm_start.copy_weights(self, source, cast(LabelledData, data))
 
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
         self.labels, self.max_len = self.design["labels"], self.max_len or self.default_max_len
@@ -154,18 +161,17 @@ class FineTuned(BaseModule):
         self.head = self.make_head(counts_V)
         if self.traits.head_std and isinstance(self.head, LinearHead):
             nn.init.normal_(self.head.weight, std=self.traits.head_std)
-            if not self.head_has_bias():
+            if self.pooling == "cls" and not self.traits.output_bias:
                 self.head.bias.requires_grad_(False).zero_()
 
     def make_encoder(self, shape: dict[str, Any], pairs: bool) -> Encoder:
         seed = random.key(self.seed, "weights")
         if "words" in shape:
             sizes = shape["words"], shape["dim"], pairs
-            encoder = (
-                MeanOfWords(*sizes)
-                if "ngrams" not in shape
-                else MeanOfSubwords(*sizes, NGrams(*shape["ngrams"]), shape["rows"])
-            )
+            if "ngrams" in shape:
+                encoder: MeanOfWords = MeanOfSubwords(*sizes, NGrams(*shape["ngrams"]), shape["rows"])
+            else:
+                encoder = MeanOfWords(*sizes)
             nn.init.normal_(encoder.embedding.weight, std=0.1, generator=torch.Generator().manual_seed(seed))
             return encoder
         ordered, init = shape.pop("ordered"), shape.pop("init", "paper")
@@ -174,19 +180,13 @@ class FineTuned(BaseModule):
         pooler = shape.pop("pooler", backbone.traits.pooler if self.pooling == "cls" else None)
         dropout = 0 if self.frozen else self.dropout
         backbone.build(Shape(**shape, dropout=dropout), seed, init)
+        output_dropout = 0 if backbone.traits.drops_output else dropout
         return ContentStream(
-            backbone,
-            ordered,
-            self.pooling,
-            self.max_len,
-            segmented,
-            pooler,
-            0 if backbone.traits.drops_output else dropout,
-            self.truncate,
+            backbone, ordered, self.pooling, self.max_len, segmented, pooler, output_dropout, self.truncate
         )
 
     def metadata(self) -> dict[str, Any]:
-        return {"tokenizer_size": self.tokenizer and self.tokenizer.size}
+        return {"tokenizer_size": self.tokenizer.size if self.tokenizer else None}
 
     def set_tokenizer(self, tokenizer: Tokenizer, metadata: Mapping[str, Any]) -> bool:
         self.tokenizer = tokenizer
@@ -199,9 +199,7 @@ class FineTuned(BaseModule):
 
     def make_optimizer(self, lr_scales: Mapping[nn.Parameter, float] | None = None) -> torch.optim.Optimizer:
         stages = [list(self.head.parameters()), *reversed(self.encoder.stages())]
-        scales = {
-            parameter: self.layer_decay**depth for depth, stage in enumerate(stages) for parameter in stage
-        }
+        scales = {weight: self.layer_decay**depth for depth, stage in enumerate(stages) for weight in stage}
         return super().make_optimizer(lr_scales or scales)
 
     def compute_loss(self, batch: list[Example]) -> Step:
@@ -212,8 +210,7 @@ class FineTuned(BaseModule):
         return Step(loss, loss.detach() * predictions, predictions, len(batch))
 
     def _micro_batches(self, rows: list[Example]) -> list[list[Example]]:
-        size = self.micro_batch_size or len(rows)
-        return [rows[first : first + size] for first in range(0, len(rows), size)]
+        return batched(rows, self.micro_batch_size or len(rows))
 
     # Validation.
 

@@ -21,7 +21,7 @@ from firth.core.errors import FirthError
 from firth.evaluation.answers import match_and_f1
 from firth.finetune.data import Labelled
 from firth.finetune.encoders import Texts
-from firth.finetune.examples import Answer, Example
+from firth.finetune.examples import Answer, Example, batched
 from firth.finetune.heads.base import Head
 from firth.finetune.heads.spans import SpansHead
 from firth.finetune.layout import Row, even_parts
@@ -34,11 +34,11 @@ _WINDOWS_AT_ONCE = 32
 
 class Window(NamedTuple):
     row: Row
-    offsets: list[tuple[int, int]]  # of each token of the context that it holds
-    nowhere: int  # the token to point at when it lacks the answer
+    offsets: list[tuple[int, int]]  # the character span of each context token in the window
+    nowhere: int  # the index of the token to point at when the window lacks the answer
 
     def target(self, answers: Sequence[Answer]) -> tuple[int, int]:
-        """The first and the last token of the first answer."""
+        """Return the indices of the first and the last token of the first answer."""
         for start, text in answers[:1]:
             end = start + len(text)
             inside = [at for at, (first, last) in enumerate(self.offsets) if first < end and last > start]
@@ -48,7 +48,13 @@ class Window(NamedTuple):
 
 
 class QA(FineTuned):
-    """The settings are explained in `conf/model/qa.yaml`."""
+    """A model that finds the span of a context that answers a question.
+
+    Args:
+        init_from, **settings: The pretrained model and the other arguments of `FineTuned`.
+        stride: The number of tokens that neighbouring windows share, up to half a window.
+        max_answer_len: The largest number of tokens in an answer.
+    """
 
     kind = "qa"
     task = "answers"
@@ -78,7 +84,7 @@ class QA(FineTuned):
         return {"pairs": True, "unanswerable": not all(example.label for example in files.store.train)}
 
     def make_head(self, counts_C: np.ndarray) -> Head:
-        self.may_abstain = bool(self.design and self.design["unanswerable"])
+        self.may_abstain = bool(self.design["unanswerable"])
         return SpansHead(self.encoder.word_width, self.max_len)
 
     def task_summary(self) -> str:
@@ -107,12 +113,10 @@ class QA(FineTuned):
         return found
 
     def forward(self, windows: Sequence[Window]) -> Tensor:
-        """The scores of starting and of ending at each token, as WT2."""
+        """Return the start and end logits of each token, with the shape (W, T, 2)."""
         width, parts = max(len(window.row.ids) for window in windows), []
-        for first in range(0, len(windows), _WINDOWS_AT_ONCE):
-            score_WT2 = self.head(
-                *self.encoder.states([w.row for w in windows[first : first + _WINDOWS_AT_ONCE]])
-            )
+        for rows in batched([window.row for window in windows], _WINDOWS_AT_ONCE):
+            score_WT2 = self.head(*self.encoder.states(rows))
             parts.append(F.pad(score_WT2, (0, 0, 0, width - score_WT2.shape[1]), value=-torch.inf))
         return torch.cat(parts)
 
@@ -129,11 +133,8 @@ class QA(FineTuned):
         spans = zip(self.best_spans(texts, each, score_WT2, self.may_abstain), batch, strict=True)
         match, f1 = np.sum([match_and_f1(span.answer, [a.text for a in row.label]) for span, row in spans], 0)
         # A question whose references are all outside its context has no span to take the likelihood of.
-        located = [
-            not row.label or row.label[0].start >= 0
-            for own, row in zip(each, batch, strict=True)
-            for _ in own
-        ]
+        has_target = [not row.label or row.label[0].start >= 0 for row in batch]
+        located = np.repeat(has_target, list(map(len, each))).tolist()
         targets = list(compress(_targets(each, batch), located))
         sums = self.head.evaluate(score_WT2[torch.tensor(located)], targets, count=True)
         return sums | {"exact_match": (float(match), len(batch)), "f1": (float(f1), len(batch))}
@@ -141,7 +142,7 @@ class QA(FineTuned):
     def best_spans(
         self, rows: Texts, each: list[list[Window]], score_WT2: Tensor, may_abstain: bool
     ) -> Iterator[Span]:
-        """It abstains if every window scores its classification token above the best span."""
+        """Yield each question's best span, or an empty one if every window may abstain with a higher score."""
         scores = iter(score_WT2.cpu())
         for (_, context), windows in zip(rows, each, strict=True):
             spans, refusals = [], []

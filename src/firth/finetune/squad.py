@@ -1,4 +1,4 @@
-"""Questions with their contexts and answers: SQuAD's layout, 1.1 or 2.0, or a table with a question in each row."""
+"""The reader of questions and answers, in the layout of SQuAD 1.1 or 2.0 or in a table with a question per row."""
 
 import json
 import re
@@ -16,20 +16,16 @@ CONTEXT_NAMES = ("context", "context_text", "passage", "paragraph", "text_pair")
 ANSWER_NAMES = ("answers", "answer", "answer_text", "label")
 START_NAMES = ("answer_start", "answer start", "answer_starts", "start")
 _NESTED = re.compile(r'^\s*\{\s*"(data|version)"\s*:|"(paragraphs|qas)"\s*:\s*\[')
-_SPACED_LETTER = r"[\w--\p{Han}]"
+_SPACED_LETTER = r"[\w--\p{Han}]"  # a letter of a script that puts spaces between its words
 
 
 def read_questions(
     table: Table, columns: list[Column], labelled: bool, whole_words: bool, trains: bool
 ) -> Iterator[Example]:
-    """Yield the questions. A context stays exactly as it is, since answers are counted in its characters.
+    """Yield the questions. A context is not normalised, because the answers' offsets count its characters.
 
-    Args:
-        table: The file.
-        columns: Those of the question and the context, and if it is `labelled`, of the answers and their starts.
-        labelled: Whether to read the answers. Without them, every row gives a question, even an empty row.
-        whole_words: Whether an answer with no start is looked for as a whole word first.
-        trains: Whether the questions are trained on, for which one of their answers must be in the context.
+    If `labelled` is false, every row gives a question, even an empty row. With `whole_words`, an answer that has no
+    offset is sought as a whole word first. With `trains`, one of a question's answers must be in its context.
     """
     rows: Iterator[Row]
     if isinstance(table, Content) and table.format == "jsonl" and _NESTED.search(table.text.start):
@@ -65,9 +61,8 @@ def _flattened(content: Content) -> Iterator[tuple[str, Any]]:
         raise FirthError(
             f"{content.name} does not have SQuAD's layout: data, paragraphs, and in each a context and qas."
         ) from error
-    return (
-        (f"question {question.get('id', number)}", question) for number, question in enumerate(questions, 1)
-    )
+    for number, question in enumerate(questions, 1):
+        yield f"question {question.get('id', number)}", question
 
 
 def _questions_in(node: Any, context: dict[str, Any]) -> list[dict[str, Any]]:
@@ -80,7 +75,7 @@ def _questions_in(node: Any, context: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _references(cell: Any, starts: Any, place: str) -> list[tuple[str, int | None]]:
-    """Return each answer with any start: from a text, a list of texts or objects, or two lists as in `datasets`."""
+    """Return each answer's text and offset. The cell has a text, a list, or two lists as in `datasets`."""
     if isinstance(cell, str) and re.match(r"\W*(text|answer_start)\W\s*:", cell):
         raise FirthError(
             f"{place}, has its answers as a printed object. Save the table as JSON Lines or Parquet."
@@ -91,9 +86,9 @@ def _references(cell: Any, starts: Any, place: str) -> list[tuple[str, int | Non
     starts = starts if isinstance(starts, list) else [starts]
     found = []
     for item, start in zip(items, starts if len(starts) == len(items) else [None] * len(items), strict=True):
-        text, start = (
-            (item.get("text"), item.get("answer_start")) if isinstance(item, Mapping) else (item, start)
-        )
+        text = item
+        if isinstance(item, Mapping):
+            text, start = item.get("text"), item.get("answer_start")
         if isinstance(text, int | float):
             text = json.dumps(text).removesuffix(".0")
         if not isinstance(text, str):

@@ -1,4 +1,4 @@
-"""Sentences with a tag for each word: a table with a sentence or a word in each row, or a CoNLL file."""
+"""The reader of tagged sentences, from a CoNLL file or from a table with a sentence or a word in each row."""
 
 import re
 from collections.abc import Iterator
@@ -12,28 +12,20 @@ from firth.finetune.examples import Cell, Example, Table
 from firth.io.tables import Column, Content, Row
 from firth.io.unpacking import suffix_of
 
-SENTENCE_NAMES = (
-    "sentence_id",
-    "sentence id",
-    "sent_id",
-    "sentence #",
-    "sentence_idx",
-    "sentence_index",
-    "sentence",
-    "sent",
-)
+_SENTENCE_ID_NAMES = ("sentence_id", "sentence id", "sent_id", "sentence #", "sentence_idx", "sentence_index")
+SENTENCE_NAMES = (*_SENTENCE_ID_NAMES, "sentence", "sent")
 DOCUMENT_NAMES = ("doc_id", "document_id", "doc id", "doc")
 _ONE_WORD = ("word", "token", "form", "char")  # names of a column that has one word in each row
 
 
 def read_tagged(table: Table, columns: list[Column], labelled: bool, detect: bool) -> Iterator[Example]:
-    """Yield the sentences. `columns` has those of the words, any tags, the document's id and the sentence's."""
+    """Yield the sentences of a file. The arguments are as in `read_conll`."""
     if isinstance(table, Content) and not _is_table(table, detect):
         yield from read_conll(table, columns, labelled, detect)
         return
     rows = _with_one_id(list(table.rows("lines")))
     if (detect or columns[-1].given) and _has_word_rows(rows, labelled, table.found):
-        has_sentence_ids = table.found and table.found[-1]
+        has_sentence_ids = any(table.found[-1:])
         yield from _joined([row for row in rows if any(row[1][:-1]) or not has_sentence_ids], labelled)
         return
     for place, cells in rows:
@@ -58,7 +50,7 @@ def _with_one_id(rows: list[Row]) -> list[Row]:
 
 
 def _is_table(content: Content, detect: bool) -> bool:
-    """A CoNLL file is often called .tsv too. In a table, a row has lists, or several words with spaces."""
+    """Return whether a file is a table and not CoNLL. A .tsv file is a table if it holds lists or sentences."""
     if content.format in ("jsonl", "parquet") or suffix_of(content.name) == ".csv":
         return True
     if content.format == "tsv" and re.search(r"\[.*,.*\]\"?\t\"?\[", content.text.start):
@@ -69,7 +61,7 @@ def _is_table(content: Content, detect: bool) -> bool:
 
 
 def _has_word_rows(rows: list[Row], labelled: bool, found: list[str | None]) -> bool:
-    """Return whether each row is one word: its tag is single, or without tags, its columns' names say so."""
+    """Return whether each row is one word, going by the tags if there are any, or else by the header and ids."""
     if any(isinstance(cell, list) for _, cells in rows for cell in cells):
         return False
     if all(printed_list(cells[0], place) is not None for place, cells in rows if cells[0]):

@@ -1,4 +1,4 @@
-"""A tag for each word of a sentence.
+"""The tagger, which predicts a tag for each word of a sentence.
 
 Shapes: N words, from all the sentences; C tags.
 """
@@ -13,14 +13,14 @@ from firth.finetune.data import Labelled
 from firth.finetune.encoders import Texts
 from firth.finetune.examples import Example
 from firth.finetune.heads.base import Head
-from firth.finetune.heads.tags import TagsHead
+from firth.finetune.heads.classification import TagsHead
 from firth.finetune.module import FineTuned
 from firth.finetune.trained import TokenTagger
 from firth.finetune.words import units_of
 
 
 class Tagger(FineTuned):
-    """The settings are explained in `conf/model/tagger.yaml`."""
+    """A model for token classification, such as named-entity recognition. It takes the arguments of `FineTuned`."""
 
     kind = "tagger"
     task = "tags"
@@ -38,5 +38,5 @@ class Tagger(FineTuned):
         return sum(len(example.texts) for example in batch)
 
     def forward(self, rows: Texts) -> Tensor:
-        """From the words of each sentence to the log-probabilities of their tags, as NC."""
+        """Return the log-probabilities of the tags for all the words, with the shape (N, C)."""
         return self.head(self.encoder.words(rows, self.tokenizer))

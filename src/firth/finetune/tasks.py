@@ -1,4 +1,4 @@
-"""The task that a column of labels stands for. Where the labels allow two tasks, the user must choose."""
+"""Functions that infer a classifier's task from its labels. If the labels allow two tasks, the user must choose."""
 
 import math
 import re
@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from firth.core.errors import FirthError
-from firth.finetune.labels import NUMBER, are_flags, has_no_classes, labels_in, looks_continuous, number_in
+from firth.finetune.labels import NUMBER, are_flags, labels_in, looks_continuous, number_in
 
 SCORE_NAMES = ("score", "similarity_score", "rating")
-_PADDED = re.compile(r"0\d.*")  # as 007 is: a code, and not an amount
+_PADDED = re.compile(r"0\d.*")  # a number with a leading zero, such as 007, is a code and not an amount
 _IDS = re.compile(r"(0|[1-9]\d*)(\s*[,;| ]\s*(0|[1-9]\d*))+")
 
 
@@ -50,18 +50,20 @@ def task_of_labels(places: dict[str, str], counts: Counter[str], column: str | N
     are_ids = _count_up(values) and (not is_score or max(values) <= 5)
     if len(values) <= 2 or are_ids or any(map(_PADDED.fullmatch, numbers)):
         return "classes"
-    fractions = looks_continuous(numbers) and (_fill_a_scale(values) or _rarely_repeat(counts))
-    if (
-        (is_score and not all(map(float.is_integer, values)))
-        or fractions
-        or has_no_classes(len(counts), counts.total())
-    ):
+    continuous = looks_continuous(numbers) and (_fill_a_scale(values) or _rarely_repeat(counts))
+    fractional_scores = is_score and not all(map(float.is_integer, values))
+    if continuous or fractional_scores or has_no_classes(len(counts), counts.total()):
         return "regression"
     examples = ", ".join(list(counts)[:3])
     raise FirthError(
         f"The labels of {source} are {len(values):,} numbers such as {examples}, which could name classes or "
         "measure something. Set model.task=classes or model.task=regression."
     )
+
+
+def has_no_classes(labels: int, rows: int) -> bool:
+    """Return whether every row has a label of its own, in a table that is too long for that to be chance."""
+    return labels == rows > 20
 
 
 def _like_a_list(labels: Collection[str], is_score: bool) -> str | None:
@@ -81,14 +83,14 @@ def _like_a_list(labels: Collection[str], is_score: bool) -> str | None:
 
 
 def _count_up(values: set[float]) -> bool:
-    """Return whether they number classes as 0, 1, 2 or 1, 2, 3 do, or as -1, 0, 1 does."""
+    """Return whether the values are consecutive class ids, such as 0, 1, 2 or 1, 2, 3 or -1, 0, 1."""
     if not all(value.is_integer() for value in values) or max(values) - min(values) != len(values) - 1:
         return False
     return min(values) in (0, 1, -max(values))
 
 
 def _fill_a_scale(values: set[float]) -> bool:
-    """Return whether they lie on a scale such as 0 to 1 or 1 to 5, with no whole step left out."""
+    """Return whether the values cover a scale such as 0 to 1 or 1 to 5, with no whole step left out."""
     steps = {math.floor(value) for value in values if math.isfinite(value)}
     has_whole = any(value.is_integer() for value in values)
     return steps <= {-1, 0} or (has_whole and max(steps) - min(steps) == len(steps) - 1)

@@ -1,4 +1,4 @@
-"""Fine-tuned models, as `firth.load` returns them."""
+"""The inference wrappers of the fine-tuned models, which `firth.load` returns, and their results."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from firth.core.errors import FirthError
 from firth.evaluation.entities import are_entity_tags, entities
 from firth.finetune.columns import text_columns
 from firth.finetune.data import Labelled
-from firth.finetune.examples import Example
+from firth.finetune.examples import Example, batched
 from firth.finetune.words import cut, joined
 from firth.inference.exporting import folder_to_export
 from firth.inference.language_model import move
@@ -26,6 +26,9 @@ from firth.io.split_files import held_out_files
 from firth.io.tables import keys_to_read, records
 from firth.storage.stored import StoredModel
 
+if TYPE_CHECKING:
+    from firth.finetune.module import FineTuned
+
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
@@ -33,6 +36,8 @@ _ROWS_AT_ONCE = 32
 
 
 class Prediction(NamedTuple):
+    """The likeliest `label` of a text, its `probability`, and the `probabilities` of all the labels."""
+
     label: str
     probability: float
     probabilities: dict[str, float]
@@ -42,7 +47,7 @@ class Prediction(NamedTuple):
 
 
 class Labels(NamedTuple):
-    labels: list[str]  # those with a probability over a half, the likeliest first
+    labels: list[str]  # the labels with a probability over 0.5, the likeliest first
     probabilities: dict[str, float]
 
     def cells(self) -> list[str]:
@@ -59,7 +64,7 @@ class Value(NamedTuple):
 class Tagged(NamedTuple):
     tokens: list[str]
     tags: list[str]
-    probabilities: list[float]  # of those tags
+    probabilities: list[float]  # the probability of each predicted tag
     entities: list[dict[str, Any]]  # with BIO tags: each one's type, text, and start and end in tokens
 
     def cells(self) -> list[str]:
@@ -67,9 +72,9 @@ class Tagged(NamedTuple):
 
 
 class Span(NamedTuple):
-    answer: str  # empty if the context has none
+    answer: str  # empty if the context has no answer
     probability: float
-    start: int  # in characters of the context
+    start: int  # the offset in the context, in characters
     end: int
 
     def cells(self) -> list[str]:
@@ -77,13 +82,16 @@ class Span(NamedTuple):
 
 
 class Trained(ABC, Generic[T]):
-    """`module` is the LightningModule, in evaluation mode."""
+    """A fine-tuned model for inference. Its attribute `module` is the LightningModule, in evaluation mode.
 
-    def __init__(self, folder: Any) -> None:
-        """`folder` is a stored model, or a LightningModule that has been trained."""
-        self.module = (folder.module() if isinstance(folder, StoredModel) else folder).eval()
+    Args:
+        folder: A stored model, or a LightningModule that has been trained.
+    """
+
+    def __init__(self, folder: "StoredModel | FineTuned") -> None:
+        self.module: Any = (folder.module() if isinstance(folder, StoredModel) else folder).eval()
         self.labels: list[str] = self.module.labels
-        self.pairs: bool | None = self.module.design["pairs"]  # a published classifier takes either
+        self.pairs: bool | None = self.module.design["pairs"]  # None if it takes both single texts and pairs
 
     def to(self, device: str) -> Self:
         move(self.module, device)
@@ -92,10 +100,11 @@ class Trained(ABC, Generic[T]):
     def read(
         self, path: str | Path, encoding: str = "utf-8", quoting: bool | None = None
     ) -> list[tuple[str, ...]]:
-        """Return the texts of each row of a file that is laid out as the training data was. It needs no labels.
+        """Return the texts of each row of a file that is laid out like the training data. Labels are optional.
 
-        Of a folder with a file for each split, the test file is read. `quoting` says whether a quote may enclose
-        a cell of a TSV. By default it may, but a file that could then be divided into rows in two ways is refused.
+        Args:
+            path, encoding: The file and its encoding. If a folder has a file for each split, its test file is read.
+            quoting: Whether quotes may enclose a cell of a TSV. By default they may, unless that is ambiguous.
         """
         table = self._table(path, encoding, labelled=False)
         return [example.texts for example in table.read("train", labelled=False, quoting=quoting)]
@@ -104,9 +113,12 @@ class Trained(ABC, Generic[T]):
     def evaluate_text(
         self, text: str | Path, max_tokens: None = None, encoding: str = "utf-8", **columns: Any
     ) -> dict[str, Any]:
-        """Return the scores of a validation on labelled data. `columns` are as in `data`, such as `label_column`.
+        """Return the validation metrics on labelled data.
 
-        Of a folder with a file for each split, the test file is scored, or else the validation file.
+        Args:
+            text, encoding: The file and its encoding. A folder gives its test file, or else its validation file.
+            max_tokens: This must be None, because a fine-tuned model reads the whole file.
+            **columns: Arguments of `Labelled`, such as `label_column`.
         """
         if max_tokens is not None:
             raise FirthError("A fine-tuned model reads the whole file. Leave --max-tokens out.")
@@ -116,7 +128,7 @@ class Trained(ABC, Generic[T]):
         return self._scores(rows) | {"examples": len(rows)}
 
     def export(self, path: str | Path, format: str | None = None) -> None:
-        """Write a new folder that the matching `AutoModelFor...` class of `transformers` loads."""
+        """Write a new folder at `path` that the matching `AutoModelFor...` class of `transformers` loads."""
         export_task_model(self.module, folder_to_export(path, format, "A fine-tuned model"))
 
     @abstractmethod
@@ -125,31 +137,27 @@ class Trained(ABC, Generic[T]):
     @torch.inference_mode()
     def _in_batches(self, rows: list[list[str]]) -> list[T]:
         order, results = sorted(range(len(rows)), key=lambda row: sum(map(len, rows[row]))), dict[int, T]()
-        for batch in (order[start : start + _ROWS_AT_ONCE] for start in range(0, len(order), _ROWS_AT_ONCE)):
+        for batch in batched(order, _ROWS_AT_ONCE):
             results.update(zip(batch, self._predict([rows[row] for row in batch]), strict=True))
         return [results[row] for row in range(len(rows))]
 
     def _scores(self, rows: list[Example]) -> dict[str, float]:
         self.module.head.reset()
-        rows, sums = sorted(rows, key=lambda row: sum(map(len, row.texts))), defaultdict[str, Any](int)
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            for name, pair in self.module.evaluate(rows[start : start + _ROWS_AT_ONCE]).items():
+        sums = defaultdict[str, Any](int)
+        for batch in batched(sorted(rows, key=lambda row: sum(map(len, row.texts))), _ROWS_AT_ONCE):
+            for name, pair in self.module.evaluate(batch).items():
                 sums[name] += np.array(list(map(float, pair)))
-        del sums["unigram_nll"]  # a published model has no counts
-        return self.module.summarise(
-            {name: float(total / count) for name, (total, count) in sums.items() if count}
-        )
+        del sums["unigram_nll"]  # a model from Hugging Face has no label counts
+        means = {name: float(total / count) for name, (total, count) in sums.items() if count}
+        return self.module.summarise(means)
 
     def _examples(self, texts: Any) -> list[Any]:
-        """Dictionaries and the rows of a DataFrame are read by their keys, as a file is by its columns."""
+        """Return the input as a list of rows. The keys of dictionaries or of a DataFrame are read as columns."""
         if hasattr(texts, "columns") and hasattr(texts, "notna"):  # pandas
             cells = texts.rename(columns=str).astype(object)
             texts = cells.where(cells.notna(), None).to_dict("records")
-        rows = (
-            with_empty_cells(texts)
-            if isinstance(texts, Iterable) and not isinstance(texts, str | Mapping)
-            else [texts]
-        )
+        is_many = isinstance(texts, Iterable) and not isinstance(texts, str | Mapping)
+        rows = with_empty_cells(texts) if is_many else [texts]
         if not any(isinstance(row, Mapping) for row in rows):
             return rows
         given = map(self.module.design["columns"].get, ("column", "pair_column"))
@@ -174,8 +182,10 @@ class Trained(ABC, Generic[T]):
 
 
 class TextClassifier(Trained[Any]):
+    """A trained `Classifier`. It takes the arguments of `Trained`."""
+
     def predict(self, texts: str | Iterable[str] | Iterable[Sequence[str]]) -> list[Any]:
-        """One for each text, or for each pair if it was trained on pairs: a `Prediction`, `Labels` or a `Value`."""
+        """Return a `Prediction`, `Labels` or `Value` for each of the `texts`, or for each pair of texts."""
         rows = [[text.strip() for text in as_texts(row)] for row in self._examples(texts)]
         rows = [["", ""] if self.pairs and row in ([], [""]) else row or [""] for row in rows]  # an empty row
         self._check(rows)
@@ -185,13 +195,11 @@ class TextClassifier(Trained[Any]):
         output_BC, task = self.module(rows), self.module.task
         if task == "regression":
             return map(Value, self.module.head.values(output_BC))
-        chance_BC = output_BC.exp() if task == "classes" else output_BC.sigmoid()
-        each = [dict(zip(self.labels, row, strict=True)) for row in chance_BC.tolist()]
+        prob_BC = output_BC.exp() if task == "classes" else output_BC.sigmoid()
+        each = [dict(zip(self.labels, row, strict=True)) for row in prob_BC.tolist()]
         if task == "classes":
             return [Prediction(*max(row.items(), key=lambda item: item[1]), row) for row in each]
-        return [
-            Labels([k for k in sorted(row, key=row.__getitem__)[::-1] if row[k] > 0.5], row) for row in each
-        ]
+        return [Labels([k for k in sorted(p, key=p.__getitem__)[::-1] if p[k] > 0.5], p) for p in each]
 
     def _scores(self, rows: list[Example]) -> dict[str, float]:
         self._check([row.texts for row in rows])
@@ -201,13 +209,16 @@ class TextClassifier(Trained[Any]):
         sizes = (1, 2) if self.pairs is None else (1 + self.pairs,)
         if (odd := next((row for row in rows if len(row) not in sizes), None)) is not None:
             wanted = "pairs of texts (on a line, with a tab between them)" if self.pairs else "single texts"
-            wanted += " or pairs" * (self.pairs is None)
+            if self.pairs is None:
+                wanted += " or pairs"
             raise FirthError(f"This classifier takes {wanted}, and not {' | '.join(odd)[:60]!r}.")
 
 
 class TokenTagger(Trained[Tagged]):
+    """A trained `Tagger`. It takes the arguments of `Trained`."""
+
     def predict(self, texts: str | Iterable[str] | Iterable[Sequence[str]]) -> list[Tagged]:
-        """Tag each text. A string is cut as the training data was, and a list of words is taken as it is."""
+        """Tag each of the `texts`. A string is split like the training data, and a list of words is not split."""
         given = self._examples(texts)
         strings = [as_texts([row])[0] if isinstance(row, str) else None for row in given]
         rows = [
@@ -257,10 +268,11 @@ class TokenTagger(Trained[Tagged]):
 
 
 class QuestionAnswerer(Trained[Span]):
-    """Set `may_abstain` to allow an empty answer, or to forbid one. At first, it is as in the training data."""
+    """A trained `QA` model. It takes the arguments of `Trained`."""
 
     @property
     def may_abstain(self) -> bool:
+        """Whether an answer may be empty. By default it may if some training questions had no answer."""
         return self.module.may_abstain
 
     @may_abstain.setter
@@ -268,7 +280,7 @@ class QuestionAnswerer(Trained[Span]):
         self.module.may_abstain = checks.flag("may_abstain", allowed)
 
     def predict(self, texts: Iterable[Sequence[str]]) -> list[Span]:
-        """One for each question with its context."""
+        """Return the answer for each pair of a question and its context in `texts`."""
         rows = [["", ""] if row in ([], [""]) else row for row in map(check_texts, self._examples(texts))]
         if (odd := next((row for row in rows if len(row) != 2), None)) is not None:
             raise FirthError(
@@ -283,7 +295,7 @@ class QuestionAnswerer(Trained[Span]):
         return self.module.best_spans(rows, each, score_WT2, self.may_abstain)
 
     def _scores(self, rows: list[Example]) -> dict[str, float]:
-        """It may abstain on a file that has questions with no answer."""
+        """Return the metrics, allowing empty answers if some of these questions have no answer."""
         before, self.may_abstain = self.may_abstain, self.may_abstain or not all(row.label for row in rows)
         try:
             return super()._scores(rows)

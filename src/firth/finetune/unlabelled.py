@@ -1,4 +1,4 @@
-"""Rows that have no label: an empty cell, or one of the markers that tools write in its place."""
+"""The detection of unlabelled rows, whose label is an empty cell or a marker such as NA."""
 
 import logging
 import re
@@ -12,30 +12,13 @@ from firth.io.tables import Row
 
 log = logging.getLogger(__name__)
 
-# As R, pandas, Excel and SQL spell them. "none" and "na" in lower case are ordinary words.
-MARKERS = frozenset(
-    [
-        "NA",
-        "N/A",
-        "n/a",
-        "#N/A",
-        "#NA",
-        "<NA>",
-        "NaN",
-        "nan",
-        "NAN",
-        "null",
-        "NULL",
-        "Null",
-        "None",
-        "?",
-        "\\N",
-    ]
-)
+# How R, pandas, Excel and SQL write a missing value. In lower case, "none" and "na" are ordinary words.
+_NA_SPELLINGS = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>")
+MARKERS = frozenset([*_NA_SPELLINGS, "NaN", "nan", "NAN", "null", "NULL", "Null", "None", "?", "\\N"])
 
 
 def checked(labels: object) -> list[str] | None:
-    """Return the setting `data.unlabelled` as a list of texts. A command line makes numbers of -1 and nan."""
+    """Return `data.unlabelled` as a list of strings, because the command line parses -1 and nan as numbers."""
     if labels is None:
         return None
     listed = labels if isinstance(labels, list | tuple) else [labels]
@@ -47,7 +30,7 @@ def spelling(cell: Cell) -> str:
 
 
 class Unlabelled:
-    """Tells which rows of a table have no label.
+    """The set of labels that mark a row of a table as unlabelled.
 
     Args:
         setting: The value of `data.unlabelled`. The rows with these labels are left out, and an empty list makes
@@ -95,7 +78,7 @@ def _marks_with_minus_one(others: set[str], known: Collection[str] | None) -> bo
 
 
 def _refusal(label: str, place: str, found: set[str]) -> FirthError:
-    """`found` has all the markers in the table. The setting that it suggests can be typed into a shell."""
+    """Return an error that suggests a setting, quoted for the shell, to leave out all the `found` markers."""
     listed = [own if re.fullmatch(r"-?[\w/]+", own) else f'"{own}"' for own in sorted(found - {""} or found)]
     setting = shlex.quote(f"data.unlabelled=[{','.join(listed)}]")
     remedy = f"Give it one, or leave such rows out with {setting}."

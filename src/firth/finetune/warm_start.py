@@ -1,8 +1,7 @@
-"""What a fine-tuned model takes from the model that it is built on."""
+"""The warm start of a fine-tuned model, which takes its shape, tokenizer and weights from a pretrained one."""
 
 import logging
 import math
-from collections.abc import Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,8 @@ import torch
 
 from firth.config.instantiation import instantiate
 from firth.finetune.data import READING
-from firth.finetune.examples import Example
+from firth.finetune.loader import LabelledData
+from firth.inference.language_model import LanguageModel
 from firth.inference.word_vectors import WordVectors
 from firth.interop.huggingface.tokenizer import PublishedTokenizer
 from firth.storage.stored import StoredModel
@@ -22,63 +22,60 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# The settings of the training data by which `predict` and `eval` read a file.
-_TO_READ_ALIKE = ("column", "pair_column", "label_column", "sentence_column", "start_column", *READING)
-_SAMPLE = 2000  # examples
+# The settings of the training data that are stored, so that `predict` and `eval` read files in the same way.
+_STORED_SETTINGS = ("column", "pair_column", "label_column", "sentence_column", "start_column", *READING)
+_SAMPLE_SIZE = 2000  # the number of examples that are checked for unknown tokens
+
+Source = WordVectors | LanguageModel
 
 
 class EncoderWarmStart(WarmStart["FineTuned"]):
-    def design(self, model: "FineTuned", source: Any, data: Any) -> None:
+    def design(self, model: "FineTuned", source: Source, data: LabelledData) -> None:
         model.tokenizer = source.tokenizer
         if isinstance(source, WordVectors):
             shape: dict[str, Any] = dict(zip(("words", "dim"), source.vectors.shape, strict=True))
             if source.subwords:
-                shape |= {
-                    "ngrams": list(source.subwords.ngrams),
-                    "rows": int((source.subwords.bucket_R >= 0).sum()),
-                }
+                shape["ngrams"] = list(source.subwords.ngrams)
+                shape["rows"] = int((source.subwords.bucket_R >= 0).sum())
         else:
             module = source.module
-            shape = {name: getattr(module, name) for name in SHAPE} | {
-                "vocabulary_size": source.vocabulary.size
-            }
+            shape = {name: getattr(module, name) for name in SHAPE}
+            shape["vocabulary_size"] = source.vocabulary.size
             shape |= {"ordered": module.true_likelihood and not module.reads_queries, "init": module.init}
             model.use_backbone(model.backbone or module.backbone.unbuilt())
             if isinstance(source.tokenizer, PublishedTokenizer):
                 shape["segmented"] = source.tokenizer.gives_segments
         model.frozen = "words" in shape if model.frozen is None else model.frozen
         model.choose_task(files := data.corpus)
-        own = model.plan(files)
+        task_design = model.plan(files)
         model.max_len = _max_len(model)
-        model.design = {
-            "encoder": shape,
-            "labels": list(data.label_counts),
-            "columns": {name: getattr(files, name) for name in _TO_READ_ALIKE},
-        } | own
+        columns = {name: getattr(files, name) for name in _STORED_SETTINGS}
+        model.design = {"encoder": shape, "labels": list(data.label_counts), "columns": columns} | task_design
         # The narrower a Transformer, the faster it can learn: 3e-5 suits the width of XLNet-Base.
         if "words" in shape or model.frozen:
             model.lr = model.lr or (1e-3 if model.pooling == "cls" and model.traits.pooler else 0.01)
         model.lr = model.lr or min(1e-3 * (128 / shape["dim"]) ** 2, 3e-3)
 
-    def restore(self, model: "FineTuned", checkpoint: StoredModel, data: Any) -> None:
+    def restore(self, model: "FineTuned", checkpoint: StoredModel, data: LabelledData) -> None:
         settings = checkpoint.description["model"]
         model.tokenizer, model.design = checkpoint.tokenizer(), settings["design"]
         if settings.get("backbone"):
             model.use_backbone(instantiate("backbone", settings["backbone"], checkpoint.trust_code))
         model.choose_task(data.corpus)
 
-    def check_data(self, source: Any, examples: Sequence[Example]) -> None:
-        """Refuse examples that the source cannot read, going by an even sample of them."""
-        texts = [text for example in examples[:: len(examples) // _SAMPLE + 1] for text in example.texts]
+    def check_data(self, source: Source, data: LabelledData) -> None:
+        """Refuse training data that is mostly unknown to the source, going by an evenly spaced sample."""
+        train = data.corpus.store.train
+        texts = [text for example in train[:: len(train) // _SAMPLE_SIZE + 1] for text in example.texts]
         if isinstance(source, WordVectors):
             words = [word for text in texts for word in source.tokenizer.tokens(text)]
             check_known(sum(word not in source for word in words), len(words))
         else:
             ids = list(chain(*source.tokenizer.encode(texts)))
-            check_known(ids.count(source.tokenizer.unknown_id), len(ids))
+            check_known(sum(token == source.tokenizer.unknown_id for token in ids), len(ids))
 
-    def copy_weights(self, model: "FineTuned", source: Any, data: Any) -> None:
-        self.check_data(source, data.corpus.store.train)
+    def copy_weights(self, model: "FineTuned", source: Source, data: LabelledData) -> None:
+        self.check_data(source, data)
         if subwords := getattr(source, "subwords", None):
             model.encoder.bucket_R.copy_(torch.tensor(subwords.bucket_R[trained_R := subwords.bucket_R >= 0]))
         if not model.pretrained:
@@ -92,12 +89,9 @@ class EncoderWarmStart(WarmStart["FineTuned"]):
                 weight[len(source) :] = subwords.vectors_RD[trained_R]
         else:
             trained, backbone = source.module.backbone.state_dict(), model.encoder.backbone
-            backbone.load_state_dict(
-                {name: trained[name] for name in backbone.state_dict() if name in trained}
-            )
-            if model.encoder.pooler and (
-                pooler := getattr(source.module.backbone, "pretrained_pooler", None)
-            ):
+            backbone.load_state_dict({key: trained[key] for key in backbone.state_dict() if key in trained})
+            pooler = getattr(source.module.backbone, "pretrained_pooler", None)
+            if model.encoder.pooler and pooler:
                 model.encoder.pooler[0].load_state_dict(pooler.state_dict())
 
 

@@ -1,4 +1,4 @@
-"""How a tagger cuts a string into words, so that they are like those of its training data."""
+"""Functions that split a string into words like those of a tagger's training data."""
 
 from collections.abc import Iterable
 
@@ -22,18 +22,15 @@ _UNSPACED_RUN = regex.compile(
 
 
 def units_of(tokens: Iterable[str]) -> str:
-    """Return what the tokens of the training data are.
+    """Return the kind of the tokens in the training data.
 
     That is "characters", "characters_and_spaces", "segments" for the words of a script without spaces, or "words".
     """
     distinct = set(tokens)
     if all(len(regex.findall(r"\X", token)) == 1 for token in distinct):
         return "characters_and_spaces" if " " in distinct else "characters"
-    return (
-        "segments"
-        if any(len(token) > 1 and _UNSPACED_RUN.fullmatch(token) for token in distinct)
-        else "words"
-    )
+    is_segmented = any(len(token) > 1 and _UNSPACED_RUN.fullmatch(token) for token in distinct)
+    return "segments" if is_segmented else "words"
 
 
 def cut(text: str, units: str) -> list[str]:

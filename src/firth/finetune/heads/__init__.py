@@ -1,1 +1,1 @@
-"""The layers that turn an encoder's vectors into the answers of a task. `base.py` has their interface."""
+"""The layers that turn an encoder's vectors into a task's predictions. Their interface is in `base.py`."""

@@ -1,4 +1,4 @@
-"""What a fine-tuned model asks of its head, which is one linear layer.
+"""The interface of a head, and the linear layer that the built-in heads share.
 
 Shapes: B rows of width D; C outputs.
 """
@@ -16,21 +16,22 @@ from firth.training.records import Sums
 
 
 class Head(nn.Module, ABC):
-    """Its `forward` turns the encoder's vectors into the outputs that these methods take."""
+    """A task's output layer. Its `forward` turns the encoder's vectors into the `output` that its methods take."""
 
     @abstractmethod
     def loss(self, output: Tensor, labels: Sequence[Any]) -> Tensor:
-        """Summed over the predictions."""
+        """Return the loss, summed over the predictions."""
 
     @abstractmethod
-    def chance_loss(self) -> float: ...
+    def chance_loss(self) -> float:
+        """Return a generous bound on the loss of a model that has learned nothing."""
 
     @abstractmethod
     def evaluate(self, output: Tensor, labels: Sequence[Any], count: bool) -> Sums:
-        """The sums of the scores that are ratios. With `count`, the rows also enter `scores`."""
+        """Return the numerator and denominator of each ratio metric. If `count` is true, also update `scores`."""
 
     def scores(self) -> dict[str, float]:
-        """Those that are not ratios, over the rows that were counted since `reset`."""
+        """Return the metrics that are not ratios, over the rows that were counted since `reset`."""
         return {}
 
     def reset(self) -> None:
@@ -43,9 +44,10 @@ class LinearHead(Head):
         self.weight = nn.Parameter(torch.zeros(len(bias_C), width))
         self.bias = nn.Parameter(torch.tensor(bias_C).float())
 
-    def logits(self, vector_BD: Tensor) -> Tensor:
+    def forward(self, vector_BD: Tensor) -> Tensor:
+        """Return the logits in single precision, with the shape (B, C)."""
         return F.linear(vector_BD, self.weight, self.bias).float()
 
     def exported(self) -> tuple[Tensor, Tensor]:
-        """The weight and the bias of a layer whose outputs mean what they do in `transformers`."""
+        """Return the weight and the bias of the equivalent layer in `transformers`."""
         return self.weight, self.bias

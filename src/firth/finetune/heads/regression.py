@@ -1,7 +1,7 @@
-"""A number for each row. The layer works in units of the training labels' deviation, so any scale trains alike.
+"""The regression head. It predicts standardised labels, so that labels on any scale train alike.
 
-The loss is the squared error in those units. The NLL is that of a normal distribution with the same deviation.
-Shapes: B rows of width D.
+The loss is the standardised squared error. The NLL is that of a normal distribution with the labels' deviation.
+Shapes: B rows of a batch; N rows of a validation.
 """
 
 import math
@@ -18,16 +18,12 @@ from firth.training.records import Sums
 
 
 class RegressionHead(LinearHead):
-    """`origin` is the prediction for an output of zero: the `mean`, unless the model can have no bias."""
+    """A head whose output y means `origin + deviation * y`. The origin is `mean`, or 0 for a model with no bias."""
 
     def __init__(self, width: int, rows: int, mean: float, deviation: float, origin: float) -> None:
         super().__init__(width, np.zeros(1))
         self.rows, self.mean, self.deviation, self.origin = rows, mean, deviation, origin
         self.pairs = CatMetric(nan_strategy="disable")
-
-    def forward(self, vector_BD: Tensor) -> Tensor:
-        """As B1, in its own units."""
-        return self.logits(vector_BD)
 
     def values(self, output: Tensor) -> list[float]:
         return [self.origin + self.deviation * value for value in output[:, 0].tolist()]
@@ -36,17 +32,15 @@ class RegressionHead(LinearHead):
         return self.weight * self.deviation, self.bias * self.deviation + self.origin
 
     def loss(self, output: Tensor, labels: Sequence[float]) -> Tensor:
-        return (output[:, 0] - self._in_units(labels)).square().sum()
+        return (output[:, 0] - self._standardise(labels)).square().sum()
 
     def chance_loss(self) -> float:
-        """A few rows can hold nearly all the variance of the labels."""
+        # The bound grows with the data, because a few rows can hold nearly all the variance of the labels.
         return (4 + self.rows / 256) * (1 + ((self.mean - self.origin) / self.deviation) ** 2)
 
     def evaluate(self, output: Tensor, labels: Sequence[float], count: bool) -> Sums:
-        pair_B2 = torch.stack([output[:, 0], self._in_units(labels)], 1)
-        self.pairs.update(
-            pair_B2 if count else pair_B2 * math.nan
-        )  # every rank must have something to gather
+        pair_B2 = torch.stack([output[:, 0], self._standardise(labels)], 1)
+        self.pairs.update(pair_B2 if count else pair_B2 * math.nan)  # every rank needs something to gather
         squares, rows = self.loss(output, labels), len(labels)
         from_mean = sum(((label - self.mean) / self.deviation) ** 2 for label in labels)
         constant = rows * math.log(self.deviation * math.sqrt(2 * math.pi))
@@ -65,6 +59,6 @@ class RegressionHead(LinearHead):
     def reset(self) -> None:
         self.pairs.reset()
 
-    def _in_units(self, labels: Sequence[float]) -> Tensor:
+    def _standardise(self, labels: Sequence[float]) -> Tensor:
         values = [(label - self.origin) / self.deviation for label in labels]
         return torch.tensor(values, device=self.weight.device)

@@ -1,4 +1,4 @@
-"""Where an answer starts and ends: two scores for each token, each with a softmax over its window.
+"""The head for question answering. It gives each token a start and an end logit, with a softmax over its window.
 
 Shapes: W windows of T tokens; width D.
 """
@@ -20,9 +20,9 @@ class SpansHead(LinearHead):
         super().__init__(width, np.zeros(2))
         self.max_len = max_len
 
-    def forward(self, hidden_WTD: Tensor, present_WT: Tensor) -> Tensor:
-        """The scores of starting and of ending at each token, as WT2."""
-        return self.logits(hidden_WTD).masked_fill(~present_WT[:, :, None], -math.inf)
+    def forward(self, hidden_WTD: Tensor, present_WT: Tensor) -> Tensor:  # type: ignore[override]
+        """Return the start and end logits of each token, with the shape (W, T, 2)."""
+        return super().forward(hidden_WTD).masked_fill(~present_WT[:, :, None], -math.inf)
 
     def loss(self, output: Tensor, labels: Sequence[tuple[int, int]]) -> Tensor:
         place_W2 = torch.tensor(labels, dtype=torch.long, device=output.device).view(-1, 2)
