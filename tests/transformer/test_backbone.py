@@ -15,6 +15,7 @@ from firth.fast.transformer.feed_forward import FeedForward
 from firth.interop.huggingface.xlnet_weights import to_huggingface
 from firth.transformer.backbones.attention import AttentionInputs
 from firth.transformer.backbones.base import PADDING, Queries, Shape, Tokens, remember
+from firth.transformer.backbones.initialisation import initialise
 from firth.transformer.backbones.transformer_xl import Dropout, TransformerXL
 from tests.transformer.models import random_model
 
@@ -103,7 +104,7 @@ def loss_and_gradients(backbone, length=7):
 @pytest.mark.parametrize(("dim", "heads", "length"), [(16, 2, 7), (140, 2, 83), (6, 3, 1)])
 def test_kernels_equal_the_formulas(monkeypatch, dim, heads, length):
     (backbone := TransformerXL()).build(Shape(SIZE, dim, 2, heads, 3 * dim + 1))
-    backbone.initialise(0, std=dim**-0.5)
+    initialise(backbone, 0, std=dim**-0.5)
     plain = loss_and_gradients(backbone, length)
     accelerate(backbone)
     monkeypatch.delattr(

@@ -92,9 +92,7 @@ class Approximation(Configurable, nn.Module, ABC):
 
     def log_prob(self, hidden_BD: Tensor, target_BT: Tensor) -> Tensor:
         """Return the exact log-probability of the given tokens, with the shape BT, in bounded memory."""
-        result_BT = self.weight.new_empty(
-            target_BT.shape
-        )  # a list of small results would fragment the memory
+        result_BT = self.weight.new_empty(target_BT.shape)  # a list of results would fragment the memory
         for rows in self._chunks(len(hidden_BD)):
             result_BT[rows] = self.log_probs(hidden_BD[rows]).gather(1, target_BT[rows])
         return result_BT

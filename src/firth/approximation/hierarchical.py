@@ -62,7 +62,7 @@ class HierarchicalSoftmax(Approximation):
         self._trace_paths()
 
     def tie(self, embedding_VD: Tensor, log_share_V: Tensor) -> None:
-        """Nodes are not tokens, so they keep their own vectors, and gain only the bias."""
+        """Add only the bias. The inner nodes are not tokens, so they keep their own vectors."""
         share_E = torch.zeros(2 * self.rows() + 1)  # of each edge, after one for the padding
         share_VL = log_share_V.exp()[:, None].expand_as(self.path_VL)
         left_P, right_P = (

@@ -21,7 +21,7 @@ def keyed_integers(key_B: Tensor, count: int) -> Tensor:
 
 
 class Noise(nn.Module):
-    """The tokens lie end to end on a line of integers, where each is as long as its probability."""
+    """Draws noise tokens. They lie end to end on a line of integers, each as long as its probability."""
 
     length_V: Tensor
     end_V: Tensor

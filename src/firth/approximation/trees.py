@@ -10,7 +10,7 @@ import numpy as np
 
 
 def huffman(counts_V: np.ndarray) -> np.ndarray:
-    """The tree with the shortest mean path: join the two rarest subtrees until one is left."""
+    """Return the tree with the shortest mean path, by joining the two rarest subtrees until one is left."""
     children = np.empty((len(counts_V) - 1, 2), np.int64)
     heap = [(count, ~token) for token, count in enumerate(counts_V.tolist())]
     heapq.heapify(heap)
@@ -22,15 +22,15 @@ def huffman(counts_V: np.ndarray) -> np.ndarray:
 
 
 def balanced(size: int, random: np.random.Generator) -> np.ndarray:
-    """A complete tree with the tokens placed at random."""
+    """Return a complete tree with the tokens placed at random."""
     return np.concatenate([np.arange(1, size - 1), ~random.permutation(size)]).reshape(-1, 2)
 
 
 def learned(counts_V: np.ndarray, vectors_VD: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Similar tokens share a subtree, and each node divides its tokens' total count as evenly as it can.
+    """Return a tree in which similar tokens share a subtree, and each node divides its tokens' total count evenly.
 
-    After Mnih and Hinton (2008), with two-means in the place of their mixture of two Gaussians.
-    All the nodes of a level are divided at once.
+    This follows Mnih and Hinton (2008), with two-means in place of their mixture of two Gaussians. All the nodes of
+    a level are divided at once.
     """
     unit_VD = vectors_VD / np.maximum(np.linalg.norm(vectors_VD, axis=1, keepdims=True), 1e-12)
     tokens = random.permutation(len(counts_V))  # those that are not yet leaves, node by node
@@ -50,7 +50,7 @@ def learned(counts_V: np.ndarray, vectors_VD: np.ndarray, random: np.random.Gene
 def _bisect(
     points: np.ndarray, counts: np.ndarray, sizes: np.ndarray, rounds: int = 8
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Divide each run of `sizes` points in two. Returns the points' new order and the sizes of the halves."""
+    """Divide each run of `sizes` points in two. Return the new order of the points, and the sizes of the halves."""
     starts = sizes.cumsum() - sizes
     run = np.arange(len(sizes)).repeat(sizes)
     weighted = (points * counts[:, None]).astype(np.float32)
@@ -74,7 +74,7 @@ def _bisect(
 
 
 def paths(children: np.ndarray) -> np.ndarray:
-    """For each token, the edges from its leaf up to the root, padded with -1.
+    """Return the edges from each token's leaf up to the root, padded with -1.
 
     Edge 2 p leads left from node p, and edge 2 p + 1 leads right.
     """

@@ -13,7 +13,7 @@ from firth.core.errors import FirthError
 from firth.corpus.tokenizers.base import Tokenizer
 
 if TYPE_CHECKING:
-    from firth.training.module import BaseModule
+    from firth.training.stored_module import StoredModule
 
 DERIVED = "derived."  # the prefix of stored arrays that are not in the state dict
 Arrays = dict[str, np.ndarray]
@@ -44,7 +44,7 @@ class StoredModel(ABC):
             raise self.damaged(f"it names no model of the kind {self.kind}")
         return self.fill(module, self.tokenizer()).eval()
 
-    def fill(self, module: "BaseModule", tokenizer: Tokenizer | None, strict: bool = True) -> Any:
+    def fill(self, module: "StoredModule", tokenizer: Tokenizer | None, strict: bool = True) -> Any:
         """Load the weights and the tokenizer into a newly constructed module, and return the module."""
         try:
             module.restore(self.tensors(), strict)
@@ -66,19 +66,19 @@ class StoredModel(ABC):
         return FirthError(f"The model in {self.path} is damaged: {symptom}. Restore it from a copy.")
 
 
-def description_of(model: "BaseModule") -> dict[str, Any]:
+def description_of(model: "StoredModule") -> dict[str, Any]:
     """Return everything that a stored model records, except its weights and its tokenizer's files."""
     assert model.tokenizer is not None
     described = {"kind": model.kind, "model": model.describe(), "tokenizer": model.tokenizer.describe()}
     return described | {"tokenizer_layout": sorted(model.tokenizer.layout)} | model.metadata()
 
 
-def shapes_of(model: "BaseModule") -> dict[str, tuple[int, ...]]:
+def shapes_of(model: "StoredModule") -> dict[str, tuple[int, ...]]:
     """Return the shape of each tensor that a stored model would hold."""
     return {name: tuple(getattr(tensor, "shape", ())) for name, tensor in model.state_dict().items()}
 
 
-def check_layers(model: "BaseModule") -> None:
+def check_layers(model: "StoredModule") -> None:
     """Refuse a model whose weights are no longer those that its settings build, since it would not load."""
     built, now = dict(model.built_shapes), shapes_of(model)
     names = built if model.kind == "word-vectors" else built | now  # word vectors load without their module
@@ -91,7 +91,7 @@ def check_layers(model: "BaseModule") -> None:
         )
 
 
-def has_finite_weights(model: "BaseModule") -> bool:
+def has_finite_weights(model: "StoredModule") -> bool:
     """Return whether all weights are finite. Chunks and `x * 0` need less temporary memory than `isfinite`."""
     pieces = (piece for p in model.parameters() for piece in (p.split(1 << 14) if p.ndim else [p]))
     return all((piece.detach() * 0).sum() == 0 for piece in pieces)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 
 def accumulate(model: LightningModule, losses: Iterable[Tensor], sparse: bool = False) -> Tensor:
-    """The sum of the `losses`, which should be a generator. `sparse` gradients are added into dense ones."""
+    """Return the sum of the `losses`, which should be a generator. `sparse` gradients are added into dense ones."""
     scaler = getattr(model.trainer.precision_plugin, "scaler", None)
     scale = scaler.get_scale() if scaler else 1.0  # small float16 gradients would vanish without it
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -34,7 +34,7 @@ def accumulate(model: LightningModule, losses: Iterable[Tensor], sparse: bool = 
 
 
 class _KnownGradient(torch.autograd.Function):
-    """A value whose gradient, times `scale`, is what the parameters hold just now."""
+    """A value whose gradient is the one that the parameters already hold, divided by `scale`."""
 
     @staticmethod
     def forward(context: Any, value: Tensor, scale: float, *parameters: Tensor) -> Tensor:

@@ -5,23 +5,18 @@ in `setup`, once the DataModule's corpus gives the vocabulary. Optimisation is L
 timing, the divergence check and the kernels come with the standard callbacks.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
 import torch
-from lightning import LightningModule
 from torch import Tensor, nn
 
-from firth.config.settings import Configurable
 from firth.core import checks, random
 from firth.core.devices import seed_generators
 from firth.core.errors import FirthError
-from firth.corpus import Tokenizer
 from firth.evaluation.metrics import Ratio
-from firth.storage.checkpoint import Checkpoint, describe_checkpoint
 from firth.storage.stored import shapes_of
 from firth.training import optimizers
 from firth.training.callbacks import MetricsLog, add_standard_callbacks
@@ -30,30 +25,23 @@ from firth.training.optimizers import Factory
 from firth.training.ranks import Ranks
 from firth.training.records import Setup, Step, Sums
 from firth.training.schedules import LinearSchedule
+from firth.training.stored_module import StoredModule
 
 
-class BaseModule(Configurable, LightningModule, ABC):
+class BaseModule(StoredModule):
     """The base class of the models. A subclass implements `build`, `compute_loss`, `evaluate` and `chance_loss`."""
 
-    kind: ClassVar[str]  # what its model folder holds
     lr: Any
     warmup, warmup_steps, lr_floor, weight_decay = 0.0, 0, 0.0, 0.0
     clip: float | None = None
-    counts_V: Tensor
 
     def __init__(self, seed: int, fast: bool, optimizer: Any, scheduler: Factory | None) -> None:
         super().__init__()
         self.seed, self.fast = checks.integer("seed", seed, low=0), checks.flag("fast", fast)
         self.optimizer, self.scheduler = optimizer, scheduler
-        self.tokenizer: Tokenizer | None = None
-        self.built_shapes: dict[str, tuple[int, ...]] = {}  # of the tensors that `build` made
         self.held_out = nn.ModuleDict()  # the metrics of the current validation
         self.last_step: Step | None = None
         self.step_metrics: dict[str, Tensor | float] = {}  # these are logged as train/NAME
-
-    @abstractmethod
-    def build(self, counts_V: np.ndarray, empty: bool) -> None:
-        """Create the parameters from the count of each token id. If `empty`, their values will be loaded."""
 
     @abstractmethod
     def compute_loss(self, batch: Any) -> Step:
@@ -97,9 +85,8 @@ class BaseModule(Configurable, LightningModule, ABC):
             self.prepare(self.data, Setup.of(self.trainer))
 
     def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
-        seed_generators(
-            self.device, random.key(self.seed, "dropout", batches_done(self.trainer), self.global_rank)
-        )
+        dropout_key = random.key(self.seed, "dropout", batches_done(self.trainer), self.global_rank)
+        seed_generators(self.device, dropout_key)
         step = self.compute_loss(batch)
         loss_sum = self.ranks.sum(torch.as_tensor(step.loss_sum, device=self.device))
         self.last_step = Step(step.loss.detach(), loss_sum, step.predictions, step.tokens)
@@ -125,14 +112,8 @@ class BaseModule(Configurable, LightningModule, ABC):
 
     def configure_optimizers(self) -> Any:
         optimizer, steps = self.make_optimizer(), self.trainer.estimated_stepping_batches
-        scheduler = optimizers.make_scheduler(
-            self.scheduler or LinearSchedule,
-            optimizer,
-            steps,
-            warmup=self.warmup,
-            floor=self.lr_floor,
-            warmup_steps=self.warmup_steps,
-        )
+        shape = {"warmup": self.warmup, "floor": self.lr_floor, "warmup_steps": self.warmup_steps}
+        scheduler = optimizers.make_scheduler(self.scheduler or LinearSchedule, optimizer, steps, **shape)
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
     def configure_gradient_clipping(
@@ -150,54 +131,9 @@ class BaseModule(Configurable, LightningModule, ABC):
         """Step a scheduler that monitors a validation metric only once for each validation."""
         config = next(config for config in self.trainer.lr_scheduler_configs if config.scheduler is scheduler)
         by_validation = config.interval == "step" and (config.monitor or "").startswith("val/")
-        if (
-            metric is None
-            or not by_validation
-            or MetricsLog.of(self.trainer).validated_step == self.global_step
-        ):
+        has_validated = MetricsLog.of(self.trainer).validated_step == self.global_step
+        if metric is None or not by_validation or has_validated:
             super().lr_scheduler_step(scheduler, metric)
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        describe_checkpoint(self, checkpoint)
-
-    @classmethod
-    def load_from_checkpoint(  # type: ignore[override]
-        cls,
-        checkpoint_path: str | Path,
-        map_location: Any = None,
-        hparams_file: str | Path | None = None,
-        strict: bool | None = None,
-        weights_only: bool | None = None,
-        *,
-        trust_code: bool = False,
-        **settings: Any,
-    ) -> Self:
-        """Load a model with its tokenizer, as in Lightning. No pickled code runs, whatever `weights_only` says."""
-        checkpoint = Checkpoint(Path(checkpoint_path).expanduser(), trust_code)
-        model = checkpoint.module_of(cls, hparams_file, strict is not False, settings)
-        return model.to(map_location) if isinstance(map_location, str | torch.device) else model
-
-    def restore(self, state: Mapping[str, Tensor], strict: bool = True) -> Self:
-        """Build the model from a state dict."""
-        self.register_buffer("counts_V", state["counts_V"].clone())
-        self.build(self.counts_V.numpy(), empty=True)
-        self.load_state_dict(state, strict)
-        self.built_shapes = shapes_of(self)
-        return self
-
-    def metadata(self) -> dict[str, Any]:
-        """Return what a stored model records about its training data, which `set_tokenizer` gets back."""
-        return {}
-
-    def set_tokenizer(self, tokenizer: Tokenizer, metadata: Mapping[str, Any]) -> bool:
-        """Give a restored model its tokenizer, and return whether that fits the weights."""
-        self.tokenizer = tokenizer
-        return tokenizer.size == len(self.counts_V)
-
-    def describe(self) -> dict[str, Any]:
-        """Return the settings without the optimiser and the scheduler, whose code a loaded model does not need."""
-        factories = [name for name in ("optimizer", "scheduler") if not isinstance(getattr(self, name), str)]
-        return {key: value for key, value in super().describe().items() if key not in factories}
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """Leave out the integer buffers, because weight averaging would round counts and tree paths."""

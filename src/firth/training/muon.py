@@ -23,7 +23,7 @@ _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # the authors' coefficients, which tra
 
 
 def orthogonalise(matrix: Tensor, steps: int = 5) -> Tensor:
-    """A matrix with the same singular vectors, whose singular values are all near 1."""
+    """Return a matrix with the same singular vectors, and with singular values that are all near 1."""
     tall = matrix.shape[0] > matrix.shape[1]
     x = (matrix.T if tall else matrix).to(torch.bfloat16 if matrix.is_cuda else torch.float32)
     x = x / x.norm().clamp(min=1e-7)
@@ -35,9 +35,15 @@ def orthogonalise(matrix: Tensor, steps: int = 5) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """The settings are explained in `conf/optimizer/muon.yaml`.
+    """Muon for the hidden matrices of a network, and AdamW for its other parameters.
 
-    `exclude` applies to groups that list their parameters' `names`, and to `model.named_parameters()`.
+    Args:
+        params: The parameters, their groups, or `model.named_parameters()`.
+        lr, momentum: The learning rate and the Nesterov momentum of the matrices.
+        weight_decay: The decoupled weight decay.
+        adamw_lr_ratio: The learning rate of the other parameters, as a multiple of `lr`.
+        betas, eps: As for `torch.optim.AdamW`.
+        exclude: A matrix whose name contains one of these takes AdamW's step. A group gives its names as `names`.
     """
 
     def __init__(
@@ -63,7 +69,7 @@ class Muon(torch.optim.Optimizer):
         super().__init__(params, settings | {"betas": tuple(betas)})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """It becomes two groups: the hidden matrices, and the rest."""
+        """Add the parameters as two groups: the hidden matrices, and the rest."""
         entries = list(param_group["params"])
         if entries and isinstance(entries[0], tuple):
             named = entries

@@ -1,4 +1,4 @@
-"""From the `optimizer` and `scheduler` of a config, or from any callables, to what Lightning steps.
+"""Makes the optimiser and the scheduler of a model.
 
 Both are factories, such as `functools.partial(torch.optim.SGD, momentum=0.9)`. Each is given those of the
 model's values that it has an argument for, and that the user has not set.
@@ -33,14 +33,14 @@ BY_NAME: dict[str | None, Factory] = {
 
 
 def keywords_of(factory: object) -> dict[str, Any]:
-    """What a partial has been given already."""
+    """Return the keyword arguments that a `functools.partial` already has."""
     return getattr(factory, "keywords", {})
 
 
 def group_parameters(
     model: nn.Module, lr: float, weight_decay: float, scales: Mapping[nn.Parameter, float] | None = None
 ) -> list[dict[str, Any]]:
-    """Biases and norms do not decay. A parameter in `scales` learns at that share of the rate."""
+    """Return groups in which biases and norms do not decay, and `scales` multiplies a parameter's rate."""
     groups: dict[tuple[float, float], dict[str, nn.Parameter]] = defaultdict(dict)
     for name, parameter in model.named_parameters():
         decay = 0.0 if _UNDECAYED.search(name) else weight_decay
@@ -65,7 +65,7 @@ def make_optimizer(
 def make_scheduler(
     factory: Factory, optimizer: torch.optim.Optimizer, total_steps: float, **defaults: float
 ) -> dict[str, Any]:
-    """In the form that `configure_optimizers` returns. It steps after each step of the optimiser."""
+    """Return a scheduler that steps after each step of the optimiser, as `configure_optimizers` gives it."""
     lengths = dict.fromkeys(["total_steps", "T_max", "num_training_steps"], total_steps)
     peaks = {"max_lr": [group["lr"] for group in optimizer.param_groups]}
     scheduler = _call("scheduler", factory, optimizer, lengths | peaks | defaults)
@@ -78,9 +78,9 @@ def make_scheduler(
 def configure_for_trial(
     model: LightningModule, total_steps: int = 1000, **settings: Any
 ) -> torch.optim.Optimizer | None:
-    """The optimiser that `configure_optimizers` gives under these settings, asked before there is a Trainer.
+    """Return the optimiser that `configure_optimizers` would give under these settings, before there is a Trainer.
 
-    None if a subclass needs more of the Trainer than the length of the run.
+    The result is None if a subclass needs more from the Trainer than the length of the run.
     """
     trial: Any = copy.copy(model)
     vars(trial).update(settings)
@@ -99,7 +99,7 @@ def configure_for_trial(
 
 
 def clip_gradients(model: LightningModule, optimizer: Any, limit: float, algorithm: str | None) -> Tensor:
-    """Returns the gradient's norm before clipping. A `limit` of 0 clips nothing.
+    """Clip the gradient, unless `limit` is 0, and return its norm before clipping.
 
     Lightning's own clipping refuses a fused optimiser under mixed precision, and reports no norm.
     """

@@ -8,7 +8,7 @@ from torch import Tensor, distributed
 
 
 class Ranks(NamedTuple):
-    """This process's place among them. Alone, it exchanges nothing."""
+    """This process's rank, and the number of ranks. A single process exchanges nothing."""
 
     rank: int = 0
     size: int = 1
@@ -18,23 +18,23 @@ class Ranks(NamedTuple):
         return cls(trainer.global_rank, trainer.world_size) if trainer else cls()
 
     def share(self, items: int) -> slice:
-        """This rank's part. The parts cover the items once, and differ in length by at most one."""
+        """Return this rank's part of some items. The parts differ in length by at most one."""
         return slice(self.rank * items // self.size, (self.rank + 1) * items // self.size)
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """In place."""
+        """Sum a tensor over the ranks, in place."""
         if self.size > 1:
             distributed.all_reduce(tensor)
         return tensor
 
     def max(self, tensor: Tensor) -> Tensor:
-        """In place."""
+        """Take the maximum of a tensor over the ranks, in place."""
         if self.size > 1:
             distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
         return tensor
 
     def join(self, part: Tensor, items: int, dim: int = 0) -> Tensor:
-        """The inverse of `share`, on the CPU of rank 0. The other ranks get their own part back."""
+        """Concatenate the ranks' shares on the CPU of rank 0. The other ranks get their own part back."""
         if self.size == 1:
             return part
         parts = []

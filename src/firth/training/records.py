@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 from lightning import Callback, Trainer
 from torch import Tensor
 
-Sums = dict[
-    str, tuple[Tensor | float, Tensor | float]
-]  # for each metric, a sum and the count to divide it by
+Sums = dict[str, tuple[Tensor | float, Tensor | float]]  # each metric's sum, and the count to divide it by
 GRADIENT_HOOKS = ("on_after_backward", "on_before_optimizer_step")
 
 
@@ -27,6 +25,7 @@ class Setup(NamedTuple):
 
 
 def gradient_user(trainer_arguments: Mapping[str, Any], callbacks: Iterable[Callback]) -> str | None:
+    """Return the name of a setting or a callback that reads or changes the gradients, if there is one."""
     if trainer_arguments.get("gradient_clip_val"):
         return "trainer.gradient_clip_val"
     if (trainer_arguments.get("accumulate_grad_batches") or 1) > 1:
@@ -41,7 +40,7 @@ def gradient_user(trainer_arguments: Mapping[str, Any], callbacks: Iterable[Call
 class Step(NamedTuple):
     """The outcome of a training batch."""
 
-    loss: Tensor  # to minimise: the ranks' losses add up to that of the batch
-    loss_sum: Tensor | float  # over this rank's predictions, for the log
-    predictions: Tensor | int  # of all the ranks
-    tokens: int  # of the corpus, likewise
+    loss: Tensor  # what is minimised; the ranks' losses add up to that of the batch
+    loss_sum: Tensor | float  # the sum over this rank's predictions, for the log
+    predictions: Tensor | int  # the number of predictions on all the ranks
+    tokens: int  # the number of corpus tokens on all the ranks

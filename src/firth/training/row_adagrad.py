@@ -22,7 +22,12 @@ ADAGRAD_RATE = 0.6
 
 
 class RowAdagrad(torch.optim.Optimizer):
-    """A parameter's first dimension counts its rows."""
+    """Adagrad with one accumulator for each row, that is, for each index of a parameter's first dimension.
+
+    Args:
+        params, lr: As for any optimiser.
+        initial_accumulator_value: The value at which each row's a starts.
+    """
 
     def __init__(
         self, params: ParamsT, lr: float = ADAGRAD_RATE, initial_accumulator_value: float = 10.0
@@ -33,7 +38,7 @@ class RowAdagrad(torch.optim.Optimizer):
             raise FirthError("Row-wise Adagrad has no weight decay. Set model.weight_decay=0.")
 
     def sums(self, parameter: Tensor, group: dict[str, Any]) -> Tensor:
-        """Each row's a."""
+        """Return the accumulator a of each row."""
         state = self.state[parameter]
         if "sum" not in state:
             state["sum"] = parameter.new_full([len(_rows(parameter))], group["initial_accumulator_value"])

@@ -12,10 +12,14 @@ from firth.core.errors import FirthError
 
 
 class Schedule(LRScheduler):
-    """A function of the step alone, so that a run can take it up at any step, under a new length or peak too.
+    """The base class of the schedules. A subclass implements `decay`.
 
-    The warm-up is a share of the run, and at least `warmup_steps`. The rate never falls below `floor`, which is a
-    share of the peak.
+    The rate is a function of the step alone, so a run can continue at any step, even with a new length or peak.
+
+    Args:
+        optimizer, total_steps: The optimiser, whose rates are the peaks, and the length of the run.
+        warmup, warmup_steps: The warm-up as a share of the run and as a number of steps. The longer one applies.
+        floor: The share of the peak below which the rate never falls.
     """
 
     def __init__(
@@ -37,7 +41,7 @@ class Schedule(LRScheduler):
         super().__init__(optimizer)
 
     def decay(self, progress: float) -> float:
-        """The share of the peak rate, as `progress` goes from 0 after the warm-up to 1 at the end of the run."""
+        """Return the share of the peak rate, as `progress` goes from 0 after the warm-up to 1 at the end."""
         raise NotImplementedError
 
     def share_at(self, step: int) -> float:
@@ -66,22 +70,28 @@ class Schedule(LRScheduler):
 
 
 class LinearSchedule(Schedule):
+    """A schedule that falls linearly to zero."""
+
     def decay(self, progress: float) -> float:
         return 1 - progress
 
 
 class CosineSchedule(Schedule):
+    """A schedule that falls to zero along half a period of a cosine."""
+
     def decay(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2
 
 
 class ConstantSchedule(Schedule):
+    """A schedule that stays at the peak."""
+
     def decay(self, progress: float) -> float:
         return 1.0
 
 
 class WSDSchedule(Schedule):
-    """Warm-up, stable, decay: the rate holds, and falls linearly over the last share `cooldown` of the rest."""
+    """Warm-up, stable, decay: the rate stays at the peak, and falls linearly over the last share `cooldown`."""
 
     def __init__(
         self,

@@ -11,16 +11,8 @@ from firth.transformer.module import Transformer
 from firth.transformer.objectives.causal import Causal
 from firth.transformer.objectives.masked import Masked
 from firth.transformer.objectives.mpnet import MPNet
-from firth.transformer.objectives.permutations import (
-    Blockwise,
-    Full,
-    LeftToRight,
-    Mixed,
-    Permutation,
-    RightToLeft,
-    Span,
-    Uniform,
-)
+from firth.transformer.objectives.permutations import Permutation, Span, Uniform
+from firth.transformer.objectives.variants import Blockwise, Full, LeftToRight, Mixed, RightToLeft
 from firth.transformer.objectives.xlnet import XLNet
 from firth.transformer.text import Task, Text
 

@@ -13,7 +13,7 @@ from firth.transformer.objectives.permutations import Span
 from firth.transformer.text import Text
 from firth.transformer.vocabulary import Vocabulary
 
-# As these are cut, no token of Firth's tokenizers crosses from one to the next. Each takes the space before it.
+# A word, with the space before it. No token of Firth's tokenizers spans two of these.
 _WORD = regex.compile(r"[^\S\n]?(?:[\p{L}\p{M}]+|\p{N}+|[^\s\p{L}\p{M}\p{N}]+)|\s")
 GAPS = Span(k=6, left_to_right=0.0, every_token=0.0)  # how held-out gaps are drawn
 _STRETCH_WORDS, _MOST_BYTES = 512, 4  # in a row, and in a character
@@ -26,7 +26,7 @@ class Row(NamedTuple):
 
 
 def common_rows(stream: Stream, vocabulary: Vocabulary, characters: int) -> list[Row]:
-    """About so many characters of the stream, with one word in six in a gap. The tokenizer must be lossless."""
+    """Return about so many characters, with one word in six in a gap. The tokenizer must be lossless."""
     words = _WORD.findall("".join(_documents(stream, vocabulary, characters)))
     rows = []
     for first in range(0, len(words), _STRETCH_WORDS):
@@ -39,7 +39,7 @@ def common_rows(stream: Stream, vocabulary: Vocabulary, characters: int) -> list
 
 
 def as_batch(rows: list[Row], vocabulary: Vocabulary) -> tuple[Text, np.ndarray]:
-    """The text, and where its gaps are."""
+    """Return the rows as a padded batch, and the positions of its gaps."""
     length_B1 = np.array([[len(row.ids_T)] for row in rows])
     present_BT = np.arange(length_B1.max()) < length_B1
     ids_BT, gap_BT = np.full(present_BT.shape, vocabulary.pad), np.zeros_like(present_BT)
@@ -51,7 +51,7 @@ def as_batch(rows: list[Row], vocabulary: Vocabulary) -> tuple[Text, np.ndarray]
 
 
 def _documents(stream: Stream, vocabulary: Vocabulary, characters: int) -> Iterator[str]:
-    """Runs of neighbouring documents from all over the stream. The one that does not fit is cut."""
+    """Yield runs of neighbouring documents from all over the stream, until they have so many characters."""
     count = len(stream.offsets) - 1
     run = math.isqrt(count) or 1
     for first in run * random.generator(0, "documents").permutation(-(-count // run)):
@@ -64,6 +64,6 @@ def _documents(stream: Stream, vocabulary: Vocabulary, characters: int) -> Itera
 
 
 def _gaps(words: int, key: int) -> np.ndarray:
-    """The spans that `permutation=span` would draw, if each word were a token."""
+    """Return the spans that `permutation=span` would draw if each word were one token."""
     all_1W = np.ones((1, words), bool)
     return GAPS.targets(Text(*[all_1W] * 5), random.generator(0, "common gaps", key))[0]

@@ -103,33 +103,11 @@ class TransformerData(CorpusData):
         direction_B1 = 1 - 2 * (row_B1 % 2) * self.bidirectional
         position_BT = start_B1 + direction_B1 * (step * self.reuse_len + np.arange(self.seq_len))
         if self.pairs:
-            return self._pairs(position_BT, direction_B1, random.generator(self.seed, "pairs", step))
-        return self._text(position_BT, direction_B1)
+            generator = random.generator(self.seed, "pairs", step)
+            text = self.circle.pairs(position_BT, direction_B1, self.reuse_len, generator)
+        else:
+            text = self.circle.text(position_BT, direction_B1)
+        return text if self.bidirectional else replace(text, backwards_BT=None)
 
     def held_out_batches(self, stream: Stream) -> list[HeldOut]:
         return held_out_text(stream, self.vocabulary, self.val_tokens)
-
-    def _text(self, position_BT: np.ndarray, direction_B1: np.ndarray) -> Text:
-        text = self.circle.text(position_BT, direction_B1)
-        return text if self.bidirectional else replace(text, backwards_BT=None)
-
-    def _pairs(
-        self, position_BT: np.ndarray, direction_B1: np.ndarray, generator: np.random.Generator
-    ) -> Text:
-        """Return rows of A, sep, B, sep, cls. A extends past the reused part, and B follows it half of the time."""
-        place_T, shape, last = np.arange(self.seq_len), direction_B1.shape, self.seq_len - 1
-        sep_B1 = generator.integers(self.reuse_len + 1, last - 2, shape)
-        jump_B1 = generator.integers(len(self.circle), size=shape) * generator.integers(2, size=shape)
-        second_BT = place_T > sep_B1
-        text = self._text(position_BT + second_BT * (jump_B1 - direction_B1), direction_B1)
-        separator_BT = (place_T == sep_B1) | (place_T >= last - 1)
-        ids_BT = np.where(separator_BT, self.vocabulary.sep, text.ids_BT)
-        ids_BT[:, last] = self.vocabulary.cls
-        return replace(
-            text,
-            ids_BT=ids_BT,
-            previous_BT=np.concatenate([text.previous_BT[:, :1], ids_BT[:, :-1]], 1),
-            starts_word_BT=text.starts_word_BT | (place_T == sep_B1 + 1),
-            eligible_BT=~separator_BT,
-            segment_BT=second_BT.astype(np.int64) + (place_T == last),
-        )

@@ -22,6 +22,8 @@ _COMMON_CHARACTERS = 2  # for each held-out token that is asked for
 
 
 class HeldOut(NamedTuple):
+    """Long rows of held-out text, with their gaps and a key for any further random draws."""
+
     text: Text
     gap_BT: np.ndarray
     key: int
@@ -29,7 +31,7 @@ class HeldOut(NamedTuple):
     gap_characters: int = 0  # in such gaps
 
     def by_gap_length(self, nll_BT: np.ndarray, name: str) -> dict[str, tuple[float, int]]:
-        """Sums and counts: over all the gaps' tokens, over gaps of one token, and over the longer ones."""
+        """Return the sum and the count of the NLL over all gaps, over gaps of one token, and over longer ones."""
         gap_BT, padded = self.gap_BT, np.pad(self.gap_BT, [(0, 0), (1, 1)])
         long_BT = gap_BT & (padded[:, :-2] | padded[:, 2:])
         kinds = {name: gap_BT, f"short_{name}": gap_BT & ~long_BT, f"long_{name}": long_BT}
@@ -44,6 +46,7 @@ class HeldOut(NamedTuple):
 
 
 def held_out_text(stream: Stream, vocabulary: Vocabulary, tokens: int) -> list[HeldOut]:
+    """Return about so many tokens, in rows that are spread evenly over the stream."""
     circle = CircularStream(stream, vocabulary)
     size = min(tokens, len(circle))
     if not size:

@@ -125,9 +125,8 @@ class Transformer(BaseModule):
         self.clip = checks.number("model.clip", clip)
         self.default_steps = checks.integer("model.default_steps", default_steps)
         self.micro_batch_size = checks.optional_integer("model.micro_batch_size", micro_batch_size)
-        self.activation_checkpointing = checks.flag(
-            "model.activation_checkpointing", activation_checkpointing
-        )
+        checks.flag("model.activation_checkpointing", activation_checkpointing)
+        self.activation_checkpointing = activation_checkpointing
         self.compile_layers = checks.flag("model.compile", compile)
         self.memory: Memory | None = None
 
@@ -222,9 +221,7 @@ class Transformer(BaseModule):
 
         def micro_batch_losses() -> Iterator[Tensor]:
             for rows in (slice(first, first + size) for first in range(0, len(key_BT), size)):
-                memory = self.memory and Memory(
-                    self.memory.states_LBMD[:, rows], self.memory.present_BM[rows]
-                )
+                memory = self.memory.rows(rows) if self.memory else None
                 hidden_ND, memory = self.encode(text[rows], task[rows], memory, reuse_len)
                 memories.append(memory)
                 label_N, key_N = (self.send(x[rows][task.target_BT[rows]]) for x in (text.ids_BT, key_BT))

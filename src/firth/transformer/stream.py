@@ -3,6 +3,8 @@
 Shapes: B rows of T tokens.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from firth.corpus.store import Stream
@@ -34,4 +36,29 @@ class CircularStream:
         all_BT = np.ones(ids_BT.shape, bool)
         return Text(
             ids_BT, previous_BT, self.vocabulary.starts_word(*as_written), all_BT, all_BT, None, backwards_BT
+        )
+
+    def pairs(
+        self,
+        position_BT: np.ndarray,
+        direction_B1: np.ndarray,
+        reuse_len: int,
+        generator: np.random.Generator,
+    ) -> Text:
+        """Return rows of A, sep, B, sep, cls. A extends past the reused part, and B follows it half of the time."""
+        place_T, shape, last = np.arange(position_BT.shape[1]), direction_B1.shape, position_BT.shape[1] - 1
+        sep_B1 = generator.integers(reuse_len + 1, last - 2, shape)
+        jump_B1 = generator.integers(len(self), size=shape) * generator.integers(2, size=shape)
+        second_BT = place_T > sep_B1
+        text = self.text(position_BT + second_BT * (jump_B1 - direction_B1), direction_B1)
+        separator_BT = (place_T == sep_B1) | (place_T >= last - 1)
+        ids_BT = np.where(separator_BT, self.vocabulary.sep, text.ids_BT)
+        ids_BT[:, last] = self.vocabulary.cls
+        return replace(
+            text,
+            ids_BT=ids_BT,
+            previous_BT=np.concatenate([text.previous_BT[:, :1], ids_BT[:, :-1]], 1),
+            starts_word_BT=text.starts_word_BT | (place_T == sep_B1 + 1),
+            eligible_BT=~separator_BT,
+            segment_BT=second_BT.astype(np.int64) + (place_T == last),
         )

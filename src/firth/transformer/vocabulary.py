@@ -17,7 +17,7 @@ _IN_WORD = regex.compile(r"[\w\ufffd'\u2019-]+")
 
 
 class Vocabulary:
-    """A special token that the tokenizer lacks gets an id after its last."""
+    """The ids of a tokenizer. A special token that the tokenizer lacks gets an id after its last."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
@@ -36,7 +36,7 @@ class Vocabulary:
         self.start = [] if self.frame else [self.eod]  # what a text begins with
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The text, with a line end for each end of a document."""
+        """Return the text, with a line break for each end of a document."""
         runs = groupby(ids, self._spellings.__contains__)
         return "".join(
             "".join(self._spellings[token] for token in run) if special else self.tokenizer.decode(list(run))
@@ -51,13 +51,13 @@ class Vocabulary:
         return [[i for _ in text.split("\n") for i in (self.eod, *next(lines))][1:] for text in texts]
 
     def encode_after(self, text: str) -> list[int]:
-        """As it goes on from a word. Some tokenizers add a space at the start of a text."""
+        """Return the ids of a text that follows a word. Some tokenizers add a space at the start of a text."""
         alone, joined = self.encode([text, "a" + text])
         anchored = joined[: len(self._anchor)] == self._anchor and self.decode_after(alone) != text
         return joined[len(self._anchor) :] if anchored and self.unknown not in self._anchor else alone
 
     def decode_after(self, ids: Sequence[int]) -> str:
-        """Tokenizers mark words in different ways, but all decode the tokens after a word as they are written."""
+        """Return the text of tokens that follow a word, where all tokenizers decode them as they are written."""
         return self.decode([*self._anchor, *ids])[len(self.tokenizer.decode(self._anchor)) :]
 
     @cached_property
@@ -71,12 +71,12 @@ class Vocabulary:
         return {token: own for token in broken if (own := self.tokenizer.bytes_of(token))}
 
     def legible(self, ids: Sequence[int]) -> str:
-        """As they go on from a word. A byte that makes no character is written as in `\\xe4`."""
+        """Return the text of tokens that follow a word, with a byte that forms no character written as `\\xe4`."""
         parts = (self.fragments.get(token) or self.spellings[token].encode() for token in ids)
         return b"".join(parts).decode(errors="backslashreplace")
 
     def label(self, token: int) -> str:
-        """For a token that is shown alone, where white space would not be seen."""
+        """Return the text of one token, with any white space made visible."""
         text = self.legible([token])
         return text if text.strip() else repr(text)[1:-1].replace(" ", "\N{OPEN BOX}")
 
@@ -101,7 +101,7 @@ class Vocabulary:
 
     @cached_property
     def writable_V(self) -> np.ndarray:
-        """The tokens that stand for some text."""
+        """Whether each token stands for some text."""
         barred = {*self.special_ids, self.unknown, *map(self.tokenizer.special_id, self.spellings)}
         if self.tokenizer.has_special_tokens:  # whose decoder may put a space before them
             barred |= {self.tokenizer.special_id(spelling.strip()) for spelling in self.spellings}
@@ -113,12 +113,12 @@ class Vocabulary:
 
     @cached_property
     def lossless(self) -> bool:
-        """Whether tokens give their text back, so that their likelihood is the text's."""
+        """Whether decoding gives the text back, so that the likelihood of the tokens is that of the text."""
         probe = "An Ordinary, na\xefve  qxzj \u4e2d\U0001f9ed!"
         return self.tokenizer.decode(self.tokenizer.encode([probe])[0]) == probe
 
     def starts_word(self, previous: np.ndarray, ids: np.ndarray) -> np.ndarray:
-        """Whether each token starts a word, given the one before it."""
+        """Return whether each token starts a word, given the one before it."""
         continues_V, unfinished_V = self._edges
         return ~(unfinished_V[previous] & continues_V[ids])
 

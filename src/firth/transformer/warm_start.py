@@ -56,16 +56,15 @@ class TransformerWarmStart(WarmStart[Transformer]):
         return tokenizer
 
     def design(self, model: Transformer, source: Any, data: Any) -> None:
-        model.approximation.inherited = (
-            model.approximation.describe() == source.module.approximation.describe()
-        )
+        layer = model.approximation
+        layer.inherited = layer.describe() == source.module.approximation.describe()
 
     def restore(self, model: Transformer, checkpoint: StoredModel, data: Any) -> None:
         data.corpus.tokenizer = checkpoint.tokenizer()
         data.corpus.tokenizer.frozen = True
 
     def copy_weights(self, model: Transformer, source: Any, data: Any) -> None:
-        """The backbone, and the output layer if it is of the same kind."""
+        """Copy the backbone, and the output layer if it is of the same kind."""
         if (unknown := source.tokenizer.unknown_id) is not None:
             check_known(int(model.counts_V[unknown]), int(model.counts_V.sum()))
         try:

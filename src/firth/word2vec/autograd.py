@@ -54,7 +54,7 @@ class AutogradEngine(Engine):
 
     @classmethod
     def default_optimizer(cls, model: "Word2Vec", setup: Setup) -> str:
-        """Adagrad's rate is for the summed gradient of a table's row. Adam suits any parameter and any scale."""
+        """Return Adagrad if it can get the tables' summed gradients, and otherwise Adam."""
         has_only_tables = set(model.parameters()) == set(model.tables)
         return "adagrad" if has_only_tables and setup.gradient_user != "trainer.gradient_clip_val" else "adam"
 
@@ -62,9 +62,7 @@ class AutogradEngine(Engine):
     def default_batch_size(
         cls, model: "Word2Vec", optimizer: object, corpus_tokens: int, setup: Setup
     ) -> int:
-        if isinstance(
-            optimizer, torch.optim.SGD
-        ):  # a frequent word's updates add up within a batch, and many at once overshoot
+        if isinstance(optimizer, torch.optim.SGD):  # in a large batch, a frequent word's updates overshoot
             return 128
         if isinstance(optimizer, RowAdagrad):  # the vectors lose quality with fewer steps
             return min(max(math.ceil(corpus_tokens / 800), 1 << 8), 1 << 16)
@@ -99,9 +97,9 @@ class AutogradEngine(Engine):
         return torch.autograd.grad(loss, self.model.tables, allow_unused=True)
 
     def _by_rows(self, losses: Iterable[Tensor]) -> Tensor:
-        """A loss whose backward pass gives each table its sparse gradient, summed over the ranks.
+        """Return a loss whose backward pass gives each table its sparse gradient, summed over the ranks.
 
-        It goes past DDP, which would exchange whole tables, since NCCL has no sparse tensors.
+        This bypasses DDP, which would exchange whole tables, since NCCL has no sparse tensors.
         """
         model, total = self.model, self.model.embedding.weight.new_zeros(())
         for loss in losses:

@@ -99,7 +99,7 @@ class Word2VecData(CorpusData):
 
 
 def held_out_spans(stream: Stream, tokens: int) -> list[SpanBatch]:
-    # The first part of each of many equal rows, so that the sample is spread over the split.
+    """Return the first part of each of many equal rows, so that the sample is spread over the split."""
     size = min(tokens, len(stream))
     batches = max(1, math.ceil(size / 2048))  # even an empty one leads to the scores of the vectors
     edges = np.arange(batches * ROWS + 1)

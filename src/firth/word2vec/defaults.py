@@ -39,9 +39,7 @@ def make_plan(model: "Word2Vec", corpus_tokens: int, setup: Setup) -> Plan:
     if is_adagrad:
         lr = ADAGRAD_RATE / (2 if isinstance(model.approximation, HierarchicalSoftmax) else 1)
     elif not engine.uses_autograd and isinstance(model.approximation, NegativeSampling):
-        lr = model.default_lr[
-            "fused_noise"
-        ]  # higher than word2vec.c's, which helps with noise and not with a tree
+        lr = model.default_lr["fused_noise"]  # a rate above word2vec.c's helps here, but not with a tree
     else:
         lr = model.default_lr["sgd" if is_sgd else "adam"]
     return Plan(
@@ -50,9 +48,7 @@ def make_plan(model: "Word2Vec", corpus_tokens: int, setup: Setup) -> Plan:
         optimizer_name=type(trial).__name__ if trial else "its own optimiser",
         sums_loss=is_sgd or is_adagrad,
         lr=model.lr or lr,
-        warmup_steps=50
-        if is_adagrad
-        else 0,  # its first steps move all the frequent rows far, and much alike
+        warmup_steps=50 if is_adagrad else 0,  # its first steps would move all the frequent rows alike
         batch_size=engine.default_batch_size(model, trial, corpus_tokens, setup),
     )
 

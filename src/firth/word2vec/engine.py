@@ -1,4 +1,4 @@
-"""What a word2vec model asks of an engine."""
+"""The interface of an engine, which takes the training steps of a word2vec model."""
 
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar
@@ -17,10 +17,9 @@ GRADIENT_METHODS = ("backward", "configure_gradient_clipping", *GRADIENT_HOOKS)
 
 
 class Engine(ABC):
-    """An instance lives from the start of a fit to its end."""
+    """The base class of the engines. An instance lives from the start of a fit to its end."""
 
-    name: ClassVar[str]
-    """Its value of `model.engine`."""
+    name: ClassVar[str]  # its value of `model.engine`
     uses_autograd: ClassVar[bool]
     prefers_cpu: ClassVar[bool] = False
 
@@ -29,18 +28,18 @@ class Engine(ABC):
 
     @classmethod
     def is_for(cls, model: "Word2Vec", setup: Setup) -> bool:
-        """Whether to consider it at all, on this device."""
+        """Return whether this engine is meant for the device."""
         return True
 
     @classmethod
     def unsupported_reason(cls, model: "Word2Vec", setup: Setup) -> str | None:
-        """Why it would not compute what the model defines, if it would not."""
+        """Return why this engine would not compute what the model defines, or None if it would."""
         return None
 
     @classmethod
     @abstractmethod
     def default_optimizer(cls, model: "Word2Vec", setup: Setup) -> str:
-        """A value of `model.optimizer`."""
+        """Return the default of `model.optimizer`."""
 
     @classmethod
     @abstractmethod
@@ -54,7 +53,7 @@ class Engine(ABC):
         """Return a loss for Lightning to minimise, or else update the tables and return a constant."""
 
     def trains_both_tables(self) -> bool:
-        """A callback may freeze one at any step."""
+        """Return whether neither table is frozen. A callback may freeze one at any step."""
         return all(table.requires_grad for table in self.model.tables)
 
     def close(self) -> None:  # noqa: B027 (most engines hold nothing)
@@ -62,7 +61,7 @@ class Engine(ABC):
 
 
 def own_method(model: "Word2Vec", *names: str) -> str | None:
-    """The first of these of which a user's subclass has its own version."""
+    """Return the first of these methods that a user's subclass overrides."""
     for name in names:
         method = getattr(type(model), name)
         if method is not getattr(LightningModule, name, None) and not method.__module__.startswith("firth."):
@@ -71,5 +70,5 @@ def own_method(model: "Word2Vec", *names: str) -> str | None:
 
 
 def trial_optimizer(model: "Word2Vec", default: str | Factory) -> torch.optim.Optimizer | None:
-    """The model's optimiser, if an engine with this `default` were chosen."""
+    """Return the optimiser that the model would have under an engine with this `default`."""
     return configure_for_trial(model, optimizer=model.optimizer or default, lr=model.lr or 1.0)

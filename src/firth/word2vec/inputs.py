@@ -21,16 +21,21 @@ _WORDS_AT_ONCE = 1 << 11
 
 
 class WordEmbedding(nn.Embedding):
+    """A table with one row for each word."""
+
     def word_rows(self) -> tuple[np.ndarray, np.ndarray] | None:
         return None
 
     def vectors(self, words: int | None = None) -> Tensor:
-        """Of the first so many words, without a gradient."""
+        """Return the vectors of the first so many words, without a gradient."""
         return self.weight.detach()[:words]
 
 
 class SubwordEmbedding(nn.Module):
-    """Word w has the rows `row_N[start_V[w] : start_V[w + 1]]`, its own first. Only buckets that occur have one."""
+    """A table with a row for each word and for each bucket of n-grams that occurs, the most frequent first.
+
+    Word w has the rows `row_N[start_V[w] : start_V[w + 1]]`, beginning with its own.
+    """
 
     sparse = False
     row_N: Tensor
@@ -38,7 +43,6 @@ class SubwordEmbedding(nn.Module):
     bucket_R: Tensor
 
     def __init__(self, ngrams: NGrams, words: Sequence[str], counts_V: np.ndarray, dim: int) -> None:
-        """The rows are in order of falling frequency, as the cache and the merging of replicas prefer."""
         super().__init__()
         self.ngrams, self.num_embeddings = ngrams, len(counts_V)
         bucket_N, count_V = ngrams.of(words)
@@ -74,7 +78,7 @@ class SubwordEmbedding(nn.Module):
         return vectors_VD
 
     def table(self) -> NGramTable:
-        """On the CPU, it shares the weights."""
+        """Return the n-grams' vectors as arrays. On a CPU, they share memory with the weights."""
         return NGramTable(self.ngrams, self.bucket_R.cpu().numpy(), self.weight.detach().cpu().numpy())
 
     def start_from(
@@ -89,7 +93,7 @@ class SubwordEmbedding(nn.Module):
         table.vectors_RD[row_N[start_V[list(ids)]]] = table.own_vectors(words, vectors_WD)
 
     def _load_from_state_dict(self, state: Any, prefix: str, *arguments: Any) -> None:
-        """One that was made without its words takes its shapes from the state."""
+        """Take the shapes from the state, if this table was made without its words."""
         if not len(self.weight) and f"{prefix}weight" in state:
             self.weight.data = self.weight.new_empty(len(state[f"{prefix}weight"]), self.weight.shape[1])
             for name, buffer in list(self.named_buffers()):

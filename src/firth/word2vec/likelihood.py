@@ -26,6 +26,7 @@ def likelihoods(
     counted_BT: Tensor,
     input_BN: Tensor | None,
 ) -> Sums:
+    """Return the sums of the NLL and the novel NLL, under the model and under the unigram distribution."""
     targets, sums = target_BT.shape[1], {}
     asked_BX = target_BT if input_BN is None else torch.cat([target_BT, input_BN], 1)
     model_BX = layer.log_prob(hidden_BD, asked_BX) if len(hidden_BD) else unigram_nll_V[asked_BX]

@@ -122,10 +122,7 @@ class Word2Vec(BaseModule):
         return None
 
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
-        ids, counts_V = (
-            len(counts_V),
-            counts_V[:-1],
-        )  # the last id is that of the rare words, which are dropped
+        ids, counts_V = len(counts_V), counts_V[:-1]  # the last id stands for rare words, which are dropped
         self.sampler = WindowSampler(counts_V, ids, self.window, self.subsample)
         if self.subwords:
             ngrams = NGrams(self.min_n, self.max_n, self.buckets)

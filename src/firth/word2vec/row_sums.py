@@ -10,7 +10,7 @@ from firth.training.ranks import Ranks
 
 
 class RowSums:
-    """Between two steps, all is zero. A row that a step does not touch costs it the reading of one byte."""
+    """Accumulates a table's gradient during a step. A row that is not touched costs only the reading of a byte."""
 
     def __init__(self, rows: int, dim: int, dtype: torch.dtype, device: torch.device) -> None:
         self.sum_RD = torch.zeros(rows, dim, dtype=dtype, device=device)
@@ -34,7 +34,7 @@ class RowSums:
         return self.touched_R.nbytes + sum_UD.nbytes
 
     def take(self) -> Tensor:
-        """The sums as a sparse tensor. They start again from zero."""
+        """Return the sums as a sparse tensor, and reset them to zero."""
         row_U = self.touched_R.nonzero()[:, 0]
         sum_UD = self.sum_RD.index_select(0, row_U)
         self.sum_RD.index_fill_(0, row_U, 0)

@@ -1,4 +1,4 @@
-"""Going on from trained word vectors, with a vocabulary that grows."""
+"""Continued training of word vectors on new text, whose words join the vocabulary."""
 
 import copy
 import logging
@@ -24,9 +24,8 @@ class WordVectorsWarmStart(WarmStart[Word2Vec]):
 
     def fill_config(self, config: dict[str, Any], load: Callable[[], Any]) -> dict[str, Any]:
         source, settings = load(), section(config, "model")
-        anew = {"max_words": None} | dict.fromkeys(
-            source.tokenizer.reading().keys() & {"segment"}
-        )  # by the new text
+        # The new text decides these settings of the tokenizer.
+        anew = dict.fromkeys(["max_words", *source.tokenizer.describe().keys() & {"segment"}])
         shape = {"dim": source.vectors.shape[1]}
         if source.subwords and settings.get("subwords") is not False:
             shape |= {"subwords": True, **source.subwords.ngrams._asdict()}
@@ -49,7 +48,7 @@ class WordVectorsWarmStart(WarmStart[Word2Vec]):
 
     @torch.no_grad()
     def copy_weights(self, model: Word2Vec, source: Any, data: Any) -> None:
-        """The old words' vectors. Their output vectors too, if both models have one for each word."""
+        """Copy the known words' input vectors, and their output vectors if both models have one for each word."""
         if source.vectors.shape[1] != model.dim:
             raise FirthError(f"The vectors in init_from need model.dim={source.vectors.shape[1]}.")
         assert isinstance(model.tokenizer, WordLevelTokenizer)

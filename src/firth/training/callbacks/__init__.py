@@ -16,7 +16,7 @@ _ORDER = (Checkpoints, *_STANDARD)
 
 
 def add_standard_callbacks(trainer: Trainer) -> None:
-    """Those that the Trainer lacks. They run before the user's, which therefore see each step's metrics.
+    """Add the standard callbacks that the Trainer lacks, before the user's, which then see each step's metrics.
 
     `configure_callbacks` would put them last, and would lose them in a subclass that returns its own.
     """

@@ -30,7 +30,7 @@ _DEFAULT_MONITOR = "val/nll"
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own stages the file on another file system, and can swallow a failure."""
+    """Writes checkpoints atomically. Lightning's plugin stages them elsewhere, and can hide a failure."""
 
     _inspected = False
 
@@ -57,17 +57,16 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 class Checkpoints(Configurable, Callback):
-    """The settings are explained in `conf/config.yaml`.
+    """Writes a run's checkpoints. The arguments are the settings under `checkpoint` in `conf/config.yaml`.
 
-    It saves just before a batch. By then every hook has seen the batch before and its validation, and none has
-    seen the next, so a resume repeats and skips nothing. When any rank is asked to `stop`, all save there and stop.
+    A checkpoint is saved just before a batch. By then every hook has seen the previous batch and its validation, so
+    a resume repeats and skips nothing. When any rank is asked to `stop`, all ranks save at that point and stop.
     """
 
     last_path: Path
     best_path: Path
     how_to_resume = ""
-    saves_at_start = False
-    """Whether to save before the first step, so that a resume needs no model that the run started from."""
+    saves_at_start = False  # set if the run starts from another model, so that a resume does not need that
 
     def __init__(
         self,
@@ -136,7 +135,7 @@ class Checkpoints(Configurable, Callback):
         self._save(trainer, model, self.last_path)
 
     def _vote(self, step: int, model: "BaseModule") -> list[int]:
-        """The signal, and whether a save is overdue. Signals and clocks differ between ranks."""
+        """Return the stop signal and whether a save is overdue, as agreed between the ranks."""
         overdue = self.every_seconds is not None and time.monotonic() - self._saved_at >= self.every_seconds
         if model.ranks.size == 1:
             return [self.stop.signal, overdue]

@@ -17,7 +17,12 @@ _FEWEST_TO_JUDGE = 256  # predictions: the mean loss of fewer can be high by cha
 
 
 class DivergenceCheck(Callback):
-    """A run has diverged when its weights or its loss are not finite, or its loss is `factor` times chance."""
+    """Ends a run whose weights or loss are not finite, or whose loss is too high.
+
+    Args:
+        factor: The highest loss that is allowed, as a multiple of the loss of an untrained model.
+        enabled: Whether to check at all.
+    """
 
     def __init__(self, factor: float = 2.0, enabled: bool = True) -> None:
         self.factor = checks.number("callbacks.divergence.factor", factor, positive=True)

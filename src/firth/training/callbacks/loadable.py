@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Loadable(Callback):
-    """It looks just before the first batch, when every other callback has set itself up.
+    """Checks the model just before the first batch, when every other callback has set itself up.
 
     Args:
         rebuild: Whether to load a copy of the model from its settings and weights. That shows a fault in a class

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class MetricsLog(StandardCallback):
-    """It logs at the number of finished steps, as a checkpoint counts them. Lightning's count is one behind."""
+    """Logs metrics at the number of finished steps, as checkpoints count them. Lightning's count is one behind."""
 
     reads_gradients = False
 

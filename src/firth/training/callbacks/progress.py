@@ -27,9 +27,8 @@ class ProgressReport(Callback):
         console = Console(stderr=True)
         columns = (BarColumn(_WIDTH), TaskProgressColumn(), TextColumn("{task.description}"))
         live = console.is_interactive and sys.stderr.isatty()  # FORCE_COLOR makes no terminal of a log file
-        self.bar = (
-            Progress(*columns, console=console, refresh_per_second=4) if live and not in_notebook() else None
-        )
+        live = live and not in_notebook()
+        self.bar = Progress(*columns, console=console, refresh_per_second=4) if live else None
 
     def on_train_start(self, trainer: Trainer, model: "BaseModule") -> None:
         self.first_step = trainer.global_step
@@ -38,7 +37,7 @@ class ProgressReport(Callback):
         self.next_line = 0.0
 
     def on_train_batch_start(self, trainer: Trainer, model: "BaseModule", *_: Any) -> None:
-        """The model's own start comes after that of the callbacks, and may take a while to compile."""
+        """Start the clock here, since the model may compile its kernels after the callbacks have started."""
         if self.started is None and self.bar:
             self.task = self.bar.add_task("starting", total=self.total_steps, completed=self.first_step)
             self.bar.start()
@@ -49,27 +48,22 @@ class ProgressReport(Callback):
         assert self.started is not None
         if step == self.first_step:  # Lightning is still accumulating the first gradient
             return
-        left = timedelta(
-            seconds=round((now - self.started) / (step - self.first_step) * (self.total_steps - step))
-        )
+        seconds_per_step = (now - self.started) / (step - self.first_step)
+        left = timedelta(seconds=round(seconds_per_step * (self.total_steps - step)))
         loss = f"loss {model.scores['train/loss']:.3f}, " if "train/loss" in model.scores else ""
         speed = f"{Throughput.of(trainer).tokens_per_second:,.0f} {self.unit}/s"
         status = f"epoch {trainer.current_epoch + 1}, {loss}{speed}, {left} left"
+        percent = 100 * step // self.total_steps
         if self.bar:
             self.bar.update(self.task, completed=step, description=status)
         elif now < self.next_line and step < self.total_steps:
             return
         elif in_notebook():  # which can redraw a line, and needs no widgets for that
             bar = ("━" * (_WIDTH * step // self.total_steps)).ljust(_WIDTH, "·")
-            print(
-                f"\r{bar} {100 * step // self.total_steps:3}% {status:70}",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
+            print(f"\r{bar} {percent:3}% {status:70}", end="", file=sys.stderr, flush=True)
             self.next_line = now + _SECONDS_BETWEEN_BARS
         else:
-            log.info("%3d%% %s", 100 * step // self.total_steps, status)
+            log.info("%3d%% %s", percent, status)
             self.next_line = now + _SECONDS_BETWEEN_LINES
 
     def on_train_end(self, *_: Any) -> None:

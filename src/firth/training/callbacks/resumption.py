@@ -1,4 +1,4 @@
-"""What a checkpoint holds beyond Lightning's own state, and going on from one exactly."""
+"""Makes training continue exactly from a checkpoint."""
 
 import logging
 import warnings
@@ -23,7 +23,10 @@ _STAGES = ("ready", "started", "processed", "completed")  # by which Lightning c
 
 
 class Resumption(Callback):
-    """With `new_run`, only the weights, the optimiser's state, the step and the place in the data go on."""
+    """Adjusts a checkpoint before Lightning loads it.
+
+    With `new_run`, only the weights, the optimiser's state, the step and the position in the data carry over.
+    """
 
     def __init__(self, new_run: bool = False) -> None:
         self.new_run = new_run
@@ -50,7 +53,7 @@ class Resumption(Callback):
             )
 
     def on_fit_start(self, trainer: Trainer, model: "BaseModule") -> None:
-        """The optimisers exist by now, and Lightning is about to load their state and that of its loops."""
+        """Fit the checkpoint to the optimisers, which exist by now, before Lightning loads their state."""
         if (checkpoint := self._checkpoint) is None:
             return
         self._checkpoint = None
@@ -68,7 +71,7 @@ class Resumption(Callback):
 def _under_new_settings(
     trainer: Trainer, model: "BaseModule", checkpoint: dict[str, Any]
 ) -> Iterator[dict[str, Any]]:
-    """For each optimiser, its own groups with the stored state of each parameter."""
+    """Yield a state for each optimiser, with its present groups and the stored state of each parameter."""
     stored = list(zip(checkpoint["firth"]["optimizers"], checkpoint["optimizer_states"], strict=True))
     for number, optimizer in enumerate(trainer.optimizers):
         now, fresh = describe_optimizer(optimizer, model), optimizer.state_dict()
@@ -98,9 +101,9 @@ def _fast_forward(scheduler: Any, steps: int) -> None:
 
 
 def _start_between_batches(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
-    """Lightning's counters depend on the hook that saved, and on resuming it may repeat or skip a batch.
+    """Set Lightning's counters anew from the numbers of batches and steps.
 
-    So they are set anew from the numbers of batches and of steps, and its own rules for restarting are put aside.
+    The stored counters depend on the hook that saved them, so Lightning could repeat or skip a batch.
     """
     fit_loop, epoch_loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
     fit_loop.setup_data()

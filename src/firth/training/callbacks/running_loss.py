@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class RunningLoss:
-    """The parts wait on the device, since reading each at once would stall a GPU's queue."""
+    """Collects the losses of the steps on the device, since reading each at once would stall a GPU's queue."""
 
     def __init__(self, trainer: Trainer, parts: list[list[Any]] | None = None) -> None:
         self.parts = parts or []  # each a sum of losses, and their number
@@ -17,7 +17,7 @@ class RunningLoss:
         self._last_step, self._step = trainer.estimated_stepping_batches, trainer.global_step
 
     def add(self, trainer: Trainer, model: "BaseModule", outputs: Any) -> bool:
-        """Take in a batch. Returns whether a row is due."""
+        """Add the loss of the latest batch, and return whether a row of the log is due."""
         if model.last_step:
             self.parts.append([model.last_step.loss_sum, model.last_step.predictions])
         elif outputs:  # from a subclass's own training_step

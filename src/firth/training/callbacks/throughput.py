@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Throughput(StandardCallback):
-    """Each step starts the clock, and validation and saving stop it."""
+    """Each training step starts the clock. Validation and saving a checkpoint stop it."""
 
     def __init__(self) -> None:
         self.tokens, self._banked, self._device = 0, 0.0, torch.device("cpu")

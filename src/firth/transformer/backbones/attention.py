@@ -106,20 +106,5 @@ class RelativeAttention(nn.Module):
         """Return the score of each key's distance, with the shape HBQK."""
         return score_HBQR.gather(3, distance_BQK.expand(*score_HBQR.shape[:3], -1))
 
-    @torch.no_grad()
-    def look_at_neighbours(self, height: float = 10.0) -> None:
-        """Initialise the heads with a peak of this height in their scores, at the distances 1, -1, 2, -2, ...
-
-        All queries start as one vector, so with uniform attention they learn nothing about their position, and a
-        small XLNet can stay at the unigram loss for a whole run. Here W passes the fastest sinusoids on, and v is
-        their value at the head's own distance o, so that v . W r(d) is a sum of cos(f (d - o)).
-        """
-        (heads, width), dim = self.position_bias.shape, self.position.in_features
-        head_H, part_E = torch.arange(heads), torch.arange(width)
-        fastest_E = part_E // 2 + part_E % 2 * (dim // 2)
-        self.position.weight.view(heads, width, dim)[:, part_E, fastest_E] += 1
-        distance_H = (head_H // 2 + 1.0) * (1 - 2 * (head_H % 2))
-        self.position_bias.add_(sinusoids(distance_H, dim)[:, fastest_E] * height / (width / 2 * width**-0.5))
-
     def _split(self, x: Tensor) -> Tensor:
         return x.view(*x.shape[:-1], self.heads, x.shape[-1] // self.heads)

@@ -57,6 +57,9 @@ class Memory(NamedTuple):
     states_LBMD: Tensor
     present_BM: Tensor  # false for padding
 
+    def rows(self, part: slice) -> "Memory":
+        return Memory(self.states_LBMD[:, part], self.present_BM[part])
+
 
 class Shape(NamedTuple):
     """The sizes that the model asks its backbone to have."""

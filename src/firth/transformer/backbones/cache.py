@@ -1,4 +1,4 @@
-"""The caches that decoding uses. That of keys and values works in any order.
+"""The caches that decoding uses. They work for any factorisation order.
 
 A token's content stream sees only what came before it in the order, so its keys and values never change once it
 has been fed. Each cached token keeps its position in the text, and distances come from positions.
@@ -27,7 +27,7 @@ _FEW_TOKENS = 8
 
 @contextmanager
 def _without_onednn() -> Iterator[None]:
-    """On a few rows, the library behind F.gelu takes longer to start than PyTorch's own code does to finish."""
+    """Turn oneDNN off. On a few rows, it takes longer to start than PyTorch's own GELU takes to finish."""
     onednn: Any = torch.backends.mkldnn
     enabled, onednn.enabled = onednn.enabled, False
     try:
@@ -39,7 +39,7 @@ def _without_onednn() -> Iterator[None]:
 class Cache:
     """The tokens that decoding has fed so far, in any order of their positions.
 
-    This one suits any backbone: it keeps only the tokens, and feeds them all again at each step.
+    This base class suits any backbone: it keeps only the tokens, and feeds them all again at each step.
     """
 
     def __init__(self, backbone: Backbone, behind: int, ahead: int, rows: int) -> None:
@@ -50,7 +50,7 @@ class Cache:
     def extend(self, tokens: Tokens, queries: Queries | None = None, read: bool = True) -> Tensor:
         """Add tokens, which come later in the order than all those in the cache.
 
-        Returns the query stream at any `queries`, or else the content stream at the new tokens, if it is `read`.
+        Return the query stream at any `queries`, or else, if `read` is true, the content stream at the new tokens.
         """
         assert tokens.position_BT is not None
         old, real = self.ids_BK.shape[1], self.order_BK[self.order_BK < PADDING]
@@ -65,11 +65,11 @@ class Cache:
         return self.backbone(known)[0][:, old:] if read else torch.empty(0)
 
     def select(self, row_B: Tensor) -> None:
-        """Go on with these rows, each as often as it is named."""
+        """Keep these rows, each as often as it is named."""
         self._index(0, row_B)
 
     def forget(self, first_B1: Tensor | int, last_B1: Tensor | int) -> None:
-        """Drop what is out of reach from all the positions between these."""
+        """Drop the tokens that no position from `first_B1` to `last_B1` can attend to."""
         near_BK = (self.position_BK >= first_B1 - self.behind) & (self.position_BK <= last_B1 + self.ahead)
         self._index(1, (near_BK & (self.order_BK < PADDING)).any(0).nonzero()[:, 0])
 
@@ -81,7 +81,7 @@ class Cache:
 
 
 class LayerCache:
-    """One layer's part. The keys of the distances are `shared` by all the caches of one decoder."""
+    """One layer's keys and values. The keys of the distances are `shared` by all the caches of one decoder."""
 
     def __init__(self, shared: dict[int, Tensor], depth: int) -> None:
         self.shared, self.depth = shared, depth
@@ -89,7 +89,7 @@ class LayerCache:
         self.length = 0
 
     def append(self, *new_BNHE: Tensor) -> list[Tensor]:
-        """Add keys and values. Returns all of them."""
+        """Add new keys and values, and return all of them."""
         old, self.length = self.length, self.length + new_BNHE[0].shape[1]
         self.stored_BKHE = self.stored_BKHE or [x[:, :0] for x in new_BNHE]
         if (lacking := self.length - self.stored_BKHE[0].shape[1]) > 0:

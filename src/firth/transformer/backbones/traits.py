@@ -16,9 +16,7 @@ class Traits(NamedTuple):
 
     # Its defaults as a language model.
     max_epochs: int | None = None  # if this is None, the optimiser decides
-    loader: Mapping[
-        str, int
-    ] = {}  # upper limits for the settings of `loader`, in a run that continues from it
+    loader: Mapping[str, int] = {}  # upper limits for the settings of `loader` in continued pretraining
     loss_margin: float = 1.0  # the multiple of the chance loss that is normal at the start of a run
 
     # Its defaults under the head of a task.
@@ -28,6 +26,4 @@ class Traits(NamedTuple):
     pooler: str | None = None  # the activation of a dense layer between that token and the classifier
     head_std: float = 0.0  # the standard deviation of the head's initial weights
     drops_output: bool = True  # whether it applies dropout to its own output
-    sentence: Mapping[str, Any] | None = (
-        None  # the settings of its sentence-transformers pooling, if it has one
-    )
+    sentence: Mapping[str, Any] | None = None  # the settings of its sentence-transformers pooling, if any

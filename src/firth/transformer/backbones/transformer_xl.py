@@ -19,9 +19,8 @@ from firth.core import checks
 from firth.transformer.backbones.attention import AttentionInputs, RelativeAttention, sinusoids
 from firth.transformer.backbones.base import PADDING, Backbone, Memory, Queries, Shape, Tokens, set_compiled
 from firth.transformer.backbones.cache import KeyValueCache
+from firth.transformer.backbones.initialisation import initialise
 from firth.transformer.backbones.traits import Traits
-
-_BASE_WIDTH = 768  # the width for which the paper chose its initial values
 
 
 def relu_squared(x: Tensor) -> Tensor:
@@ -94,35 +93,8 @@ class TransformerXL(Backbone):
         )
         self.final_norm = nn.LayerNorm(shape.dim, 1e-12) if self.norm == "pre" else nn.Identity()
         self.dropout, self.dropout_p = Dropout(), shape.dropout
-        self.initialise(seed, local=init == "local")
+        initialise(self, seed, local=init == "local")
         self.prepare_to_train()
-
-    def initialise(self, seed: int, std: float = 0.02, local: bool = False) -> None:
-        """Draw the weights as in the paper. With `local`, heads start on a neighbour, and narrow layers larger.
-
-        Norms, and parameters that a subclass has added outside a linear layer, keep their values.
-        """
-        generator = torch.Generator().manual_seed(seed)
-        gain = (_BASE_WIDTH / self.embedding.embedding_dim) ** 0.5 if local else 1
-        nn.init.normal_(self.query_start, std=std, generator=generator)
-        for module in self.modules():
-            if isinstance(module, nn.Embedding):
-                nn.init.normal_(module.weight, std=std, generator=generator)
-            elif isinstance(module, nn.Linear):
-                nn.init.normal_(module.weight, std=std * gain, generator=generator)
-                if module.bias is not None:
-                    nn.init.zeros_(module.bias)
-            elif isinstance(module, RelativeAttention):
-                for vector in (
-                    module.content_bias,
-                    module.position_bias,
-                    module.segment_bias,
-                    module.segments,
-                ):
-                    nn.init.normal_(vector, std=std, generator=generator)
-        for module in self.modules():
-            if local and isinstance(module, RelativeAttention):
-                module.look_at_neighbours()
 
     def forward(
         self,
@@ -145,9 +117,7 @@ class TransformerXL(Backbone):
         for depth, layer in enumerate(self.layers):
             h_BTD, g_BPD = x_BQD.split([length, x_BQD.shape[1] - length], 1)
             contents.append(h_BTD.detach())
-            content_BKD = (
-                h_BTD.contiguous() if memory is None else torch.cat([memory.states_LBMD[depth], h_BTD], 1)
-            )
+            content_BKD = torch.cat([memory.states_LBMD[depth], h_BTD], 1) if memory else h_BTD.contiguous()
             part = every
             if depth + 1 == len(self.layers) and read is not None:  # nothing uses the other outputs
                 x_BQD = g_BPD if read_BP is None else h_BTD.take_along_dim(read_BP[:, :, None], 1)

@@ -13,11 +13,13 @@ from firth.transformer.text import Task, Text
 
 
 class Causal(Transformer):
+    """A language model that predicts each token from those before it. The arguments are those of `Transformer`."""
+
     true_likelihood = True
 
     def make_task(self, text: Text, random: Generator) -> Task:
         return self.make_gap_task(text, text.eligible_BT, random)
 
     def make_gap_task(self, text: Text, gap_BT: np.ndarray, random: Generator) -> Task:
-        """From the left context alone."""
+        """Return the task of predicting each gap from the text on its left alone."""
         return Task(text.previous_BT, np.broadcast_to(np.arange(gap_BT.shape[1]), gap_BT.shape), gap_BT)

@@ -23,6 +23,15 @@ from firth.transformer.validation import nll_at
 
 
 class Masked(Transformer):
+    """A language model that predicts masked tokens from the text on both sides.
+
+    Args:
+        k: One token in `k` is a target.
+        spans: Whether the targets are spans of whole words, as for XLNet, and not single tokens.
+        sequential: Whether validation also unmasks the gaps one at a time, for `val/sequential_gap_nll`.
+        approximation, settings: As for `Transformer`.
+    """
+
     def __init__(
         self,
         approximation: Approximation | None = None,
@@ -50,18 +59,19 @@ class Masked(Transformer):
         return self.make_gap_task(text, self._chooser.targets(text, random), random)
 
     def make_gap_task(self, text: Text, gap_BT: np.ndarray, random: Generator) -> Task:
-        """All at once, each without the others."""
+        """Return the task of predicting all the gaps at once, each without seeing the others."""
         return Task(np.where(gap_BT, self.vocabulary.mask, text.ids_BT), np.zeros_like(text.ids_BT), gap_BT)
 
     def untrained_for(self, order: str, share: float) -> str | None:
-        reason = self._chooser.untrained_for(order, share)
-        return reason and f"This model was trained to predict {reason}. A lower model.k suits this use."
+        if reason := self._chooser.untrained_for(order, share):
+            return f"This model was trained to predict {reason}. A lower model.k suits this use."
+        return None
 
     def evaluate(self, batch: HeldOut) -> Sums:
         return super().evaluate(batch) | (self.unmask_in_turn(batch) if self.sequential else {})
 
     def unmask_in_turn(self, batch: HeldOut) -> dict[str, tuple[float, int]]:
-        """The joint NLL of the gaps, by the chain rule from left to right. Each token takes a pass."""
+        """Return the joint NLL of the gaps, by the chain rule from left to right. Each token takes one pass."""
         nlls, memory, unused = [], None, np.random.default_rng(0)
         for text, gap_BT in batch.windows(self.seq_len):
             turn_BT, nll_BT = gap_BT.cumsum(1) * gap_BT, np.zeros(gap_BT.shape)

@@ -19,6 +19,8 @@ from firth.transformer.text import Columns
 
 
 class MPNet(XLNet):
+    """XLNet's objective, with a mask token in each target's place. The arguments are those of `XLNet`."""
+
     def __init__(
         self,
         approximation: Approximation | None = None,

@@ -17,24 +17,29 @@ _LONGEST_SPAN = 5
 
 
 class Permutation(Configurable, ABC):
-    predicts_all: ClassVar[bool] = False
-    """Whether every token is a target, which makes the loss a true likelihood of the text."""
+    """The base class of the rules that choose the targets and their order. A subclass implements `targets`."""
+
+    predicts_all: ClassVar[bool] = False  # whether every token is a target, so that the loss is a likelihood
 
     @abstractmethod
     def targets(self, text: Text, random: Generator) -> np.ndarray:
-        """True at each token to predict, as BT."""
+        """Return true at each token to predict, with the shape BT."""
 
     def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:
-        """A number for each position, as BT. Lower ones come first."""
+        """Return a sort key for each position, with the shape BT. Positions with lower keys come first."""
         return random.random(shape)
 
     def untrained_for(self, order: str, share: float) -> str | None:
-        """What it teaches instead, if not to predict such a share of a text in a named order, or in "gaps"."""
+        """Say what this rule teaches, if not to predict this share of a text in a named order, or in "gaps"."""
         return None
 
 
 class Uniform(Permutation):
-    """The last 1 / k of a uniform order."""
+    """Predicts the last tokens of a uniformly random order.
+
+    Args:
+        k: One token in `k` is a target.
+    """
 
     def __init__(self, k: float = 2) -> None:
         self.k = checks.at_least("permutation.k", k, 1)
@@ -51,10 +56,12 @@ class Uniform(Permutation):
 
 
 class Span(Uniform):
-    """Spans of n whole words, with P(n) ~ 1 / n up to 5, each at a random place in a cell of k n words.
+    """Predicts spans of n whole words, with P(n) ~ 1 / n up to 5. Each lies at random in a cell of k n words.
 
-    In the share `left_to_right` of the rows they come in the order of the text, as when gaps are filled.
-    In the share `every_token` of the rows every token is a target, as when a text is scored or generated.
+    Args:
+        k: One token in `k` is a target.
+        left_to_right: The share of the rows whose targets come in the order of the text, as when gaps are filled.
+        every_token: The share of the rows in which every token is a target, as when a text is scored or generated.
     """
 
     def __init__(self, k: float = 2, left_to_right: float = 0.75, every_token: float = 0.5) -> None:
@@ -77,9 +84,8 @@ class Span(Uniform):
         cell_BC = (self.k * span_BC + random.random(shape)).astype(int)
         # A word of context before each span keeps it apart from the last.
         after_BC = (random.random(shape) * (cell_BC - span_BC)).astype(int)
-        stop_BC = (
-            cell_BC.cumsum(1) - after_BC - (self.k * lead * (1 + random.random((rows, 1))) / 2).astype(int)
-        )
+        start_B1 = (self.k * lead * (1 + random.random((rows, 1))) / 2).astype(int)
+        stop_BC = cell_BC.cumsum(1) - after_BC - start_B1
 
         change_BT = np.zeros((rows, length + 2), int)  # by word, and a row has no more words than tokens
         for edge_BC, change in ((stop_BC - span_BC, 1), (stop_BC, -1)):
@@ -96,64 +102,12 @@ class Span(Uniform):
         return None if is_trained else "from left to right only"
 
 
-class Blockwise(Span):
-    """Spans as targets. Blocks of `block_size` tokens come left to right, each in a uniform order."""
-
-    def __init__(self, k: float = 2, block_size: int = 16) -> None:
-        super().__init__(k, left_to_right=0.0, every_token=0.0)
-        self.block_size = checks.integer("permutation.block_size", block_size)
-
-    def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:
-        return np.arange(shape[1]) // self.block_size + random.random(shape)
-
-
-class Full(Permutation):
-    """Every token, in a uniform order."""
-
-    predicts_all = True
-
-    def targets(self, text: Text, random: Generator) -> np.ndarray:
-        return text.eligible_BT
-
-
-class LeftToRight(Full):
-    def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:
-        return np.broadcast_to(np.arange(shape[1]), shape)
-
-    def untrained_for(self, order: str, share: float) -> str | None:
-        return None if order == "left_to_right" else "from left to right only"
-
-
-class RightToLeft(Full):
-    def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:
-        return np.broadcast_to(-np.arange(shape[1]), shape)
-
-    def untrained_for(self, order: str, share: float) -> str | None:
-        return None if order == "right_to_left" else "from right to left only"
-
-
-class Mixed(Permutation):
-    """For a model that will score and generate as well as fill. Each row draws its own task.
-
-    Its targets are spans of one token in 6, 3 or 1.5, or else every token. Half of the rows go from left to
-    right, an eighth from right to left, and the rest in a uniform order.
-    """
-
-    def targets(self, text: Text, random: Generator) -> np.ndarray:
-        options = [*(Span(k, every_token=0.0).targets(text, random) for k in (6, 3, 1.5)), text.eligible_BT]
-        return np.choose(random.choice(4, (len(text.ids_BT), 1), p=(0.25, 0.125, 0.125, 0.5)), options)
-
-    def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:
-        options = [np.arange(shape[1]), -np.arange(shape[1]), random.random(shape)]
-        return np.choose(random.choice(3, (shape[0], 1), p=(0.5, 0.125, 0.375)), options)
-
-
 def places(key_BT: np.ndarray, last_BT: np.ndarray) -> np.ndarray:
-    """Each token's place, from 0, when its row is sorted by `key_BT` with the `last_BT` tokens at the end."""
+    """Return each token's place when its row is sorted by `key_BT`, with the `last_BT` tokens at the end."""
     return np.lexsort((key_BT, last_BT)).argsort(1)
 
 
 def factorisation_order(key_BT: np.ndarray, target_BT: np.ndarray, ordered_context: bool) -> np.ndarray:
-    """The targets come after the context, one by one. The context comes one by one too, or all together at 0."""
+    """Return each token's place in the order. The context comes first: one by one, or all together at place 0."""
     place_BT = places(key_BT, target_BT)
     return place_BT if ordered_context else np.maximum(place_BT + 1 - (~target_BT).sum(1, keepdims=True), 0)

@@ -20,6 +20,14 @@ from firth.transformer.text import Task, Text
 
 
 class XLNet(Transformer):
+    """A permutation language model, which predicts from the query stream.
+
+    Args:
+        permutation: The rule that chooses the targets and their order, by default `Span()`.
+        context: "bidirectional" or "ordered", as above. It is "ordered" if every token is a target.
+        approximation, settings: As for `Transformer`.
+    """
+
     reads_queries = True
 
     def __init__(
@@ -47,13 +55,11 @@ class XLNet(Transformer):
         return Task(text.ids_BT, factorisation_order(key_BT, target_BT, self.ordered_context), target_BT)
 
     def make_gap_task(self, text: Text, gap_BT: np.ndarray, random: Generator) -> Task:
-        """Jointly, from left to right."""
+        """Return the task of predicting the gaps jointly, from left to right."""
         key_BT = np.where(gap_BT, np.arange(gap_BT.shape[1]), self.permutation.order(gap_BT.shape, random))
         return Task(text.ids_BT, factorisation_order(key_BT, gap_BT, self.ordered_context), gap_BT)
 
     def untrained_for(self, order: str, share: float) -> str | None:
-        reason = self.permutation.untrained_for(order, share)
-        return (
-            reason
-            and f"This model was trained to predict {reason}. For this use, train with permutation=mixed."
-        )
+        if reason := self.permutation.untrained_for(order, share):
+            return f"This model was trained to predict {reason}. For this use, train with permutation=mixed."
+        return None
