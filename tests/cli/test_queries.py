@@ -55,7 +55,7 @@ def test_export_writes_either_table_and_keeps_an_existing_file(vectors_run, tabl
 
 @pytest.mark.parametrize("model", ["absent", "."])
 def test_what_is_no_model_is_refused(model):
-    assert "Give a run folder" in firth_command("similar", model, "word").refusal()
+    assert "Give a run or model folder" in firth_command("similar", model, "word").refusal()
 
 
 @pytest.mark.parametrize(

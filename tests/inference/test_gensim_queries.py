@@ -118,3 +118,10 @@ def test_whatever_load_returns_can_be_saved(vectors_run, xlnet_run, clusters):
     for name, run in (("vectors", vectors_run), ("lm", xlnet_run)):
         firth.save(model := firth.load(run), name)
         assert firth.load(name).evaluate_text(clusters, 300) == model.evaluate_text(clusters, 300)
+
+
+def test_queries_follow_an_edit_to_the_vectors():
+    vectors = firth.WordVectors(["a", "b", "c"], np.array([[1.0, 0], [1, 1], [0, 1]]))
+    assert vectors.similar("a")[0].similarity == pytest.approx(0.5**0.5)
+    vectors.vectors[1] = 3, 4
+    assert vectors.similar("a")[0].similarity == pytest.approx(0.6)

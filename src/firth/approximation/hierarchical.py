@@ -65,9 +65,8 @@ class HierarchicalSoftmax(Approximation):
         """Add only the bias. The inner nodes are not tokens, so they keep their own vectors."""
         share_E = torch.zeros(2 * self.rows() + 1)  # of each edge, after one for the padding
         share_VL = log_share_V.exp()[:, None].expand_as(self.path_VL)
-        left_P, right_P = (
-            share_E.index_add(0, self.path_VL.flatten() + 1, share_VL.flatten())[1:].view(-1, 2).T
-        )
+        share_E.index_add_(0, self.path_VL.flatten() + 1, share_VL.flatten())
+        left_P, right_P = share_E[1:].view(-1, 2).T
         self.bias = nn.Parameter((left_P / right_P).log())
 
     def rows(self) -> int:

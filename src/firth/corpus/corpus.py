@@ -66,9 +66,7 @@ class Corpus:
         }
         self.fractions |= dict.fromkeys(source.splits[1:], 0.0)  # a split with its own files needs no share
         if sum(self.fractions.values()) >= 1:
-            raise FirthError(
-                "data.val_fraction and data.test_fraction leave nothing to train on. Lower them."
-            )
+            raise FirthError("data.val_fraction and data.test_fraction leave no training text. Lower them.")
 
     @classmethod
     def described_by(cls, data: Mapping[str, Any], tokenizer: Tokenizer, trust_code: Trust) -> "Corpus":

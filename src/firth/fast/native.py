@@ -1,12 +1,15 @@
-"""Calls to C libraries that make PyTorch faster on a CPU. If a library is missing, only speed is lost."""
+"""Memory, threads and compilation for the CPU kernels. If a C library is missing, only speed is lost."""
 
 import ctypes
+import logging
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
 import torch
+from numba.core import event
 from torch import Tensor
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -59,3 +62,23 @@ def across_threads(work: Callable[[slice], object], rows: int, row_size: int) ->
 @cache
 def _function(name: str) -> Any:
     return getattr(ctypes.CDLL(None), name, None) if os.name == "posix" else None
+
+
+log = logging.getLogger(__name__)
+
+
+def announced() -> AbstractContextManager[object]:
+    """Return a context manager that logs one message if Numba compiles anything inside it."""
+    return event.install_listener("numba:compile", _Notice())
+
+
+class _Notice(event.Listener):  # type: ignore[misc]
+    given = False
+
+    def on_start(self, _: object) -> None:
+        if not self.given:
+            log.info("Compiling the kernels for this CPU (once: they are cached)")
+        self.given = True
+
+    def on_end(self, _: object) -> None:
+        pass

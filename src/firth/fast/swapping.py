@@ -13,7 +13,7 @@ from torch import nn
 
 from firth.approximation import Approximation, NegativeSampling, Softmax
 from firth.approximation.noise import Noise
-from firth.fast import compiling, linear, native, rows, search, softmax
+from firth.fast import linear, native, rows, search, softmax
 from firth.fast.guard import Swapped, changed
 from firth.fast.transformer import dispatch
 from firth.fast.word2vec import windows
@@ -81,7 +81,7 @@ def warm_up(model: nn.Module) -> None:
         if isinstance(backbone, Backbone):
             native.keep_freed_memory()
         if isinstance(backbone, TransformerXL) and not getattr(model, "compile_layers", False):
-            with torch.random.fork_rng(devices=[]), compiling.announced():
+            with torch.random.fork_rng(devices=[]), native.announced():
                 output, _ = backbone(Tokens(*[torch.zeros(1, 2, dtype=torch.long)] * 2))
                 if output.requires_grad:
                     trained = [parameter for parameter in backbone.parameters() if parameter.requires_grad]

@@ -13,8 +13,7 @@ from firth.corpus.ready import printed_list
 from firth.corpus.sources import Files
 from firth.finetune import unlabelled as missing
 from firth.finetune.columns import label_columns, text_columns
-from firth.finetune.examples import Example, Table, text_of
-from firth.finetune.holding_out import KeptAndHeld, hold_out_by_label, hold_out_groups
+from firth.finetune.examples import Example, KeptAndHeld, Table, hold_out_by_label, hold_out_groups, text_of
 from firth.finetune.labels import KnownLabels, flagged, label_lists, list_in, merge_spellings, report_labels
 from firth.finetune.squad import START_NAMES, read_questions
 from firth.finetune.tagged import DOCUMENT_NAMES, SENTENCE_NAMES, read_tagged

@@ -54,8 +54,7 @@ class LabelledDataset(Labelled):
         self._set_shares(val_fraction, test_fraction)
 
     def describe(self) -> dict[str, Any]:
-        keys = ("val_fraction", "test_fraction", "unlabelled")
-        return self.dataset.describe() | {key: getattr(self, key) for key in keys}
+        return self.dataset.describe() | {key: getattr(self, key) for key in OWN_KEYS}
 
     @property
     def splits(self) -> list[str]:

@@ -20,8 +20,8 @@ from firth.core.devices import send
 from firth.corpus.tokenizers.base import Tokenizer
 from firth.corpus.tokenizers.ngrams import NGrams, NGramTable
 from firth.corpus.tokenizers.words import WordLevelTokenizer
-from firth.finetune.examples import batched
 from firth.finetune.layout import Layout, Row, batch_of, even_parts
+from firth.inference.batching import batched
 from firth.interop.huggingface.sentence_pooling import sentence_pooling_of
 from firth.interop.huggingface.tokenizer import PublishedTokenizer
 from firth.transformer.backbones.base import Backbone, Tokens

@@ -12,8 +12,9 @@ from firth.core.errors import FirthError
 from firth.corpus import HuggingFaceDataset
 from firth.finetune.data import Labelled
 from firth.finetune.datasets import OWN_KEYS, LabelledDataset
-from firth.finetune.examples import Example, batched
+from firth.finetune.examples import Example
 from firth.finetune.labels import in_order
+from firth.inference.batching import batched
 from firth.training.data import CorpusData
 
 NEEDS_LABELS = (

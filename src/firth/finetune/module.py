@@ -21,11 +21,12 @@ from firth.corpus.tokenizers.base import Tokenizer
 from firth.corpus.tokenizers.ngrams import NGrams
 from firth.finetune.data import Labelled
 from firth.finetune.encoders import ContentStream, Encoder, MeanOfSubwords, MeanOfWords
-from firth.finetune.examples import Example, batched
+from firth.finetune.examples import Example
 from firth.finetune.heads.base import Head, LinearHead
 from firth.finetune.loader import LabelledData
 from firth.finetune.trained import Trained
 from firth.finetune.warm_start import EncoderWarmStart
+from firth.inference.batching import batched
 from firth.inference.loading import load_for
 from firth.training.accumulation import accumulate
 from firth.training.data import CorpusData, Padding

@@ -21,12 +21,13 @@ from firth.core.errors import FirthError
 from firth.evaluation.answers import match_and_f1
 from firth.finetune.data import Labelled
 from firth.finetune.encoders import Texts
-from firth.finetune.examples import Answer, Example, batched
+from firth.finetune.examples import Answer, Example
 from firth.finetune.heads.base import Head
 from firth.finetune.heads.spans import SpansHead
 from firth.finetune.layout import Row, even_parts
 from firth.finetune.module import FineTuned
 from firth.finetune.trained import QuestionAnswerer, Span
+from firth.inference.batching import batched
 from firth.training.records import Sums
 
 _WINDOWS_AT_ONCE = 32

@@ -101,9 +101,7 @@ def _references(cell: Any, starts: Any, place: str) -> list[tuple[str, int | Non
 def _start_in(cell: Any, place: str) -> int | None:
     text = "" if cell is None else str(cell).strip().removesuffix(".0")
     if text and not re.fullmatch(r"-?\d{1,18}", text):
-        raise FirthError(
-            f"{place}, has {text[:60]!r} as the start of an answer. Give a number of characters."
-        )
+        raise FirthError(f"{place}, has {text[:60]!r} as the start of an answer. Give a character offset.")
     return int(text) if text and int(text) >= 0 else None
 
 

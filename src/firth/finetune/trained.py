@@ -16,8 +16,9 @@ from firth.core.errors import FirthError
 from firth.evaluation.entities import are_entity_tags, entities
 from firth.finetune.columns import text_columns
 from firth.finetune.data import Labelled
-from firth.finetune.examples import Example, batched
+from firth.finetune.examples import Example
 from firth.finetune.words import cut, joined
+from firth.inference.batching import batched
 from firth.inference.exporting import folder_to_export
 from firth.inference.language_model import move
 from firth.inference.texts import as_texts, check_texts, with_empty_cells

@@ -1,6 +1,6 @@
 """Groups the inputs of a query into batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -11,13 +11,14 @@ R = TypeVar("R")
 _TOKENS_AT_ONCE, _WINDOW_TOKENS_AT_ONCE = 2048, 4096
 
 
-def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
+def batched(items: list[T], size: int) -> list[list[T]]:
+    """Split a list into batches of `size` items. The last batch may be smaller."""
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def window_batches(windows: Sequence[T], lengths: list[int]) -> Iterator[Sequence[T]]:
-    """Yield the windows in order, in batches that have a bounded number of tokens after padding."""
-    return chunks(windows, max(1, _WINDOW_TOKENS_AT_ONCE // max(lengths, default=1)))
+def window_batches(windows: Sequence[T], lengths: list[int]) -> list[list[T]]:
+    """Return the windows in order, in batches that have a bounded number of tokens after padding."""
+    return batched(list(windows), max(1, _WINDOW_TOKENS_AT_ONCE // max(lengths, default=1)))
 
 
 def map_batches(

@@ -27,9 +27,7 @@ _NAMES = {
     "TokenTagger": "a tagger",
     "QuestionAnswerer": "a model that answers questions",
 }
-_ADVICE = (
-    "Give a run folder, a model folder, a checkpoint, a vector file, a Hugging Face folder, or hf://NAME."
-)
+_ADVICE = "Give a run or model folder, a checkpoint, a vector file, a Hugging Face folder, or hf://NAME."
 
 
 def load(model: Any, *, trust_code: bool = False) -> Any:

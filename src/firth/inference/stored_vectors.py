@@ -7,8 +7,7 @@ import numpy as np
 from firth.corpus.tokenizers.ngrams import NGrams, NGramTable, sum_rows
 from firth.corpus.tokenizers.words import WordLevelTokenizer
 from firth.interop.fasttext_files import Tables
-from firth.storage.memory import InMemory
-from firth.storage.stored import DERIVED, StoredModel
+from firth.storage.stored import DERIVED, InMemory, StoredModel
 
 _INPUTS, _BUCKETS, _OUTPUTS = "embedding.weight", "embedding.bucket_R", "approximation.weight"
 _VECTORS = f"{DERIVED}vectors"  # stored only for a model with subwords

@@ -25,8 +25,7 @@ from firth.inference.texts import as_texts, refuse_table, with_empty_cells
 from firth.interop.fasttext_files import Tables
 from firth.interop.gensim_objects import from_gensim, instead_of, is_gensim, to_gensim
 from firth.interop.vector_files import FORMATS, write_vectors
-from firth.storage.memory import InMemory
-from firth.storage.stored import StoredModel
+from firth.storage.stored import InMemory, StoredModel
 
 log = logging.getLogger(__name__)
 
@@ -102,6 +101,17 @@ class WordVectors:
         rows = [self._known(word) for word in words]  # type: ignore[union-attr]
         return np.array(rows, np.float32).reshape(-1, self.vector_size)
 
+    @property
+    def vectors(self) -> np.ndarray:
+        """The table, with one row for each word. Later queries follow any change that you make to it."""
+        vars(self).pop("_length_V", None)
+        return self._vectors
+
+    @vectors.setter
+    def vectors(self, vectors: np.ndarray) -> None:
+        vars(self).pop("_length_V", None)
+        self._vectors = vectors
+
     @cached_property
     def key_to_index(self) -> dict[str, int]:
         rows: dict[str, int] = {}
@@ -115,7 +125,7 @@ class WordVectors:
 
     @property
     def vector_size(self) -> int:
-        return self.vectors.shape[1]
+        return self._vectors.shape[1]
 
     @property
     def wv(self) -> "WordVectors":
@@ -240,7 +250,7 @@ class WordVectors:
     ) -> dict[str, float]:
         """Return the validation metrics on the file `text`, or on a sample of `max_tokens` tokens from it."""
         if self._stored is None or not self._stored.description.get("model"):
-            raise FirthError("A vector file cannot predict text. Give the run folder or the model folder.")
+            raise FirthError("A vector file cannot predict text. Give the run or the model folder.")
         from firth.inference.held_out import score_text  # imports torch
 
         return score_text(self._stored.module(), text, max_tokens, encoding)
@@ -282,9 +292,7 @@ class WordVectors:
             if self._outputs is None and self._stored and self._stored.description.get("model"):
                 raise FirthError("This model's output vectors belong to tree nodes. Export the input table.")
             if self._outputs is None:
-                raise FirthError(
-                    "A vector file has no output table. Give the run folder or the model folder."
-                )
+                raise FirthError("A vector file has no output table. Give the run or the model folder.")
             tables = Tables(self.words, self._outputs, self.counts)
         write_vectors(path, tables, format, overwrite)
 
@@ -332,7 +340,7 @@ class WordVectors:
 
     def _vector(self, word: Any) -> np.ndarray | None:
         if (row := self._find(word)) is not None:
-            return np.asarray(self.vectors[row])
+            return np.asarray(self._vectors[row])
         return self._unseen(str(word)) if isinstance(word, str) or self._words_are_ids else None
 
     def _known(self, word: Any) -> np.ndarray:
@@ -347,10 +355,10 @@ class WordVectors:
 
     @cached_property
     def _length_V(self) -> np.ndarray:
-        return lengths(self.vectors)
+        return lengths(self._vectors)
 
     def _cosines(self, unit_QD: np.ndarray, first: int | None) -> np.ndarray:
-        return np.asarray(unit_QD @ self.vectors[:first].T / self._length_V[:first])
+        return np.asarray(unit_QD @ self._vectors[:first].T / self._length_V[:first])
 
     def _nearest(
         self, unit_QD: np.ndarray, excluded: list[list[int | None]], top: int, first: int | None = None

@@ -69,9 +69,7 @@ def _read(part: Part) -> Tables:
 
     def matrix(rows: int | None) -> np.ndarray:
         if version and take("<?")[0] and rows is not None:
-            raise FirthError(
-                f"{part.name} is a quantised fastText model. Give the .bin that it was made from."
-            )
+            raise FirthError(f"{part.name} is a quantised fastText model. Give the .bin it was made from.")
         shape = take("<2q")
         if shape != (shape[0] if rows is None else rows, settings.dim):
             raise ValueError

@@ -9,7 +9,7 @@ from firth.core.devices import fast_precision
 from firth.core.errors import FirthError
 from firth.finetune.module import FineTuned
 from firth.finetune.warm_start import EncoderWarmStart
-from firth.runs.report import language_model, word_vectors
+from firth.runs.report import exhibits
 from firth.runs.report.embedding_map import ReportData
 from firth.training.data import CorpusData
 from firth.training.module import BaseModule
@@ -68,7 +68,7 @@ class WordVectorFamily(Family[Word2Vec]):
         return bool(model.plan and model.plan.engine.prefers_cpu)
 
     def report_data(self, model: Word2Vec, data: CorpusData) -> ReportData:
-        return word_vectors.report_data(model)
+        return exhibits.word_vector_data(model)
 
 
 class TransformerFamily(Family[Transformer]):
@@ -88,7 +88,7 @@ class TransformerFamily(Family[Transformer]):
         return {"precision": fast_precision(device), "val_check_interval": min(-(-steps // 5), 2000)}
 
     def report_data(self, model: Transformer, data: CorpusData) -> ReportData:
-        return language_model.report_data(model, cast(TransformerData, data))
+        return exhibits.language_model_data(model, cast(TransformerData, data))
 
 
 class FineTunedFamily(Family[FineTuned]):

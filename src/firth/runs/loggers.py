@@ -3,8 +3,10 @@
 The section may name a class itself, as `logger=wandb` does, and may hold further loggers under their own keys.
 """
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import wraps
 from typing import Any
 
 from lightning import Trainer
@@ -13,11 +15,16 @@ from lightning.pytorch.loggers import Logger
 from firth.config.instantiation import accepted_by, check_keys, find_target, instantiate
 from firth.config.settings import section
 from firth.config.trust import Trust
-from firth.core.errors import FirthError
+from firth.core.errors import FirthError, in_one_line
 from firth.runs.folder import RunFolder
 from firth.runs.history import History
 from firth.tracking import Tracker
-from firth.tracking.shielding import shield
+
+log = logging.getLogger(__name__)
+
+_METHODS = (
+    "open log conclude close log_hyperparams log_graph log_metrics save flush after_save_checkpoint finalize"
+)
 
 
 class Loggers:
@@ -89,8 +96,35 @@ def _logger_nodes(config: Mapping[str, Any], trust_code: Trust) -> dict[str, Map
         return {}
     node = section(config, "logger")
     if "_target_" not in node:
-        return {f"logger.{k}": v for k, v in node.items() if v is not None and (k, v) != ("name", "csv")}
+        return {f"logger.{k}": v for k, v in node.items() if v is not None}
     arguments = accepted_by(find_target("logger", node, trust_code, any_class=True))
     nested = [k for k, v in node.items() if isinstance(v, Mapping) and "_target_" in v and k not in arguments]
     others = {f"logger.{key}": node.pop(key) for key in nested}
     return {"logger": node} | others
+
+
+def shield(tracker: object, failures: list[Exception] | None = None, name: str = "") -> list[Exception]:
+    """Wrap the methods of a tracker or logger in place. Return the list that will receive its first error."""
+    failures = [] if failures is None else failures
+
+    def shielded(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            try:
+                return method(*arguments, **keywords)
+            except Exception as error:
+                if not failures:
+                    log.warning(
+                        "Warning: %s failed (%s). The run goes on, and metrics.csv has all its metrics.",
+                        name or type(tracker).__name__,
+                        f"{type(error).__name__}: {in_one_line(error)}",
+                    )
+                    failures.append(error)
+                return None
+
+        return call
+
+    for method in _METHODS.split():
+        if callable(getattr(tracker, method, None)):
+            setattr(tracker, method, shielded(getattr(tracker, method)))
+    return failures

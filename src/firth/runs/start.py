@@ -54,9 +54,7 @@ def read_ckpt_path(experiment: Experiment) -> Loaded | None:
         return None
     path = _checkpoint_in(name)
     if not path.exists():
-        raise FirthError(
-            f"ckpt_path: there is no {path}. To start from a model's weights alone, use init_from."
-        )
+        raise FirthError(f"ckpt_path: there is no {path}. To start from weights alone, use init_from.")
     checkpoint = read_checkpoint(path)
     if "optimizer_states" not in checkpoint:
         raise FirthError(f"{path} holds only weights. Give it as init_from instead of ckpt_path.")

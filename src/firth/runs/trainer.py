@@ -25,7 +25,7 @@ from firth.runs.folder import RunFolder
 from firth.runs.launch.placement import Placement, is_rank_zero
 from firth.runs.start import Start
 from firth.training.callbacks.checkpoints import AtomicCheckpointIO
-from firth.training.callbacks.loadable import Loadable
+from firth.training.callbacks.health import Loadable
 from firth.training.callbacks.progress import ProgressReport
 from firth.training.callbacks.resumption import Resumption
 
@@ -149,6 +149,4 @@ def _check_strategy(strategy: Strategy) -> None:
             f"trainer.strategy cannot be {type(strategy).__name__}: each rank must hold the whole model."
         )
     if getattr(strategy, "_start_method", "popen") != "popen":
-        raise FirthError(
-            "trainer.strategy cannot spawn or fork, because Firth starts the ranks itself. Use ddp."
-        )
+        raise FirthError("trainer.strategy cannot spawn or fork, because Firth starts the ranks. Use ddp.")

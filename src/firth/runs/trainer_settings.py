@@ -16,7 +16,7 @@ from firth.config.trust import Trust
 from firth.core import checks
 from firth.core.errors import FirthError
 from firth.runs.families import family_of
-from firth.training.callbacks.divergence import DivergenceCheck
+from firth.training.callbacks.health import DivergenceCheck
 from firth.training.data import CorpusData
 from firth.training.module import BaseModule
 

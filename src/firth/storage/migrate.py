@@ -144,6 +144,8 @@ def run_settings(config: Record, marker: Record, trust_code: Trust) -> Settings:
         accepted |= {"unlabelled", "label_separators", "detect_layout"}
     reading = _data_settings(settings, labelled, rules)
     added = {"data": {k: v for k, v in reading.items() if k in accepted and data.get(k, v) in (v, "auto")}}
+    if config.get("logger") == {"name": "csv"}:
+        added["logger"] = {"name": None}
     if labelled:
         added["model"] = {"truncate": True} | ({"task": "classes"} if marker.get("defaults", 1) == 1 else {})
         return added

@@ -101,3 +101,24 @@ def arrays_of(tensors: Mapping[str, Any]) -> Arrays:
     """Return tensors as contiguous NumPy arrays, with floating-point values as float32."""
     plain = {k: v.detach().float() if v.is_floating_point() else v for k, v in tensors.items()}
     return {name: tensor.cpu().contiguous().numpy() for name, tensor in plain.items()}
+
+
+class InMemory(StoredModel):
+    """A stored model that is held in memory. `firth.save` can write it to a folder."""
+
+    def __init__(
+        self, description: dict[str, Any], tokenizer: Tokenizer, arrays: Arrays, trust_code: Trust = False
+    ) -> None:
+        super().__init__(Path("memory"), description, trust_code)
+        self._tokenizer, self._arrays = tokenizer, dict(arrays)
+
+    def tokenizer(self) -> Tokenizer:
+        return self._tokenizer
+
+    def arrays(self) -> Arrays:
+        return dict(self._arrays)
+
+    def tensors(self) -> dict[str, Any]:
+        import torch
+
+        return {k: torch.tensor(v) for k, v in self._arrays.items() if not k.startswith(DERIVED)}

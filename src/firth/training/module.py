@@ -17,6 +17,7 @@ from firth.core import checks, random
 from firth.core.devices import seed_generators
 from firth.core.errors import FirthError
 from firth.evaluation.metrics import Ratio
+from firth.storage.checkpoint import describe_checkpoint
 from firth.storage.stored import shapes_of
 from firth.training import optimizers
 from firth.training.callbacks import MetricsLog, add_standard_callbacks
@@ -135,6 +136,9 @@ class BaseModule(StoredModule):
         if metric is None or not by_validation or has_validated:
             super().lr_scheduler_step(scheduler, metric)
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        describe_checkpoint(self, checkpoint)
+
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """Leave out the integer buffers, because weight averaging would round counts and tree paths."""
         return (buffer for buffer in super().buffers(recurse) if buffer.is_floating_point())
@@ -143,9 +147,7 @@ class BaseModule(StoredModule):
     def data(self) -> CorpusData:
         """The Trainer's DataModule."""
         if not isinstance(data := self.trainer.datamodule, CorpusData):  # type: ignore[attr-defined]
-            raise FirthError(
-                f"{type(self).__name__} needs one of Firth's DataModules: trainer.fit(model, data)."
-            )
+            raise FirthError(f"{type(self).__name__} needs a Firth DataModule: trainer.fit(model, data).")
         return data
 
     @property

@@ -113,18 +113,11 @@ class Muon(torch.optim.Optimizer):
             [self.state[parameter][name] for parameter in parameters]
             for name in ("exp_avg", "exp_avg_sq", "step")
         )
-        adamw(
-            parameters,
-            [parameter.grad for parameter in parameters],
-            means,
-            squares,
-            [],
-            steps,
-            amsgrad=False,
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            lr=group["lr"],
-            weight_decay=group["weight_decay"],
-            eps=group["eps"],
-            maximize=False,
-        )
+        options = {key: group[key] for key in ("lr", "weight_decay", "eps")}
+        options |= {
+            "beta1": group["betas"][0],
+            "beta2": group["betas"][1],
+            "amsgrad": False,
+            "maximize": False,
+        }
+        adamw(parameters, [parameter.grad for parameter in parameters], means, squares, [], steps, **options)

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from firth.config.instantiation import accepted_by
@@ -22,6 +23,7 @@ from firth.core.errors import FirthError, in_one_line
 from firth.training.row_adagrad import RowAdagrad
 
 Factory = Callable[..., Any]
+Group = dict[str, Any]
 _UNDECAYED = re.compile(r"bias|norm|backbone\.(network|transform)\..*(LayerNorm|ln_)")
 BY_NAME: dict[str | None, Factory] = {
     None: torch.optim.AdamW,
@@ -39,7 +41,7 @@ def keywords_of(factory: object) -> dict[str, Any]:
 
 def group_parameters(
     model: nn.Module, lr: float, weight_decay: float, scales: Mapping[nn.Parameter, float] | None = None
-) -> list[dict[str, Any]]:
+) -> list[Group]:
     """Return groups in which biases and norms do not decay, and `scales` multiplies a parameter's rate."""
     groups: dict[tuple[float, float], dict[str, nn.Parameter]] = defaultdict(dict)
     for name, parameter in model.named_parameters():
@@ -51,9 +53,7 @@ def group_parameters(
     ]
 
 
-def make_optimizer(
-    factory: Factory, groups: list[dict[str, Any]], lr: float, device: torch.device
-) -> torch.optim.Optimizer:
+def make_optimizer(factory: Factory, groups: list[Group], lr: float, device: torch.device) -> Optimizer:
     kind, defaults = getattr(factory, "func", factory), dict[str, Any](lr=lr)
     if kind in (torch.optim.Adam, torch.optim.AdamW) and not keywords_of(factory).get("foreach"):
         defaults["fused"] = device.type != "mps"
@@ -63,7 +63,7 @@ def make_optimizer(
 
 
 def make_scheduler(
-    factory: Factory, optimizer: torch.optim.Optimizer, total_steps: float, **defaults: float
+    factory: Factory, optimizer: Optimizer, total_steps: float, **defaults: float
 ) -> dict[str, Any]:
     """Return a scheduler that steps after each step of the optimiser, as `configure_optimizers` gives it."""
     lengths = dict.fromkeys(["total_steps", "T_max", "num_training_steps"], total_steps)
@@ -75,18 +75,14 @@ def make_scheduler(
     return config
 
 
-def configure_for_trial(
-    model: LightningModule, total_steps: int = 1000, **settings: Any
-) -> torch.optim.Optimizer | None:
+def configure_for_trial(model: LightningModule, steps: int = 1000, **settings: Any) -> Optimizer | None:
     """Return the optimiser that `configure_optimizers` would give under these settings, before there is a Trainer.
 
     The result is None if a subclass needs more from the Trainer than the length of the run.
     """
     trial: Any = copy.copy(model)
     vars(trial).update(settings)
-    trial._trainer = SimpleNamespace(
-        estimated_stepping_batches=total_steps, max_steps=total_steps, max_epochs=1
-    )
+    trial._trainer = SimpleNamespace(estimated_stepping_batches=steps, max_steps=steps, max_epochs=1)
     try:
         found = trial.configure_optimizers()
     except FirthError:

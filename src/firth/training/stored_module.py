@@ -12,7 +12,7 @@ from torch import Tensor
 
 from firth.config.settings import Configurable
 from firth.corpus import Tokenizer
-from firth.storage.checkpoint import Checkpoint, describe_checkpoint
+from firth.storage.checkpoint import Checkpoint
 from firth.storage.stored import shapes_of
 
 
@@ -27,9 +27,6 @@ class StoredModule(Configurable, LightningModule, ABC):
     @abstractmethod
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
         """Create the parameters from the count of each token id. If `empty`, their values will be loaded."""
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        describe_checkpoint(self, checkpoint)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

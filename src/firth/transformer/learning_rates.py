@@ -30,9 +30,5 @@ def continued(dim: int, muon: bool) -> float:
 
 def warn_if_too_low_for_muon(lr: float, dim: int) -> None:
     if lr < min((default := from_scratch(dim, muon=True)) / 4, continued(dim, muon=True)):
-        log.warning(
-            "Warning: a rate of %g is low for Muon, whose default at this width is %g. "
-            "If you meant it for AdamW, add optimizer=adamw.",
-            lr,
-            default,
-        )
+        warning = f"Warning: a rate of {lr:g} is low for Muon, whose default at this width is {default:g}."
+        log.warning("%s If you meant it for AdamW, add optimizer=adamw.", warning)

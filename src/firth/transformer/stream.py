@@ -34,9 +34,8 @@ class CircularStream:
         backwards_BT = np.broadcast_to(direction_B1 < 0, ids_BT.shape)
         as_written = np.where(backwards_BT, [ids_BT, previous_BT], [previous_BT, ids_BT])
         all_BT = np.ones(ids_BT.shape, bool)
-        return Text(
-            ids_BT, previous_BT, self.vocabulary.starts_word(*as_written), all_BT, all_BT, None, backwards_BT
-        )
+        starts_word_BT = self.vocabulary.starts_word(*as_written)
+        return Text(ids_BT, previous_BT, starts_word_BT, all_BT, all_BT, None, backwards_BT)
 
     def pairs(
         self,

@@ -5,7 +5,7 @@ Shapes: B rows of T tokens, with N targets in all; width D.
 
 import math
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -36,9 +36,7 @@ def evaluate(model: "Transformer", batch: HeldOut) -> Sums:
         hidden_ND, gap_memory = model.encode(text, model.make_gap_task(text, gap_BT, generator), gap_memory)
         gap_nlls.append(nll_at(model, hidden_ND, text, gap_BT))
 
-    sums: dict[str, Any] = {
-        name: (torch.cat(parts).sum(), sum(map(len, parts))) for name, parts in values.items()
-    }
+    sums: Sums = {name: (torch.cat(parts).sum(), sum(map(len, parts))) for name, parts in values.items()}
     sums |= batch.by_gap_length(np.concatenate(gap_nlls, 1), "gap_nll")
     if model.vocabulary.lossless:  # every batch reports it, since the ranks add up the same scores
         sums["gap_bits_per_character"] = _gap_bits(model, batch.common) if batch.common else (0.0, 0)

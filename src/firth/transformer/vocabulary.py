@@ -22,10 +22,7 @@ class Vocabulary:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         spare = count(tokenizer.size)
-        ids = [
-            next(spare) if (known := tokenizer.special_id(token)) is None else known
-            for token in SPECIAL_TOKENS
-        ]
+        ids = [next(spare) if known is None else known for known in map(tokenizer.special_id, SPECIAL_TOKENS)]
         self.eod, self.sep, self.cls, self.pad, self.mask = self.special_ids = ids
         self.unknown = tokenizer.unknown_id
         self.size = next(spare)
@@ -82,9 +79,7 @@ class Vocabulary:
 
     @cached_property
     def opens_word_V(self) -> np.ndarray:
-        return np.array(
-            [own == " " or bool(_IN_WORD.fullmatch(own.removeprefix(" "))) for own in self.spellings]
-        )
+        return np.array([s == " " or bool(_IN_WORD.fullmatch(s.removeprefix(" "))) for s in self.spellings])
 
     @cached_property
     def continues_word_V(self) -> np.ndarray:

@@ -25,9 +25,7 @@ class TransformerWarmStart(WarmStart[Transformer]):
 
     def fill_config(self, config: dict[str, Any], load: Callable[[], Any]) -> dict[str, Any]:
         source: Transformer = load().module
-        parts = {
-            name: getattr(source, name).describe() for name in ("tokenizer", "backbone", "approximation")
-        }
+        parts = {key: getattr(source, key).describe() for key in ("tokenizer", "backbone", "approximation")}
         if (config.get("approximation") or {}).get("vectors"):  # the user wants a new tree
             parts["approximation"].pop("tree", None)
         config = config | {name: inherited(config.get(name), trained) for name, trained in parts.items()}

@@ -40,9 +40,7 @@ class AutogradEngine(Engine):
     def __init__(self, model: "Word2Vec") -> None:
         super().__init__(model)
         if model.sums_loss and model.trainer.gradient_clip_val:
-            log.warning(
-                "Warning: the loss is a sum over the batch, so a low gradient_clip_val stops learning."
-            )
+            log.warning("Warning: the loss is a batch's sum, so a low gradient_clip_val stops learning.")
         self.by_rows = (
             all(isinstance(optimizer, RowAdagrad) for optimizer in model.trainer.optimizers)
             and set(model.parameters()) == set(model.tables)
@@ -59,14 +57,12 @@ class AutogradEngine(Engine):
         return "adagrad" if has_only_tables and setup.gradient_user != "trainer.gradient_clip_val" else "adam"
 
     @classmethod
-    def default_batch_size(
-        cls, model: "Word2Vec", optimizer: object, corpus_tokens: int, setup: Setup
-    ) -> int:
+    def default_batch_size(cls, model: "Word2Vec", optimizer: object, tokens: int, setup: Setup) -> int:
         if isinstance(optimizer, torch.optim.SGD):  # in a large batch, a frequent word's updates overshoot
             return 128
         if isinstance(optimizer, RowAdagrad):  # the vectors lose quality with fewer steps
-            return min(max(math.ceil(corpus_tokens / 800), 1 << 8), 1 << 16)
-        return min(max(math.ceil(corpus_tokens / 256), 1 << 8), 1 << 15)
+            return min(max(math.ceil(tokens / 800), 1 << 8), 1 << 16)
+        return min(max(math.ceil(tokens / 256), 1 << 8), 1 << 15)
 
     def step(self, batch: SpanBatch) -> Step:
         model = self.model
@@ -133,9 +129,5 @@ def by_reach(windows: PaddedWindows) -> Iterator[PaddedWindows]:
     for shortest, longest in pairwise(np.unique(np.linspace(0, middle, _GROUPS + 1).astype(int))):
         (row_B,) = ((shortest < reach_B) & (reach_B <= longest)).nonzero().T
         places = slice(middle - longest, middle + longest)
-        yield PaddedWindows(
-            windows.centre_B[row_B],
-            windows.context_BW[row_B, places],
-            windows.present_BW[row_B, places],
-            windows.key_B[row_B],
-        )
+        context_BW, present_BW = windows.context_BW[row_B, places], windows.present_BW[row_B, places]
+        yield PaddedWindows(windows.centre_B[row_B], context_BW, present_BW, windows.key_B[row_B])

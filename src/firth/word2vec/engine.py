@@ -43,10 +43,8 @@ class Engine(ABC):
 
     @classmethod
     @abstractmethod
-    def default_batch_size(
-        cls, model: "Word2Vec", optimizer: object, corpus_tokens: int, setup: Setup
-    ) -> int:
-        """Return the corpus tokens in a step."""
+    def default_batch_size(cls, model: "Word2Vec", optimizer: object, tokens: int, setup: Setup) -> int:
+        """Return the size of a step, for a corpus of so many tokens."""
 
     @abstractmethod
     def step(self, batch: SpanBatch) -> Step:

@@ -48,9 +48,8 @@ class SubwordEmbedding(nn.Module):
         bucket_N, count_V = ngrams.of(words)
         own_V = -1 - np.arange(len(words))
         key_R, row_N = np.unique(np.insert(bucket_N, count_V.cumsum() - count_V, own_V), return_inverse=True)
-        order_R = np.argsort(
-            -np.bincount(row_N, np.repeat(counts_V[: len(words)], count_V + 1)), kind="stable"
-        )
+        frequency_R = np.bincount(row_N, np.repeat(counts_V[: len(words)], count_V + 1))
+        order_R = np.argsort(-frequency_R, kind="stable")
         self.register_buffer("row_N", torch.tensor(np.argsort(order_R)[row_N], dtype=torch.int32))
         self.register_buffer("start_V", torch.tensor(np.r_[0, (count_V + 1).cumsum()], dtype=torch.long))
         self.register_buffer("bucket_R", torch.tensor(key_R[order_R].clip(min=-1), dtype=torch.int32))

@@ -6,7 +6,7 @@ The kernel leaves no gradient, so the optimiser's step does nothing and it only 
 import torch
 
 from firth.core.errors import FirthError
-from firth.fast import compiling
+from firth.fast import native
 from firth.fast.word2vec.hogwild import Hogwild, default_batch_size
 from firth.fast.word2vec.support import kernel_inputs, optimizes_both_tables, unsupported_by_kernels
 from firth.training.records import Setup, Step
@@ -36,7 +36,7 @@ class FusedEngine(Engine):
             model.merge_every,
             model.embedding.word_rows(),
         )
-        with compiling.announced():
+        with native.announced():
             self.hogwild.compile(model.data.corpus.store.train)
 
     @classmethod
@@ -58,15 +58,13 @@ class FusedEngine(Engine):
         return "sgd"
 
     @classmethod
-    def default_batch_size(cls, model: Word2Vec, optimizer: object, corpus_tokens: int, setup: Setup) -> int:
+    def default_batch_size(cls, model: Word2Vec, optimizer: object, tokens: int, setup: Setup) -> int:
         copies = torch.get_num_threads() if model.deterministic else 1
-        return default_batch_size(corpus_tokens, setup.ranks * copies)
+        return default_batch_size(tokens, setup.ranks * copies)
 
     def step(self, batch: SpanBatch) -> Step:
         if not self.trains_both_tables():
-            raise FirthError(
-                "A table was frozen, and the fused kernel trains both. Set model.engine=autograd."
-            )
+            raise FirthError("A table was frozen, but the kernel trains both. Set model.engine=autograd.")
         loss_sum, predictions = self.hogwild.step(batch, *self.learning_rates())
         predictions = int(self.model.ranks.sum(torch.tensor(predictions)))
         if sizes := self.hogwild.merge_bytes:

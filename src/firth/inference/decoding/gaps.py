@@ -18,7 +18,7 @@ from numpy.random import Generator
 
 from firth.core import random
 from firth.core.errors import FirthError
-from firth.inference.batching import chunks
+from firth.inference.batching import batched
 from firth.inference.decoding.predictors import Predictor, Question
 from firth.inference.decoding.rules import Rule, Rules
 from firth.inference.decoding.search import Sampler, beam_search
@@ -91,7 +91,7 @@ class GappedText:
         for number, draws in generators.items():
             by_lengths[tuple(int(draws.choice(options)) for options in self.lengths)].append(number)
         for lengths, numbers in by_lengths.items():
-            for rows in chunks(numbers, _ROWS_AT_ONCE):
+            for rows in batched(numbers, _ROWS_AT_ONCE):
                 draft = predictor.draft([self._question([[0] * length for length in lengths])])
                 # Banning non-words, rather than rejecting them, would make long words as likely as short ones.
                 steps = sampler(draft, self._rules(lengths, words=False), [generators[row] for row in rows])
@@ -107,7 +107,7 @@ class GappedText:
                 "Give one list for each gap."
             )
         options = [[(text, self._encode(gap, text)) for text in own] for gap, own in enumerate(candidates)]
-        for combinations in chunks(_combinations(options, "combinations of candidates"), _ROWS_AT_ONCE):
+        for combinations in batched(_combinations(options, "combinations of candidates"), _ROWS_AT_ONCE):
             batch = [tuple(zip(*chosen, strict=True)) for chosen in combinations]
             scores = predictor.score([self._question(ids) for _, ids in batch])
             for (fills, ids), log_probs in zip(batch, scores, strict=True):
@@ -121,9 +121,7 @@ class GappedText:
     def _encode(self, gap: int, text: str) -> list[int]:
         ids = self._ids_of(gap, text)
         if not text.strip() or not ids or self.vocabulary.unknown in ids:
-            raise FirthError(
-                f"The candidate {text!r} is empty, or outside the model's vocabulary. Leave it out."
-            )
+            raise FirthError(f"The candidate {text!r} is empty, or outside the vocabulary. Leave it out.")
         return ids
 
     def _question(self, fills: Sequence[Sequence[int]]) -> Question:

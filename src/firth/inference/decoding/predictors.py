@@ -61,9 +61,7 @@ class Predictor(ABC):
         self.model, self.length, backbone = model, model.max_context, model.backbone
         self._decoder: Callable[[int, int], Callable[[int], Cache]] = partial(cache_factory, backbone)
         if backbone.traits.key_value_cache and not self._cache_agrees():
-            log.warning(
-                "The cache does not give this backbone's results, so decoding goes without: more slowly"
-            )
+            log.warning("The cache does not give this backbone's results, so decoding goes without it")
             self._decoder = lambda behind, ahead: partial(Cache, backbone, behind, ahead)
 
     def new_cache(self, rows: int, longest: int) -> Cache:

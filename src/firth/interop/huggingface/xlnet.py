@@ -57,9 +57,7 @@ def export_folder(model: Transformer, path: Path) -> None:
     weights["lm_loss.bias"] = output_bias(layer)
     weights = {name: weight.detach().float().cpu().contiguous().clone() for name, weight in weights.items()}
     if not _gives_the_same_results(model, weights, activation):
-        raise no_form(
-            "its XLNet would give other results from these weights, since this model's code differs"
-        )
+        raise no_form("its XLNet would give other results from these weights, since the code differs")
 
     plain = {"approximation": Softmax().describe(), "backbone": TransformerXL(activation).describe()}
     config = xlnet_config({name: getattr(model, name) for name in _SHAPE}, activation, vocabulary)
@@ -144,9 +142,7 @@ def import_folder(config: dict[str, Any], path: Path, trust_code: Trust) -> Tran
 
 def activation_of(backbone: Backbone) -> str:
     if not isinstance(backbone, TransformerXL):
-        raise no_form(
-            f"its XLNet is a Transformer-XL, and this model's backbone is {type(backbone).__name__}"
-        )
+        raise no_form(f"its XLNet is a Transformer-XL, and this backbone is {type(backbone).__name__}")
     if backbone.norm != "post":
         raise no_form(
             f"its XLNet normalises after each block, and this model has backbone.norm={backbone.norm}. "

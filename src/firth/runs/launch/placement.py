@@ -28,9 +28,7 @@ class Placement(NamedTuple):
 
             rank, (devices, uneven) = int(env["SLURM_PROCID"]), divmod(size, int(env["SLURM_STEP_NUM_NODES"]))
             if uneven or int(env.get("SLURM_LOCALID", rank % devices)) != rank % devices:
-                raise FirthError(
-                    "srun must start the same number of tasks on each node. Use --ntasks-per-node."
-                )
+                raise FirthError("srun must start equally many tasks on each node. Use --ntasks-per-node.")
             nodes = env.get("SLURM_STEP_NODELIST") or env["SLURM_NODELIST"]
             address = env.get("MASTER_ADDR") or SLURMEnvironment.resolve_root_node_address(nodes)
             port = int(env.get("MASTER_PORT") or 15_000 + int(env["SLURM_JOB_ID"][-4:]))

@@ -70,7 +70,7 @@ class Sweep:
         """Create a sweep, in the jobs' `run_dir` if they share one. Each of the `probes` runs after each job."""
         first = jobs[0].config
         if jobs_at_once is None:  # a search learns nothing from the jobs that run beside a trial
-            jobs_at_once = 1 if search else first.get("launcher", {}).get("array_parallelism", 1)
+            jobs_at_once = 1 if search else (first.get("launcher") or {}).get("array_parallelism", 1)
         checks.integer("jobs_at_once", jobs_at_once, high=10_000)
         if search:
             if len(jobs) > 1:

@@ -3,11 +3,10 @@
 from lightning import Trainer
 
 from firth.training.callbacks.checkpoints import Checkpoints
-from firth.training.callbacks.divergence import DivergenceCheck
+from firth.training.callbacks.health import DivergenceCheck
 from firth.training.callbacks.kernels import Kernels
-from firth.training.callbacks.metrics import MetricsLog
+from firth.training.callbacks.metrics import MetricsLog, Throughput
 from firth.training.callbacks.resumption import Resumption
-from firth.training.callbacks.throughput import Throughput
 
 __all__ = ["MetricsLog", "Throughput", "add_standard_callbacks"]
 

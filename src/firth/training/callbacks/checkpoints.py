@@ -17,8 +17,7 @@ from firth.core.signals import StopRequest
 from firth.evaluation.ranking import lower_is_better
 from firth.io.atomic import atomic_file
 from firth.storage.checkpoint import read_checkpoint
-from firth.training.callbacks.metrics import MetricsLog
-from firth.training.callbacks.throughput import Throughput
+from firth.training.callbacks.metrics import MetricsLog, Throughput
 
 if TYPE_CHECKING:
     from firth.training.module import BaseModule

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from firth.core.process import in_notebook
-from firth.training.callbacks.throughput import Throughput
+from firth.training.callbacks.metrics import Throughput
 
 if TYPE_CHECKING:
     from firth.training.module import BaseModule

@@ -45,12 +45,8 @@ class Resumption(Callback):
         if self.new_run:  # the other callbacks' best scores, patience and clocks belong to the earlier run
             checkpoint["callbacks"] = {"Throughput": checkpoint["callbacks"]["Throughput"]}
         elif (ranks := checkpoint["firth"]["ranks"]) != trainer.world_size:
-            log.warning(
-                "Warning: the number of ranks has changed from %d to %d, so this resume is not exact. "
-                "The batches stay the same.",
-                ranks,
-                trainer.world_size,
-            )
+            change = f"the number of ranks has changed from {ranks} to {trainer.world_size}"
+            log.warning("Warning: %s, so this resume is not exact. The batches stay the same.", change)
 
     def on_fit_start(self, trainer: Trainer, model: "BaseModule") -> None:
         """Fit the checkpoint to the optimisers, which exist by now, before Lightning loads their state."""
@@ -79,9 +75,7 @@ def _under_new_settings(
         if then["kind"] == now["kind"] and (then["parameters"] or _sizes(saved) == _sizes(fresh)):
             names = then["parameters"] or now["parameters"]
             by_name = {names[place]: state for place, state in saved["state"].items()}
-            fresh["state"] = {
-                at: by_name[name] for at, name in enumerate(now["parameters"]) if name in by_name
-            }
+            fresh["state"] = {at: by_name[key] for at, key in enumerate(now["parameters"]) if key in by_name}
         else:
             log.warning("Warning: the checkpoint is of another optimiser, so %s starts afresh.", now["kind"])
         yield fresh

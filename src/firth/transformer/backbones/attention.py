@@ -69,9 +69,8 @@ class RelativeAttention(nn.Module):
         if (cache := inputs.cache) is not None:
             k_BKHE, v_BKHE = cache.append(k_BKHE, v_BKHE)
         r_RHE = position_keys() if cache is None else cache.position_keys(position_keys)
-        return self.output(
-            self.attend(inputs, dropout_p, q_BQHE, k_BKHE, v_BKHE, r_RHE, segment_BQH).flatten(2)
-        )
+        seen_BQHE = self.attend(inputs, dropout_p, q_BQHE, k_BKHE, v_BKHE, r_RHE, segment_BQH)
+        return self.output(seen_BQHE.flatten(2))
 
     def attend(
         self,

@@ -20,6 +20,7 @@ from torch.nn import functional as F
 
 from firth.transformer.backbones.base import PADDING, Backbone, Queries, Tokens
 
+Shared = dict[int, Tensor]  # each layer's keys of the distances
 _EARLIER = -1  # the place in the order of all that is in the cache
 _SPARE = 64  # tokens by which the storage grows ahead
 _FEW_TOKENS = 8
@@ -83,7 +84,7 @@ class Cache:
 class LayerCache:
     """One layer's keys and values. The keys of the distances are `shared` by all the caches of one decoder."""
 
-    def __init__(self, shared: dict[int, Tensor], depth: int) -> None:
+    def __init__(self, shared: Shared, depth: int) -> None:
         self.shared, self.depth = shared, depth
         self.stored_BKHE: list[Tensor] = []  # the keys, and the values
         self.length = 0
@@ -107,11 +108,9 @@ class LayerCache:
 class KeyValueCache(Cache):
     """A cache that keeps each layer's keys and values, so that a token is fed only once."""
 
-    def __init__(
-        self, backbone: Backbone, behind: int, ahead: int, position_keys: dict[int, Tensor], rows: int
-    ) -> None:
+    def __init__(self, backbone: Backbone, behind: int, ahead: int, shared: Shared, rows: int) -> None:
         super().__init__(backbone, behind, ahead, rows)
-        self.position_keys = position_keys
+        self.position_keys = shared
         self.sinusoid_RD: Tensor | None = None
         self.layers: dict[int, LayerCache] = {}
 
@@ -133,9 +132,8 @@ class KeyValueCache(Cache):
         return self.position_BK, order_BK
 
     def _index(self, dim: int, index: Tensor) -> None:
-        self.position_BK, self.order_BK = (
-            x.index_select(dim, index) for x in (self.position_BK, self.order_BK)
-        )
+        self.position_BK = self.position_BK.index_select(dim, index)
+        self.order_BK = self.order_BK.index_select(dim, index)
         for layer in self.layers.values():
             layer.stored_BKHE = [stored.index_select(dim, index) for stored in layer.stored_BKHE]
             layer.length = self.order_BK.shape[1]

@@ -45,6 +45,5 @@ def look_at_neighbours(attention: RelativeAttention, height: float = 10.0) -> No
     fastest_E = part_E // 2 + part_E % 2 * (dim // 2)
     attention.position.weight.view(heads, width, dim)[:, part_E, fastest_E] += 1
     distance_H = (head_H // 2 + 1.0) * (1 - 2 * (head_H % 2))
-    attention.position_bias.add_(
-        sinusoids(distance_H, dim)[:, fastest_E] * height / (width / 2 * width**-0.5)
-    )
+    peak_HE = sinusoids(distance_H, dim)[:, fastest_E] * height / (width / 2 * width**-0.5)
+    attention.position_bias.add_(peak_HE)

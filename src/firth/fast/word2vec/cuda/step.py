@@ -26,9 +26,7 @@ from firth.word2vec.row_sums import RowSums
 from firth.word2vec.windows import PaddedWindows
 
 _OUTPUTS, _FLOATS = 8, 4096  # in a program's registers
-INTERPRETED_BLOCKS = (
-    64  # blocks are this many times larger in Triton's interpreter, which is slow per program
-)
+INTERPRETED_BLOCKS = 64  # how much larger blocks are in Triton's interpreter, where each program is slow
 _ALONE = Ranks()
 
 

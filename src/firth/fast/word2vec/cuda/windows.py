@@ -15,9 +15,7 @@ from firth.fast.word2vec.cuda.tokens import Placed
 from firth.word2vec.windows import PaddedWindows
 
 POSITIONS = 128
-OPTIONS = {
-    "enable_fp_fusion": True
-}  # passed to every launch, since Triton warns that its default will change
+OPTIONS = {"enable_fp_fusion": True}  # for every launch, since Triton warns that its default will change
 
 
 def cut(placed: Placed, thresholds: Tensor, window: int, key: int, noise_key: int) -> PaddedWindows:

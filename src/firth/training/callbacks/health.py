@@ -1,14 +1,17 @@
-"""Ends a run that has diverged, before it spends more time or replaces a good checkpoint."""
+"""Checks that end a run early: if it has diverged, or if the model that it will save could not be loaded."""
 
+import json
 import math
 from typing import TYPE_CHECKING, Any
 
+import torch
 from lightning import Callback, Trainer
 
+from firth.config.instantiation import instantiate
 from firth.core import checks
-from firth.core.errors import FirthError
-from firth.storage.stored import has_finite_weights
-from firth.training.callbacks.running_loss import RunningLoss
+from firth.core.errors import FirthError, in_one_line
+from firth.storage.stored import check_layers, has_finite_weights
+from firth.training.callbacks.base import RunningLoss
 
 if TYPE_CHECKING:
     from firth.training.module import BaseModule
@@ -60,3 +63,32 @@ def _diverged(model: "BaseModule", symptom: str) -> FirthError:
         f"Training diverged by step {model.global_step}: {symptom}. "
         f"Lower the learning rate: model.lr was {model.lr:g}."
     )
+
+
+class Loadable(Callback):
+    """Checks the model just before the first batch, when every other callback has set itself up.
+
+    Args:
+        rebuild: Whether to load a copy of the model from its settings and weights. That shows a fault in a class
+            of the user's, and briefly takes the memory of a second model.
+    """
+
+    def __init__(self, rebuild: bool) -> None:
+        self.rebuild, self._checked = rebuild, False
+
+    def on_train_batch_start(self, trainer: Trainer, model: "BaseModule", *_: Any) -> None:
+        if self._checked:
+            return
+        self._checked = True
+        check_layers(model)
+        if self.rebuild and model.kind != "word-vectors":  # which load without their module
+            try:
+                with torch.random.fork_rng(devices=[]):
+                    copy = instantiate("model", json.loads(json.dumps(model.describe())), trust_code=True)
+                    copy.restore({name: tensor.cpu() for name, tensor in model.state_dict().items()})
+            except Exception as error:  # the user's code may raise anything
+                raise FirthError(
+                    f"This model could not be loaded once it is saved: {in_one_line(error)[:300]} Each class must "
+                    "keep its arguments, as plain values, in attributes of the same names, and make its layers "
+                    "in build."
+                ) from error

@@ -1,4 +1,4 @@
-"""The report data of a Transformer: predictions of held-out tokens, attention masks, and filled gaps."""
+"""What a report shows of a trained model: the neighbours of a few words, or a Transformer's guesses and masks."""
 
 from contextlib import suppress
 from typing import Any
@@ -8,6 +8,7 @@ import torch
 
 from firth.core import random
 from firth.core.errors import FirthError
+from firth.evaluation.words import unit_rows
 from firth.inference.decoding.gaps import GappedText
 from firth.inference.decoding.rules import Rules
 from firth.inference.decoding.windows import predictor_for
@@ -16,12 +17,32 @@ from firth.transformer import Transformer
 from firth.transformer.data import TransformerData
 from firth.transformer.text import Text
 from firth.transformer.vocabulary import Vocabulary
+from firth.word2vec import Word2Vec
 
 _MASK_LENGTH, _FILLED_LENGTH, _FILLED_TEXTS, _BEAM = 12, 24, 4, 16
+SEARCHED_WORDS = 100_000
+_WORD_ROWS, _NEIGHBOURS = 16, 6
+_FAMILIAR_WORDS = ("france", "war", "three", "money")  # anyone can judge their neighbours
+
+
+def word_vector_data(model: Word2Vec) -> ReportData:
+    words = model.words[:SEARCHED_WORDS]
+    vectors_VD = model.embedding.vectors(SEARCHED_WORDS).float().cpu().numpy()
+    # The most frequent words make poor examples, and the rarest have poor vectors.
+    common = [int(len(words) * share) for share in np.geomspace(0.02, 0.3, _WORD_ROWS)]
+    familiar = [words.index(word) for word in _FAMILIAR_WORDS if word in words]
+    unit_VD, examples = unit_rows(vectors_VD), []
+    for row in list(dict.fromkeys(familiar + common))[:_WORD_ROWS]:
+        distance_V = unit_VD @ -unit_VD[row]
+        nearest = np.sort(np.argpartition(distance_V, min(_NEIGHBOURS, len(words) - 1))[: _NEIGHBOURS + 1])
+        nearest = nearest[np.argsort(distance_V[nearest], kind="stable")]
+        neighbours = [words[other] for other in nearest if other != row][:_NEIGHBOURS]
+        examples.append({"word": words[row], "neighbours": ", ".join(neighbours)})
+    return ReportData(examples, words[:SHOWN_TOKENS], vectors_VD[:SHOWN_TOKENS].copy(), {})
 
 
 @torch.no_grad()
-def report_data(model: Transformer, data: TransformerData) -> ReportData:
+def language_model_data(model: Transformer, data: TransformerData) -> ReportData:
     store = data.corpus.store
     text = data.held_out_batches(store.val if len(store.val) else store.train)[0].text
     exhibits: dict[str, Any] = {"masks": _masks(model, text[:1, :_MASK_LENGTH])}
