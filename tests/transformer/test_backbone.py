@@ -16,7 +16,7 @@ from firth.interop.huggingface.xlnet_weights import to_huggingface
 from firth.transformer.backbones.attention import AttentionInputs
 from firth.transformer.backbones.base import PADDING, Queries, Shape, Tokens, remember
 from firth.transformer.backbones.initialisation import initialise
-from firth.transformer.backbones.transformer_xl import Dropout, TransformerXL
+from firth.transformer.backbones.transformer_xl import TransformerXL, WithDropout
 from tests.transformer.models import random_model
 
 ROWS, LENGTH, SIZE = 4, 9, 13
@@ -160,8 +160,8 @@ def test_activation_checkpointing_changes_nothing_even_with_dropout():
 
 
 def dropout(x, p):
-    accelerate(module := Dropout())
-    return module(x, p)
+    accelerate(module := WithDropout())
+    return module.dropout(x, p)
 
 
 def test_dropout_drops_at_its_rate_and_keeps_the_mean():

@@ -20,7 +20,7 @@ from firth.fast.word2vec import windows
 from firth.training import RowAdagrad
 from firth.transformer import Backbone, Layer, Tokens, TransformerXL
 from firth.transformer.backbones.attention import RelativeAttention
-from firth.transformer.backbones.transformer_xl import Dropout
+from firth.transformer.backbones.transformer_xl import WithDropout
 from firth.word2vec.row_sums import RowSums
 from firth.word2vec.windows import WindowSampler
 
@@ -38,7 +38,7 @@ KERNELS = [
     Kernel(RelativeAttention, "attend", dispatch.attend, ("at_distances",)),
     Kernel(RelativeAttention, "at_distances", dispatch.at_distances),
     Kernel(Layer, "feed_forward", dispatch.feed_forward),
-    Kernel(Dropout, "forward", dispatch.dropout),
+    Kernel(WithDropout, "dropout", dispatch.dropout),
     Kernel(Softmax, "total_loss", softmax.total_loss, ("loss", "log_probs", "scores")),
     Kernel(Softmax, "log_prob", softmax.log_prob, ("log_probs", "scores")),
     Kernel(NegativeSampling, "log_prob", softmax.log_prob, ("log_probs", "scores")),

@@ -13,7 +13,7 @@ from firth.fast.transformer.dropout import HashedDropout
 from firth.fast.transformer.feed_forward import FeedForward
 from firth.fast.transformer.scalar import draw_key
 from firth.transformer.backbones.attention import AttentionInputs, RelativeAttention
-from firth.transformer.backbones.transformer_xl import Dropout, Layer
+from firth.transformer.backbones.transformer_xl import Layer, WithDropout
 
 _FEW_QUERIES = 8
 
@@ -53,18 +53,18 @@ def feed_forward(layer: Layer, x_BQD: Tensor, dropout_p: float) -> Tensor:
     if layer.training and _takes(x_BQD) and layer.activation is F.gelu:
         expand, contract = layer.expand, layer.contract
         is_plain = all(type(part) is nn.Linear and part.bias is not None for part in (expand, contract))
-        has_kernel = isinstance(vars(layer.dropout).get("forward"), Swapped)
-        if is_plain and has_kernel and not any(map(has_hooks, (expand, contract, layer.dropout))):
+        has_kernel = isinstance(vars(layer).get("dropout"), Swapped)
+        if is_plain and has_kernel and not any(map(has_hooks, (expand, contract))):
             weights = expand.weight, expand.bias, contract.weight, contract.bias
             return FeedForward.apply(x_BQD.flatten(0, 1), *weights, dropout_p).unflatten(0, x_BQD.shape[:2])
     return Layer.feed_forward(layer, x_BQD, dropout_p)
 
 
-def dropout(module: Dropout, x: Tensor, dropout_p: float, plus: Tensor | None = None) -> Tensor:
-    """Compute `Dropout.forward`. The kernel draws its own mask, from the same distribution."""
+def dropout(module: WithDropout, x: Tensor, dropout_p: float, plus: Tensor | None = None) -> Tensor:
+    """Compute `WithDropout.dropout`. The kernel draws its own mask, from the same distribution."""
     if dropout_p and _takes(x) and (plus is None or plus.shape == x.shape):
         return HashedDropout.apply(x, plus, dropout_p, draw_key(dropout_p))
-    return Dropout.forward(module, x, dropout_p, plus)
+    return WithDropout.dropout(module, x, dropout_p, plus)
 
 
 def _takes(x: Tensor) -> bool:

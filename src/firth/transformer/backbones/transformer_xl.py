@@ -30,20 +30,19 @@ def relu_squared(x: Tensor) -> Tensor:
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.relu, "relu2": relu_squared}
 
 
-class Dropout(nn.Module):
-    """Dropout, followed by an optional residual connection."""
-
-    def forward(self, x: Tensor, dropout_p: float, plus: Tensor | None = None) -> Tensor:
+class WithDropout(nn.Module):
+    def dropout(self, x: Tensor, dropout_p: float, plus: Tensor | None = None) -> Tensor:
+        """Apply dropout, and then add any residual connection."""
         x = F.dropout(x, dropout_p) if dropout_p else x
         return x if plus is None else plus + x
 
 
-class Layer(nn.Module):
+class Layer(WithDropout):
     """An attention block and a feed-forward block. The arguments are as for `TransformerXL`."""
 
     def __init__(self, shape: Shape, activation: str = "gelu", norm: str = "post") -> None:
         super().__init__()
-        self.activation, self.pre_norm, self.dropout = ACTIVATIONS[activation], norm == "pre", Dropout()
+        self.activation, self.pre_norm = ACTIVATIONS[activation], norm == "pre"
         self.attention = RelativeAttention(shape.dim, shape.heads)
         self.expand = nn.Linear(shape.dim, shape.inner_dim)
         self.contract = nn.Linear(shape.inner_dim, shape.dim)
@@ -66,7 +65,7 @@ class Layer(nn.Module):
         return self.contract(self.dropout(self.activation(self.expand(x_BQD)), dropout_p))
 
 
-class TransformerXL(Backbone):
+class TransformerXL(Backbone, WithDropout):
     """The default backbone. To change its layers, set `layer_class` in a subclass.
 
     Args:
@@ -92,7 +91,7 @@ class TransformerXL(Backbone):
             self.layer_class(shape, self.activation, self.norm) for _ in range(shape.layers)
         )
         self.final_norm = nn.LayerNorm(shape.dim, 1e-12) if self.norm == "pre" else nn.Identity()
-        self.dropout, self.dropout_p = Dropout(), shape.dropout
+        self.dropout_p = shape.dropout
         initialise(self, seed, local=init == "local")
         self.prepare_to_train()
 
@@ -113,7 +112,7 @@ class TransformerXL(Backbone):
         x_BQD = self.dropout(x_BQD, dropout_p)
         read = queries if read_BP is None else Queries.at(tokens, read_BP)
         inputs = self.attention_inputs(tokens, read, queries is not None, memory, cache, dropout_p)
-        every, contents = inputs.queries(0, x_BQD.shape[1]), []
+        every, contents = inputs if read_BP is None else inputs.queries(0, length), []
         for depth, layer in enumerate(self.layers):
             h_BTD, g_BPD = x_BQD.split([length, x_BQD.shape[1] - length], 1)
             contents.append(h_BTD.detach())
