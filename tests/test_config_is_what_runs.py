@@ -182,3 +182,8 @@ def test_python_and_the_command_line_give_the_same_config(clusters):
     firth.train(clusters, "trainer.max_steps=2", dim=8, run_dir="python")
     ours, theirs = (yaml.safe_load(Path(run, "config.yaml").read_text()) for run in ("python", "run"))
     assert ours | {"run_dir": None} == theirs | {"run_dir": None}
+
+
+def test_stored_config_runs_again_by_its_name(xlnet_run):
+    (job,) = plan([f"--config-dir={xlnet_run}", "--config-name=config", "run_dir=again"]).jobs
+    assert job.config == yaml.safe_load((xlnet_run / "config.yaml").read_text()) | {"run_dir": "again"}

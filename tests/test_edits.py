@@ -371,3 +371,9 @@ def test_frozen_table_stays_as_it_is(clusters):
     model = trained_skipgram(clusters, Frozen)
     assert torch.equal(model.embedding.weight, model.start)
     assert model.approximation.weight.any()
+
+
+def test_heavier_loss_is_not_taken_for_divergence(clusters, monkeypatch):
+    wrap(monkeypatch, NegativeSampling, "loss_against", lambda f, *given: 3 * f(*given))
+    model = trained_skipgram(clusters, lr=1e-4)
+    assert model.scores["train/loss"] > 2 * model.chance_loss()

@@ -145,7 +145,9 @@ def fitted(clusters, device, engine, *callbacks):
 
 def test_engine_trains_as_autograd_does(clusters, device, monkeypatch, caplog):
     expected = fitted(clusters, device, "autograd")
-    monkeypatch.setattr("firth.word2vec.autograd.AutogradEngine.step", None)
+    monkeypatch.setattr(
+        "firth.word2vec.autograd.AutogradEngine._by_rows", None
+    )  # only autograd's step calls it
     model = fitted(clusters, device, "fused")
     assert "autograd" not in caplog.text
     torch.testing.assert_close(model.tables, expected.tables, atol=1e-5, rtol=1e-4)
@@ -162,7 +164,7 @@ def test_table_that_a_callback_freezes_stays_as_it_is(clusters, device, engine):
 def test_edit_to_the_optimiser_brings_autograd(clusters, device, monkeypatch, caplog):
     before = fitted(clusters, device, "autograd")
     monkeypatch.setattr(
-        "firth.training.row_adagrad._update", lambda table, g, _, lr: table.sub_(g, alpha=lr / 99)
+        "firth.training.RowAdagrad.update", lambda self, table, g, _, lr: table.sub_(g, alpha=lr / 99)
     )
     model = fitted(clusters, device, "fused")
     assert "the kernels do not give its result" in caplog.text

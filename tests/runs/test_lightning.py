@@ -306,7 +306,7 @@ def test_setting_that_the_fused_kernel_lacks_brings_the_autograd_engine(train, s
         ("trainer.default_root_dir=x", "Set run_dir"),
         ("trainer.max_tiem=3", "'max_time'"),
         ("trainer.max_time=soon", "DD:HH:MM:SS"),
-        ("trainer.strategy=ddp_spawn", "starts the ranks itself"),
+        ("trainer.strategy=ddp_spawn", "starts the ranks"),
         ("trainer.strategy=fsdp", "strategy"),
         ("callbacks.early_stopping.patience=1", "names no class"),
         ("callbacks=early_stopping callbacks.early_stopping.pateince=1", "'patience'"),

@@ -44,3 +44,9 @@ def test_logits_predict_the_next_token_as_scoring_does(clusters, kind):
     (score,) = firth.LanguageModel(model.eval()).score("tool1 tool2 metal3")
     log_probs = model(torch.tensor([score.ids]))[0, range(3), score.ids[1:]]
     assert log_probs.tolist() == pytest.approx(score.token_log_probs[1:], abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", [SkipGram, XLNet])
+def test_model_that_has_no_vocabulary_yet_says_so(kind):
+    with pytest.raises(firth.FirthError, match="no parameters yet"):
+        kind()(torch.zeros(1, 2, dtype=torch.long))

@@ -62,6 +62,8 @@ class Command:
         self.flags = flags = self.parser.parse_intermixed_args(arguments)
         if flags.resolve and not (flags.cfg or flags.help):
             raise FirthError("--resolve goes with --cfg. For the config of a run, add: --cfg job")
+        if flags.config_name == "config" and Path(flags.config_dir or conf_folder(), "config.yaml").exists():
+            flags.config_path = flags.config_path or flags.config_dir  # Firth's own file would hide it
         folder = Path(flags.config_path or conf_folder()).absolute()
         search_path = create_config_search_path(str(folder))
         others = [flags.config_dir, conf_folder() if flags.config_path else None]  # Firth's options remain

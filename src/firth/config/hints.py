@@ -28,7 +28,7 @@ def hint(key: str, conf: Path, keyword: bool = False) -> str:
         return f"Did you mean {' or '.join(meant)}?"
     if keyword:
         return "firth train --help lists the settings."
-    return "Add --help to the same options to list theirs."
+    return "Add --help to the same options to list theirs. To add a new key, put + before it."
 
 
 def _keys(path: Path, conf: Path) -> Iterator[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from firth.config.instantiation import instantiate
 from firth.config.trust import Trust
-from firth.core.errors import FirthError
+from firth.core.errors import FirthError, in_one_line
 from firth.corpus.tokenizers.base import Tokenizer
 
 if TYPE_CHECKING:
@@ -49,7 +49,9 @@ class StoredModel(ABC):
         try:
             module.restore(self.tensors(), strict)
         except (KeyError, RuntimeError) as error:
-            raise self.damaged("its weights do not match its description") from error
+            raise self.damaged(
+                f"its weights do not fit, unless the code has changed ({in_one_line(error)[:300]})"
+            ) from error
         if tokenizer is not None and not module.set_tokenizer(tokenizer, self.description):
             raise self.damaged("its tokenizer does not match its weights")
         return module

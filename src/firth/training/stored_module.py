@@ -11,6 +11,7 @@ from lightning import LightningModule
 from torch import Tensor
 
 from firth.config.settings import Configurable
+from firth.core.errors import FirthError
 from firth.corpus import Tokenizer
 from firth.storage.checkpoint import Checkpoint
 from firth.storage.stored import shapes_of
@@ -27,6 +28,11 @@ class StoredModule(Configurable, LightningModule, ABC):
     @abstractmethod
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
         """Create the parameters from the count of each token id. If `empty`, their values will be loaded."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if next(self.parameters(), None) is None:
+            raise FirthError("This model has no parameters yet. Fit it to a corpus first, or load one.")
+        return super().__call__(*arguments, **keywords)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

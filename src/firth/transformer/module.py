@@ -191,7 +191,7 @@ class Transformer(BaseModule):
         """Return the vectors that predict `text.ids_BT[task.target_BT]`, and the memory for the next text."""
         text, task = framed(text, task, self.frame, self.reads_queries)
         target_BT, length = task.target_BT, task.target_BT.shape[1]
-        # What will be remembered must not see what the next step predicts again.
+        # Tokens after `reuse_len` go last in the order: the memory must not see what is predicted next.
         context_T = (task.order_BT.max() + 1) * (np.arange(length) >= (reuse_len or length))
         columns = Columns.of(text, task.input_BT, task.order_BT + context_T)
 

@@ -32,11 +32,15 @@ class DivergenceCheck(Callback):
         self.enabled = checks.flag("callbacks.divergence.enabled", enabled)
 
     def on_train_start(self, trainer: Trainer, model: "BaseModule") -> None:
-        self._loss, self._chance = RunningLoss(trainer), model.chance_loss()
+        self._loss, self._chance, self._is_first = RunningLoss(trainer), model.chance_loss(), True
 
     def on_train_batch_end(self, trainer: Trainer, model: "BaseModule", outputs: Any, *_: Any) -> None:
         if not self.enabled:
             return
+        if self._is_first and (step := model.last_step) and getattr(model, "engine", None) != "fused":
+            # This loss precedes any update. It exceeds chance if someone has given the loss more weight.
+            self._chance = max(self._chance, float(step.loss_sum) / max(int(step.predictions), 1))
+        self._is_first = False
         if (due := self._loss.add(trainer, model, outputs)) or model.device.type == "cpu":
             total, count = self._loss.read(reset=due)
             too_high = count >= _FEWEST_TO_JUDGE and total > self.factor * count * self._chance
