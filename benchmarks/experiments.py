@@ -54,12 +54,23 @@ COLUMNS = {
     "trees": [NLL, WS353, ANALOGIES, metric("Path length", "val/path_length", 2), SECONDS],
     "objectives": [*GAPS, MARGIN, metric("Probe %", "probe/test/accuracy", 1, 100)],
     "ablations": [*GAPS, MARGIN],
+    "likelihoods": [
+        metric("text_nll", "val/text_nll"),
+        metric("any_order_nll", "val/any_order_nll"),
+        metric("Gap NLL", "val/gap_nll"),
+        metric("Minimal pairs %", "val/minimal_pairs/accuracy", 1, 100),
+        metric("Steps", "steps", 0)._replace(drawn=False),
+        metric("TFLOP", "flops", 2, 1e-12)._replace(drawn=False),
+    ],
     "conversion": [*GAPS, SECONDS._replace(drawn=False)],
 }
 # The generic layout has a column for each of these metrics that some run has measured.
 GENERIC_METRICS = [
     "val/nll",
+    "val/text_nll",
+    "val/any_order_nll",
     "val/gap_nll",
+    "val/minimal_pairs/accuracy",
     "val/wordsim353/spearman",
     "val/google/3cosadd",
     *(
@@ -74,7 +85,7 @@ MODELS = ["skipgram", "cbow", "causal"]
 # The layouts in COLUMNS shorten a job's overrides with these substitutions, to make the name of its row.
 WORDS = {
     r"tokenizer\.max_words=\d+|loader\.batch_size=\d+|model\.(sequential|spans)=True|model\.lr=\S+": "",
-    r"optimizer=adamw": "",
+    r"optimizer=adamw|backbone=rotary": "",
     r"approximation=negative_sampling approximation\.exclude=none": "sampling",
     r"approximation=negative_sampling approximation\.exclude=\w+": "sampling,_excluding",
     r"approximation=hierarchical_softmax approximation\.tree=huffman": "tree",

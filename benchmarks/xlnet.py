@@ -29,7 +29,7 @@ from firth.core.devices import fast_precision
 from firth.fast.native import keep_freed_memory
 from firth.fast.swapping import accelerate
 from firth.interop.huggingface.xlnet_weights import to_huggingface
-from firth.transformer import Uniform, XLNet
+from firth.transformer import Transformer, Uniform, XLNet
 from firth.transformer.text import Task, Text
 
 # Each shape gives the layers, the width, the tokens in a row, the rows in a batch and the vocabulary size.
@@ -39,7 +39,7 @@ PEERS = ("compact", "identity", "compact-keeping-memory")
 Loss = Callable[[Text, Task], torch.Tensor]
 
 
-def firth_loss(model: XLNet) -> Loss:
+def firth_loss(model: Transformer) -> Loss:
     """Return a function that computes the mean loss of Firth's model on a task."""
 
     def loss(text: Text, task: Task) -> torch.Tensor:

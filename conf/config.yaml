@@ -19,7 +19,7 @@ init_from: null # a trained model to continue training or to fine-tune
 ckpt_path: null # a checkpoint to continue from in a new folder, including its optimiser state and step
 fast: true # false runs the plain PyTorch definitions instead of the compiled kernels
 deterministic: false # true gives identical results from run to run, even with several threads or a GPU, but is slower
-rank_by: null # the metric that ranks the jobs of a sweep; by default val/gap_nll, or val/nll or val/novel_nll for word2vec
+rank_by: null # the metric that ranks the jobs of a sweep; by default val/text_nll across objectives, val/gap_nll within one, and val/nll or val/novel_nll for word2vec
 jobs_at_once: null # how many jobs of a sweep run in parallel; by default one, or all of them with SLURM
 grids: null # for a sweep of several grids: maps each grid's name to a string of command-line overrides
 probe: null # overrides for a classifier that a sweep trains on each of its models, as in 'data=eras'

@@ -480,3 +480,13 @@ def test_experiments_explain_a_mistake(bench, capsys, arguments, message):
     with pytest.raises(SystemExit, match="2"):
         bench("experiments", arguments)
     assert message in capsys.readouterr().err.partition("error: ")[2]
+
+
+@smoke_test_of("rotary")
+@pytest.mark.matrix
+def test_rotary_gives_each_row(bench, corpus):
+    options = "--threads 1 --seeds 1 --steps 2 --length 64 --repeats 1 --new-tokens 3 --shape 1 16 8 2 50"
+    (table,) = bench("rotary", options, "--corpus", corpus, "--model", saved("llama"))
+    assert column(table, "Against") == ["Transformer-XL", "rows of 8", "Hugging Face", "Hugging Face"]
+    assert_positive(table, "Measured", "Ratio")
+    assert len(json.loads(common.RESULTS.read_text())) == 3

@@ -16,7 +16,7 @@ from tests.support import firth_command, history_of, python_process
 
 QUICK = "trainer.max_steps=2 run_dir=run"
 OWN_BATCH = ("model=qa", "batch_size")  # its rows are long, and it shares its DataModule with the other tasks
-TRANSFORMERS = ["xlnet", "causal", "masked", "mpnet"]
+TRANSFORMERS = ["xlnet", "causal", "masked", "mpnet", "diffusion"]
 SMALL = "tokenizer=word model.dim=16 loader.seq_len=16 loader.batch_size=4 loader.val_tokens=64"
 
 
@@ -108,6 +108,7 @@ def test_parameters_of_hydras_sweeper_are_swept(xlnet_run):
         *(f"approximation={name}" for name in ("softmax", "hierarchical_softmax")),
         *(f"model=xlnet permutation={name}" for name in ("uniform", "blockwise")),
         *(f"model=xlnet tokenizer={name}" for name in ("bpe", "char")),
+        "model=xlnet backbone=rotary",
         "tokenizer=whitespace",
         "data=text data.path=a.txt",
     ],

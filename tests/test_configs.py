@@ -35,7 +35,9 @@ NEEDS = {  # of an option, or of a whole group
     "tokenizer=pretrained": "model=xlnet tokenizer.name=tokenizer.json",
 }
 JOBS = {"approximations": 18, "trees": 6, "objectives": 4, "ablations": 7}  # for each seed
-MANY_JOBS = [f"experiment={name}" for name in (*JOBS, "approximations_quick", "ablations_quick")]
+MANY_JOBS = [
+    f"experiment={name}" for name in (*JOBS, "approximations_quick", "ablations_quick", "likelihoods")
+]
 
 
 def jobs_of(*overrides):

@@ -11,8 +11,9 @@ ROOT = Path(__file__).parents[1]
 SOURCE, MANUAL = ROOT / "src" / "firth", (ROOT / "docs" / "architecture.md").read_text()
 ROWS = re.findall(r"^\| (\d+) \| `(\w+)(?:/|\.py)` \|", MANUAL, re.MULTILINE)
 LAYERS = {package: int(layer) for layer, package in ROWS}
-# These files ask `fast` for a kernel inside a function.
+# These files ask `fast` for a kernel inside a function. Validation also asks `inference` to score minimal pairs.
 ASK_FOR_KERNELS = {
+    "transformer/validation.py",
     "approximation/hierarchical.py",
     "corpus/counting.py",
     "evaluation/words.py",
@@ -40,7 +41,8 @@ def misplaced(file, source):
     package, tree = re.match(r"\w+", file)[0], ast.parse(source)
     for name in imports(tree):
         top, other, *_ = *name.split("."), ""
-        asks = other == "fast" and file in ASK_FOR_KERNELS and name not in imports(tree, in_functions=False)
+        wanted = "inference" if file == "transformer/validation.py" else "fast"
+        asks = other == wanted and file in ASK_FOR_KERNELS and name not in imports(tree, in_functions=False)
         is_above = other != package and LAYERS.get(other, LAYERS["inference"]) >= LAYERS[package]
         if top == "firth" and is_above and not asks:
             yield name
@@ -86,7 +88,7 @@ def test_misplaced_import_is_found(source):
     assert list(misplaced("word2vec/defaults.py", source))
 
 
-@pytest.mark.parametrize(("model", "most_files", "most_lines"), [("XLNet", 13, 1650), ("skip-gram", 9, 1100)])
+@pytest.mark.parametrize(("model", "most_files", "most_lines"), [("XLNet", 14, 1750), ("skip-gram", 9, 1100)])
 def test_reading_list_is_short_and_plain(model, most_files, most_lines):
     section = MANUAL.partition(f"### {model}\n")[2].partition("\n#")[0]
     names = re.findall(r"^\d+\. `(.+?)`", section, re.MULTILINE)

@@ -32,6 +32,7 @@ CASES = [
         for layer in LAYERS
     ),
     f"model=xlnet {TRANSFORMER} loader.pairs=true model.micro_batch_size=3 model.activation_checkpointing=true",
+    *(f"model={name} {TRANSFORMER} backbone=rotary backbone.kv_heads=2" for name in ("mpnet", "diffusion")),
     f"model=mpnet {TRANSFORMER} loader.pairs=true",
     f"model=xlnet {TRANSFORMER} backbone.norm=pre backbone.activation=relu2 optimizer=muon",
 ]

@@ -2,3 +2,4 @@
 _target_: null
 activation: null
 norm: null
+rope_base: null

@@ -15,7 +15,7 @@ model:
   layers: ???
   dim: ??? # the width of a layer
   heads: ???
-  inner_dim: null # the width of the feed-forward blocks; by default 4 * dim
+  inner_dim: null # the width of the feed-forward blocks; by default 4 * dim, or 2 * dim with backbone=rotary
   dropout: ???
   mem_len: ??? # tokens of earlier text that each layer also attends to
   init: local # local makes each head start by attending to a nearby token; paper draws every weight from normal(0, 0.02)
@@ -24,6 +24,8 @@ model:
   weight_decay: 0.01 # not applied to biases and normalisation layers
   clip: 1.0 # the maximum norm of the gradient; 0 turns clipping off
   default_steps: ??? # the number of steps if `trainer` sets no limit, capped at 40 epochs, or at 5 with Muon
+  flops_budget: null # if set, a run with no limit in `trainer` lasts for so many operations, in place of default_steps
+  minimal_pairs: null # a file or a folder of BLiMP-style pairs, which each validation scores
   micro_batch_size: null # rows per forward pass, to save memory; gradients accumulate over the batch
   activation_checkpointing: false # recompute each layer in the backward pass, to save memory
   compile: false # torch.compile each layer

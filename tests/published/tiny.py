@@ -15,6 +15,7 @@ from tests.support import TOPICS
 
 BERTS = ["bert", "distilbert", "roberta", "xlm-roberta"]
 ALL = [*BERTS, "gpt2"]
+LLAMAS = ["llama", "qwen2", "qwen3"]
 LIMIT = 32  # positions
 WORDS = [*TOPICS, "the", "of", "is", "where", "what"]
 SYMBOLS = string.ascii_lowercase + string.digits + ".,?中文河在哪里水果工具"
@@ -23,6 +24,9 @@ _folders = tempfile.TemporaryDirectory()
 
 
 def tokenizer_of(kind):
+    if kind in LLAMAS:
+        (tokenizer := tokenizer_of("gpt2")).add_special_tokens({"additional_special_tokens": ["<|spare|>"]})
+        return tokenizer
     if kind in ("bert", "distilbert"):
         pieces = [
             "[PAD]",
@@ -62,12 +66,15 @@ def saved(kind, head=None, std=0.3, **settings):
     }
     shape[{"distilbert": "hidden_dim", "gpt2": "n_inner"}.get(kind, "intermediate_size")] = 48
     shape["max_position_embeddings"] = LIMIT + 2 * ("roberta" in kind)
-    shape |= {"bos_token_id": 0, "eos_token_id": 0} if kind == "gpt2" else {}
+    shape |= {"bos_token_id": 0, "eos_token_id": 0} if kind in ("gpt2", *LLAMAS) else {}
+    shape |= {"num_attention_heads": 4, "num_key_value_heads": 2} if kind in LLAMAS else {}
     config = transformers.AutoConfig.for_model(kind, initializer_range=std, **shape | settings)
     with torch.random.fork_rng():
         torch.manual_seed(0)
         model = library_class(kind, head).from_config(config)
         for name, parameter in model.named_parameters():
+            if kind in LLAMAS and "norm" in name:
+                torch.nn.init.normal_(parameter, 1, std)
             if name.endswith("bias"):
                 torch.nn.init.normal_(parameter, std=std)
     model.save_pretrained(folder)
@@ -77,7 +84,7 @@ def saved(kind, head=None, std=0.3, **settings):
 
 def library_class(kind, head=None):
     if head is None:
-        head = "ForCausalLM" if kind == "gpt2" else "ForMaskedLM"
+        head = "ForCausalLM" if kind in ("gpt2", *LLAMAS) else "ForMaskedLM"
     return getattr(transformers, f"AutoModel{head}")
 
 

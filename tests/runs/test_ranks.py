@@ -20,6 +20,8 @@ BY_GRADIENT = {
     "xlnet": f"model=xlnet {TRANSFORMER} tokenizer=char loader.val_tokens=17000 data.val_fraction=0.3",
     "causal": f"model=causal {TRANSFORMER} approximation=negative_sampling loader.pairs=true",
     "masked": f"model=masked {TRANSFORMER} approximation=hierarchical_softmax approximation.tree=huffman",
+    "rotary xlnet": f"model=xlnet backbone=rotary backbone.kv_heads=2 tokenizer=word {TRANSFORMER}",
+    "rotary diffusion": f"model=diffusion backbone=rotary tokenizer=word {TRANSFORMER}",
     "skipgram": f"model=skipgram {WORD2VEC} model.engine=autograd loader.batch_size=4001",
     "grouped skipgram": f"model=skipgram {WORD2VEC} model.engine=autograd loader.batch_size=9001",
     "cbow": f"model=cbow {WORD2VEC} approximation=softmax loader.batch_size=4001",

@@ -1,12 +1,16 @@
 import errno
+import json
 import os
 import shutil
 import signal
+import subprocess
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 import torch
 
+from firth.runs import code
 from firth.runs.claiming import locked
 from firth.runs.folder import RunFolder
 from firth.training.module import BaseModule
@@ -21,6 +25,8 @@ MODELS = {
     "approximation=hierarchical_softmax approximation.tree=learned",
     "xlnet": "model=xlnet model.dim=16 model.mem_len=8 model.dropout=0.1 loader.seq_len=16 loader.batch_size=4 "
     "loader.val_tokens=64 trainer.max_steps=18 data.test_fraction=0.01",
+    "rotary": "model=diffusion backbone=rotary backbone.kv_heads=2 tokenizer=word model.dim=16 model.mem_len=8 "
+    "model.dropout=0.1 loader.seq_len=16 loader.batch_size=4 loader.val_tokens=64 trainer.max_steps=18",
 }
 # Sends itself a signal once a step has been taken, as a scheduler might at any time.
 KILLED = """
@@ -140,3 +146,30 @@ def test_resume_changes_the_hardware_and_nothing_else(clusters, monkeypatch):
     assert RunFolder(Path("run")).read_config({"devices": 4})["hardware"]["threads"] is None
     firth_command("resume", "run", "hardware.threads=2").ok()
     assert Path("run/config.yaml").read_text() == config.replace("threads: 1", "threads: 2")
+
+
+def test_run_records_its_code_and_a_resume_under_other_code_says_so(clusters, monkeypatch):
+    package = Path(shutil.copytree(Path(code.__file__).parents[1] / "core", "fork/firth")).absolute()
+    monkeypatch.setattr(code, "_PACKAGE", package)
+    monkeypatch.setattr(code, "conf_folder", lambda: package)
+    assert (code.current_code()["commit"], code.current_code()["dirty"]) == (None, None)
+    Path("fork/.gitignore").write_text("__pycache__\n")
+    for arguments in (
+        "init",
+        "add .",
+        "-c user.name=a -c user.email=a@example.org -c commit.gpgsign=false commit -m a",
+    ):
+        subprocess.run(["git", "-C", "fork", *arguments.split()], check=True, capture_output=True)
+    stopped_at(3, monkeypatch, command(clusters, "fused"))
+    stopped_at(5, monkeypatch, ["resume", "run"])
+    first = json.loads(Path("run/run.json").read_text())
+    assert (first["code"]["torch"], len(first["code"]["commit"]), first["code"]["dirty"]) == (
+        version("torch"),
+        40,
+        False,
+    )
+    assert "resumed_with" not in first
+    (package / "errors.py").write_text("edited = True")
+    assert "code has changed since this run stopped (source was" in firth_command("resume", "run").ok().err
+    last = json.loads(Path("run/run.json").read_text())
+    assert (last["code"], [own["dirty"] for own in last["resumed_with"]]) == (first["code"], [True])

@@ -16,7 +16,8 @@ from firth.interop.huggingface.xlnet_weights import to_huggingface
 from firth.transformer.backbones.attention import AttentionInputs
 from firth.transformer.backbones.base import PADDING, Queries, Shape, Tokens, remember
 from firth.transformer.backbones.initialisation import initialise
-from firth.transformer.backbones.transformer_xl import TransformerXL, WithDropout
+from firth.transformer.backbones.streams import WithDropout
+from firth.transformer.backbones.transformer_xl import TransformerXL
 from tests.transformer.models import random_model
 
 ROWS, LENGTH, SIZE = 4, 9, 13

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from firth.approximation import HierarchicalSoftmax, NegativeSampling, Softmax
-from firth.transformer import Causal, Full, MPNet, Span, Uniform, XLNet
+from firth.transformer import Causal, Full, MPNet, Rotary, Span, Uniform, XLNet
 from firth.transformer.objectives.permutations import factorisation_order
 from firth.transformer.text import Task
 from tests.published.tiny import converted
@@ -50,12 +50,15 @@ def memory_of(ids, present=None):
 def model_called(name):
     if name.endswith("bert"):
         return converted({"xlnet on bert": XLNet, "mpnet on bert": MPNet}[name]).module.double()
-    model = MODEL if name == "xlnet" else random_model(SIZE, MPNet, mem_len=4).double()
+    backbone = Rotary(kv_heads=1) if name.endswith("rotary") else None
+    model = random_model(SIZE, MPNet if "mpnet" in name else XLNet, mem_len=4, backbone=backbone).double()
     model.vocabulary = SimpleNamespace(mask=0)
     return model
 
 
-@pytest.mark.parametrize("name", ["xlnet", "mpnet", "xlnet on bert", "mpnet on bert"])
+@pytest.mark.parametrize(
+    "name", ["xlnet", "mpnet", "xlnet on bert", "mpnet on bert", "xlnet on rotary", "mpnet on rotary"]
+)
 @given(
     kinds=st.lists(st.sampled_from(["text", "text", "text", "special", "padding"]), min_size=1, max_size=9),
     permutation=st.sampled_from([Full(), Uniform(2), Span(1.5, every_token=0)]),
@@ -79,7 +82,7 @@ def test_target_depends_on_exactly_what_comes_before_it(
         backwards_BT=np.full(kinds.shape, backwards),
     )
     target, order = permutation.targets(text, random), permutation.order(kinds.shape, random)
-    memory = memory_of([1, 2, 3]) if remembers else None
+    memory = memory_of([1, 2, 3]) if remembers else None  # any layers' inputs will do
     found = influence(
         text, factorisation_order(order, target, ordered), target, memory, reuse_len, model_called(name)
     )

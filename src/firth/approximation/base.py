@@ -86,7 +86,7 @@ class Approximation(Configurable, nn.Module, ABC):
         key_B: Tensor | None = None,
         counted_BNT: Tensor | None = None,
     ) -> Tensor:
-        """Return the sum of `loss` over the predictions in `counted_BNT`, or by default over all of them."""
+        """Return the sum of `loss`, weighted by `counted_BNT` if that is given."""
         loss_BNT = self.loss(hidden_BND, target_BT, window_BW, key_B)
         return (loss_BNT if counted_BNT is None else loss_BNT * counted_BNT).sum()
 

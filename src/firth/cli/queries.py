@@ -42,6 +42,7 @@ def add_commands(command: AddCommand) -> None:
     add("--unlabelled", metavar="LABEL", action="append", help="skip rows with this label; may be repeated")
     for flag, named in [("--similarity", "wordsim353, simlex999"), ("--analogies", "google")]:
         add(flag, metavar="SET", action="append", help=f"{named} or a file; may be repeated")
+    add("--minimal-pairs", metavar="PATH", help="a file or a folder of pairs of sentences, as in BLiMP")
     add("--top-words", type=int, default=TOP_WORDS, metavar="N", help="use the first N words")
 
     add_to_similar = model_command(command, "similar", _similar, "list the words nearest to a word")
@@ -72,13 +73,21 @@ def _evaluate(options: Namespace) -> None:
         raise FirthError("firth eval reads one file. Give it once, with or without --text.")
     sets, options.text = options.similarity or options.analogies, options.file or options.text
     kinds = ["WordVectors", *(["LanguageModel", *FINE_TUNED.values()] if options.text and not sets else [])]
-    use = "a similarity or analogy set" if sets else "firth eval without a FILE or --text"
+    use = "a similarity or analogy set" if sets else "firth eval without a FILE, --text or --minimal-pairs"
+    if options.minimal_pairs:
+        if sets:
+            raise FirthError(
+                "Minimal pairs are for a Transformer, and word sets for word vectors. Give one kind."
+            )
+        use, kinds = "--minimal-pairs", ["LanguageModel"]
     model = load_for(use, options.model, options.trust_code, *kinds)
     columns = {k: v for k, v in vars(options).items() if k in (*COLUMNS, "unlabelled") and v is not None}
     if columns and type(model).__name__ not in FINE_TUNED.values():
         raise FirthError("Columns can be chosen only for a fine-tuned model. Leave them out.")
     scores = {}
-    if sets or not options.text:
+    if options.minimal_pairs:
+        scores["minimal_pairs"] = model.evaluate_pairs(options.minimal_pairs)
+    elif sets or not options.text:
         scores = model.evaluate(options.similarity, options.analogies, options.top_words)
     if options.text:
         scores["text"] = model.evaluate_text(options.text, options.max_tokens, options.encoding, **columns)
@@ -87,6 +96,11 @@ def _evaluate(options: Namespace) -> None:
         return
     if options.text:
         print_table(list(scores["text"].items()))
+    if pairs := scores.get("minimal_pairs"):
+        rows = [[name, *own.values()] for name, own in pairs["paradigms"].items()]
+        print_table(
+            [["Minimal pairs", "Accuracy", "Pairs"], *rows, ["all", pairs["accuracy"], pairs["pairs"]]]
+        )
     if "similarity" in scores:
         _print_sets(scores)
 

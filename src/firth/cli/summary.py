@@ -22,7 +22,8 @@ _NOTES = {
     "accuracy": "of the first guesses were right",
     "seen_in_training": "of these rows also occur in the training data",
     "unknown_tags": "of the words have a tag that training lacks, and are not in the nll",
-    "gap_nll": "nats; compare Transformers by this",
+    "gap_nll": "nats, for gaps in the text",
+    "any_order_nll": "nats; the mean over random orders",
     "gap_bits_per_character": "compare tokenizers by this",
 }
 
@@ -71,6 +72,11 @@ def _scores(result: dict[str, Any]) -> list[list[object]]:
         if score in ("nll", "novel_nll"):
             baseline = result.get(f"{prefix}/{score[:-3]}unigram_nll")  # a metric of the user's may have none
             rows.append([name, value, "" if baseline is None else f"nats; counts alone give {baseline:.3f}"])
+        elif score == "text_nll":
+            kind = "exact" if result.get(f"{name}_exact") else "an upper bound"
+            rows.append([name, value, f"nats, {kind}; compare objectives by this"])
+        elif score == "accuracy" and where[1:] == ["minimal_pairs"]:
+            rows.append([name, value, "of the pairs were ranked rightly"])
         elif score in ("spearman", "3cosadd", "3cosmul") and len(where) == 2:
             rows.append([name, value, f"on {result[f'{prefix}/coverage']:.0%} of the set"])
         elif score in (*_NOTES, *_PLAIN):

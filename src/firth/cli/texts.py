@@ -21,7 +21,7 @@ from firth.inference.texts import ORDERS, POOLINGS
 from firth.io.atomic import atomic_file
 
 _LINES_AT_ONCE = 1024
-_SAMPLING = ("temperature", "top_k", "top_p", "seed")
+_SAMPLING = ("temperature", "top_k", "top_p", "seed", "steps")
 
 
 def add_commands(command: AddCommand) -> None:
@@ -51,6 +51,7 @@ def add_commands(command: AddCommand) -> None:
         add("--top-k", type=int, metavar="N", help="sample from the N likeliest tokens")
         add("--top-p", type=float, default=1.0, metavar="X", help="or from the fewest that hold X")
         add("--seed", type=int, help="by default a new one each time")
+        add("--steps", type=int, metavar="N", help="the passes in which a diffusion model samples")
 
     add = embed = model_command(command, "embed", _embed, "give a vector for each line of standard input")
     add("--pooling", choices=POOLINGS, help="none gives one per token; by default the model's own, or mean")

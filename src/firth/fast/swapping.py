@@ -20,7 +20,7 @@ from firth.fast.word2vec import windows
 from firth.training import RowAdagrad
 from firth.transformer import Backbone, Layer, Tokens, TransformerXL
 from firth.transformer.backbones.attention import RelativeAttention
-from firth.transformer.backbones.transformer_xl import WithDropout
+from firth.transformer.backbones.streams import WithDropout
 from firth.word2vec.row_sums import RowSums
 from firth.word2vec.windows import WindowSampler
 

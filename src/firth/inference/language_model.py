@@ -16,7 +16,9 @@ import torch
 
 from firth.core import checks, random
 from firth.core.errors import FirthError
+from firth.evaluation.minimal_pairs import Pair, accuracies, read_pairs
 from firth.inference.batching import map_batches
+from firth.inference.decoding.diffusion import diffuse_prompts
 from firth.inference.decoding.gaps import Filling, GappedText, best_fillings, longest_word
 from firth.inference.decoding.predictors import NextToken, Predictor, Question, Unmasking
 from firth.inference.decoding.rules import Rules
@@ -30,7 +32,7 @@ from firth.inference.texts import ORDERS, POOLINGS, as_texts, check_texts
 from firth.interop.huggingface.language_models import export_language_model
 from firth.interop.huggingface.sentence_transformers import SentenceEncoder
 from firth.training.callbacks.kernels import use_kernels
-from firth.transformer import Transformer
+from firth.transformer import Diffusion, Transformer
 
 log = logging.getLogger(__name__)
 
@@ -49,15 +51,16 @@ class LanguageModel:
 
     Args:
         module: The trained LightningModule, which is put in evaluation mode.
+        warns: Whether to warn of a use that the model was not trained for, or of text that it does not know.
     """
 
-    def __init__(self, module: Transformer) -> None:
+    def __init__(self, module: Transformer, warns: bool = True) -> None:
         self.module = checks.instance("The module", module, Transformer, "a trained XLNet").eval()
         if self.module.tokenizer is None:
             raise FirthError("This model has no tokenizer yet. Use it after trainer.fit(model, data).")
         self.vocabulary = self.module.vocabulary
         self.tokenizer = self.vocabulary.tokenizer
-        self._warned: set[str] = set()
+        self.warns, self._warned = warns, set[str]()
         self._rules_on: dict[torch.device, Rules] = {}
 
     def to(self, device: str) -> "LanguageModel":
@@ -87,12 +90,13 @@ class LanguageModel:
         predictor, score = self._predictor, self._predictor.score
         if checks.integer("samples", samples, high=_MOST_RESULTS) > 1 and order != "random":
             raise FirthError('Several samples need the order "random".')
-        if order != "left_to_right" and not self.module.reads_queries:
+        pseudo = isinstance(predictor, Unmasking) and not isinstance(self.module, Diffusion)
+        if order != "left_to_right" and (pseudo or isinstance(predictor, NextToken)):
             kind = type(self.module).__name__.lower()
             raise FirthError(
-                f"Only XLNet and MPNet can score in the order {order}, and this model is {kind}."
+                f"Only XLNet, MPNet and diffusion can score in the order {order}, and this model is {kind}."
             )
-        if isinstance(predictor, Unmasking):
+        if pseudo and isinstance(predictor, Unmasking):
             score = predictor.pseudo_score
             self._warn(
                 "A masked model gives a pseudo-likelihood: each token is predicted from all the others."
@@ -110,7 +114,7 @@ class LanguageModel:
             scores = map_batches(score, questions, lambda question: len(question.ids), self.module.seq_len)
             for total, question, log_probs in zip(totals, questions, scores, strict=True):
                 total[question.order] += log_probs / samples
-        results, pseudo = zip(rows, totals, strict=True), isinstance(predictor, Unmasking)
+        results = zip(rows, totals, strict=True)
         return [make_score(self.vocabulary, ids.tolist(), total, pseudo) for ids, total in results]
 
     @torch.inference_mode()
@@ -128,6 +132,7 @@ class LanguageModel:
         top_k: int | None = None,
         top_p: float = 1.0,
         seed: int | None = None,
+        steps: int | None = None,
     ) -> list[Filling]:
         """Fill all the gaps of a text jointly, from left to right.
 
@@ -139,8 +144,15 @@ class LanguageModel:
             candidates: A list of texts for each gap, which are ranked instead of searching.
             length_penalty: The ranking divides each log-probability by the number of tokens to this power.
             temperature, top_k, top_p, seed: The settings of the method "sample", as in `stream`.
+            steps: For a diffusion model, the number of passes in which to sample all the gaps, in any order.
         """
         self._check_predicts()
+        if self._steps(steps):
+            if candidates is not None:
+                raise FirthError("Candidates are ranked, not sampled in steps. Leave steps out.")
+            if method == "greedy":
+                temperature, top = 0.0, 1
+            method = "sample"
         predictor, sampler = self._predictor, Sampler(temperature, top_k, top_p)
         if isinstance(predictor, NextToken):
             raise FirthError(
@@ -161,7 +173,7 @@ class LanguageModel:
         self._warn(self.module.untrained_for("gaps", (missing - 1) / (missing + given)))
 
         if method == "sample":
-            return gapped.sample(predictor, sampler, count, _seed(seed))
+            return gapped.sample(predictor, sampler, count, _seed(seed), steps)
         if candidates is not None:
             lists: Any = [candidates] if all(isinstance(item, str) for item in candidates) else candidates
             found, count = gapped.rank(predictor, [self._texts(texts) for texts in lists]), top or 1 << 30
@@ -199,7 +211,8 @@ class LanguageModel:
         Args:
             prompt, max_tokens: The text to continue, and the largest number of tokens to add.
             **settings: `temperature` (0 is greedy), `top_k`, `top_p` and `seed` control the sampling.
-                `past_end=True` continues after the end of the document.
+                `past_end=True` continues after the end of the document. `steps` is the number of passes
+                that a diffusion model takes, by default one for each token.
         """
         ids, shown = [], 0
         for _, token, _ in self._write([(self._texts([prompt])[0], 0)], max_tokens, **settings):
@@ -273,6 +286,18 @@ class LanguageModel:
         self._check_predicts()
         return score_text(self.module, text, max_tokens, encoding)
 
+    def evaluate_pairs(self, path: str | Path) -> dict[str, Any]:
+        """Return the accuracy on a file or a folder of BLiMP-style minimal pairs, in all and for each paradigm."""
+        return accuracies(pairs := read_pairs(path), self.prefers_good(pairs))
+
+    def prefers_good(self, pairs: Sequence[Pair]) -> np.ndarray:
+        """Return 1 for each pair whose good sentence has the higher score, 0 for the lower, and 0.5 for a tie."""
+        scores = self.score([text for pair in pairs for text in (pair.good, pair.bad)])
+        each = zip(scores[::2], scores[1::2], strict=True)
+        # With the same tokens, as under a small vocabulary of words, only rounding could tell the two apart.
+        margins = [0.0 if good.ids == bad.ids else good.log_prob - bad.log_prob for good, bad in each]
+        return (1 + np.sign(margins)) / 2
+
     def export(self, path: str | Path, format: str | None = None) -> None:
         """Write the model to `path`, as a new folder that `transformers` can load."""
         export_language_model(self.module, folder_to_export(path, format, "A Transformer"))
@@ -308,11 +333,14 @@ class LanguageModel:
         top_p: float = 1.0,
         seed: int | None = None,
         past_end: bool = False,
+        steps: int | None = None,
     ) -> Iterator[tuple[int, int, float]]:
         """Continue each (prompt, sample number), and yield a row number, a token and its log-probability."""
-        if isinstance(self._predictor, Unmasking):
+        self._check_predicts()
+        steps, predictor = self._steps(steps), self._predictor
+        if isinstance(predictor, Unmasking) and not isinstance(self.module, Diffusion):
             raise FirthError(
-                "A masked model cannot continue a text. Use fill, or train model=xlnet or causal."
+                "A masked model cannot continue a text. Use fill, or train model=xlnet, causal or diffusion."
             )
         sampler, seed = Sampler(temperature, top_k, top_p), _seed(seed)
         checks.integer("max_tokens", max_tokens, high=1 << 24)
@@ -321,7 +349,17 @@ class LanguageModel:
         rules = self._rules().continuation(max_tokens)
         generators = [random.generator(seed, "generate", *row) for row in rows]
         stop = None if past_end else self.vocabulary.eod
-        yield from continue_prompts(self._predictor, prompts, sampler, rules, generators, stop)
+        if isinstance(predictor, Unmasking):
+            yield from diffuse_prompts(
+                predictor, prompts, sampler, rules, generators, stop, steps or max_tokens
+            )
+        else:
+            yield from continue_prompts(predictor, prompts, sampler, rules, generators, stop)
+
+    def _steps(self, steps: int | None) -> int | None:
+        if steps is not None and not isinstance(self.module, Diffusion):
+            raise FirthError("Only a diffusion model takes steps. Leave them out, or train model=diffusion.")
+        return checks.optional_integer("steps", steps)
 
     def _without_last_space(self, prompt: str) -> str:
         return prompt.removesuffix(" ") if self.vocabulary.carries_spaces else prompt
@@ -342,7 +380,7 @@ class LanguageModel:
             )
 
     def _warn(self, message: str | None) -> None:
-        if message and message not in self._warned:
+        if self.warns and message and message not in self._warned:
             self._warned.add(message)
             log.warning("Warning: %s", message)
 

@@ -69,9 +69,11 @@ def _load(model: Any, trust_code: Trust, kinds: tuple[str, ...]) -> Any:
 
 def _load_pretrained(path: Path, name: str, trust_code: Trust, kinds: tuple[str, ...]) -> Any:
     """Import a Hugging Face folder. A fine-tuned model loses its head if `kinds` allows only a language model."""
-    from firth.interop.huggingface import architectures, language_models, tasks, xlnet  # these import torch
+    from firth.interop.huggingface import architectures, language_models, llama, tasks, xlnet  # torch
 
     architectures.check_architecture(config := read_json(path / "config.json"), name)
+    if config["model_type"] in architectures.ROTARY:
+        return _language_model(llama.import_llama(config, path, name))
     kind = tasks.kind_of(config)
     if kind and (FINE_TUNED[kind] in kinds or "LanguageModel" not in kinds):
         return tasks.import_task_model(config, path, name, kind).trained()

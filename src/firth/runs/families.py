@@ -17,6 +17,7 @@ from firth.training.optimizers import configure_for_trial
 from firth.training.warm_start import WarmStart
 from firth.transformer import Transformer
 from firth.transformer.data import TransformerData
+from firth.transformer.flops import steps_within
 from firth.transformer.learning_rates import uses_muon
 from firth.transformer.warm_start import TransformerWarmStart
 from firth.word2vec import Word2Vec
@@ -31,7 +32,7 @@ class Family(ABC, Generic[Model]):
     keeps_best = False  # whether a run saves the weights of its best validation instead of its last
 
     @abstractmethod
-    def default_steps(self, model: Model, steps_per_epoch: int) -> int:
+    def default_steps(self, model: Model, data: CorpusData, steps_per_epoch: int) -> int:
         """Return the length of a run that sets no limit."""
 
     @abstractmethod
@@ -54,7 +55,7 @@ class Family(ABC, Generic[Model]):
 class WordVectorFamily(Family[Word2Vec]):
     unit, warm_start = "words", WordVectorsWarmStart()
 
-    def default_steps(self, model: Word2Vec, steps_per_epoch: int) -> int:
+    def default_steps(self, model: Word2Vec, data: CorpusData, steps_per_epoch: int) -> int:
         return 5 * steps_per_epoch
 
     def summary(self, model: Word2Vec) -> str:
@@ -74,7 +75,9 @@ class WordVectorFamily(Family[Word2Vec]):
 class TransformerFamily(Family[Transformer]):
     unit, warm_start = "tokens", TransformerWarmStart()
 
-    def default_steps(self, model: Transformer, steps_per_epoch: int) -> int:
+    def default_steps(self, model: Transformer, data: CorpusData, steps_per_epoch: int) -> int:
+        if model.flops_budget:
+            return steps_within(model, cast(TransformerData, data), model.flops_budget)
         # The paper trains for 40 epochs, in which Muon would memorise a small corpus.
         epochs = model.backbone.traits.max_epochs or (5 if uses_muon(model) else 40)
         return min(model.default_steps, epochs * steps_per_epoch)
@@ -94,7 +97,7 @@ class TransformerFamily(Family[Transformer]):
 class FineTunedFamily(Family[FineTuned]):
     unit, warm_start, keeps_best = "examples", EncoderWarmStart(), True
 
-    def default_steps(self, model: FineTuned, steps_per_epoch: int) -> int:
+    def default_steps(self, model: FineTuned, data: CorpusData, steps_per_epoch: int) -> int:
         epochs = 10 if model.frozen else model.traits.finetuning_epochs
         return max(epochs, -(-200 // steps_per_epoch)) * steps_per_epoch
 

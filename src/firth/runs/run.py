@@ -18,6 +18,7 @@ from firth.io.atomic import remove_leftovers
 from firth.io.formats import write_json
 from firth.runs.builder import Experiment
 from firth.runs.claiming import check_free, locked, new_run
+from firth.runs.code import code_record
 from firth.runs.edits import fixed_settings, refuse_edits, up_to_date
 from firth.runs.folder import RunFolder
 from firth.runs.inputs import drop_inputs
@@ -149,7 +150,7 @@ def _recording(
         "size": size,
         "hardware": f"{times}{device}, {trainer.precision}",
     }
-    write_json(folder.marker, marker)
+    write_json(folder.marker, marker | code_record(marker, resumed=bool(start and not start.of_another_run)))
     ranks = f", on {trainer.world_size} ranks" if trainer.world_size > 1 else ""
     log.info("Training %s on %s: %s%s", type(model).__name__, size, experiment.family.summary(model), ranks)
     log.info("Device: %s. Precision: %s", device, trainer.precision)
@@ -185,7 +186,7 @@ def _conclude(experiment: Experiment, folder: RunFolder, trainer: Trainer) -> No
     exhibits = {"map": embedding_map(shown.tokens, shown.vectors)} | shown.exhibits
     write_json(folder.exhibits, exhibits, indent=None)
     clock = Throughput.of(trainer)
-    result = {"steps": trainer.global_step, "train_seconds": clock.seconds, "tokens": clock.tokens}
+    result = {"steps": trainer.global_step} | clock.totals()
     result["tokens_per_second"] = clock.tokens_per_second
     scores = history.latest() | model.scores
     result |= {name: score for name, score in scores.items() if name not in result and math.isfinite(score)}

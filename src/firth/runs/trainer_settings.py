@@ -64,7 +64,7 @@ def resolve_defaults(settings: dict[str, Any], model: BaseModule, data: CorpusDa
     batches, accumulation = data.steps_per_epoch, settings.get("accumulate_grad_batches") or 1
     per_epoch = math.ceil(batches / accumulation)
     if settings["max_epochs"] is None and settings["max_steps"] is None:
-        steps = family.default_steps(model, per_epoch)
+        steps = family.default_steps(model, data, per_epoch)
         settings |= {"max_steps": steps} if steps % per_epoch else {"max_epochs": steps // per_epoch}
     if settings.get("overfit_batches"):
         data.repeat = _batch_count(settings["overfit_batches"], batches)

@@ -9,7 +9,7 @@ _CURVES = {
     "Held-out text": ["val/nll", "val/unigram_nll"],
     "Training": ["train/loss", "train/lr", "train/tokens_per_second"],
     "word2vec": ["val/wordsim353/spearman", "val/simlex999/spearman", "val/google/3cosadd"],
-    "Transformers": ["val/gap_nll", "val/accuracy", "train/grad_norm"],
+    "Transformers": ["val/text_nll", "val/any_order_nll", "val/gap_nll", "val/accuracy", "train/grad_norm"],
 }
 
 
@@ -17,6 +17,11 @@ def workspace(entity: str, project: str) -> Any:
     views = require("wandb_workspaces.workspaces", "dashboard", "firth dashboard")
     panels = require("wandb_workspaces.reports.v2", "dashboard", "firth dashboard")
     sections = {name: [panels.LinePlot(title=key, y=[key]) for key in keys] for name, keys in _CURVES.items()}
+    sections["Against the work done"] = [
+        panels.LinePlot(title=f"{key} by {axis}", x=axis, y=[key])
+        for key in ("train/loss", "val/text_nll")
+        for axis in ("tokens", "flops", "train_seconds")
+    ]
     sections["Results"] = [
         *(panels.BarPlot(title=key, metrics=[key]) for key in ("val/nll", "train_seconds")),
         *(panels.WeavePanelSummaryTable(table_name=name) for name in ("examples", "embeddings")),

@@ -90,7 +90,7 @@ class BaseModule(StoredModule):
         seed_generators(self.device, dropout_key)
         step = self.compute_loss(batch)
         loss_sum = self.ranks.sum(torch.as_tensor(step.loss_sum, device=self.device))
-        self.last_step = Step(step.loss.detach(), loss_sum, step.predictions, step.tokens)
+        self.last_step = step._replace(loss=step.loss.detach(), loss_sum=loss_sum)
         return step.loss if self.ranks.size == 1 else step.loss * self.ranks.size  # DDP takes the mean
 
     def validation_step(self, batch: Any, *_: int) -> None:

@@ -44,3 +44,4 @@ class Step(NamedTuple):
     loss_sum: Tensor | float  # the sum over this rank's predictions, for the log
     predictions: Tensor | int  # the number of predictions on all the ranks
     tokens: int  # the number of corpus tokens on all the ranks
+    flops: float | None = None  # the floating-point operations on all the ranks, if they are counted

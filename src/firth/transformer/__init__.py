@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 from firth.core.extras import imported_on_use
 from firth.transformer.backbones.attention import AttentionInputs
 from firth.transformer.backbones.base import Backbone, Memory, Queries, Shape, Tokens
+from firth.transformer.backbones.rotary import Rotary, RotaryLayer
 from firth.transformer.backbones.transformer_xl import Layer, TransformerXL
 from firth.transformer.data import TransformerData
 from firth.transformer.module import Transformer
 from firth.transformer.objectives.causal import Causal
+from firth.transformer.objectives.diffusion import Diffusion
 from firth.transformer.objectives.masked import Masked
 from firth.transformer.objectives.mpnet import MPNet
 from firth.transformer.objectives.permutations import Permutation, Span, Uniform
@@ -24,6 +26,7 @@ __all__ = [
     "Backbone",
     "Blockwise",
     "Causal",
+    "Diffusion",
     "Full",
     "HuggingFace",
     "Layer",
@@ -35,6 +38,8 @@ __all__ = [
     "Permutation",
     "Queries",
     "RightToLeft",
+    "Rotary",
+    "RotaryLayer",
     "Shape",
     "Span",
     "Task",

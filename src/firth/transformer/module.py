@@ -5,9 +5,9 @@ An objective only says what the backbone is fed, in which factorisation order, a
 Shapes: B rows of T tokens, with at most P targets in a row and N in all; width D; V ids.
 """
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,6 +20,7 @@ from firth.core import checks, random
 from firth.core.devices import send
 from firth.core.errors import FirthError
 from firth.corpus import Tokenizer
+from firth.evaluation.minimal_pairs import read_pairs
 from firth.training.accumulation import accumulate
 from firth.training.data import batches_done
 from firth.training.module import BaseModule
@@ -30,6 +31,7 @@ from firth.transformer import learning_rates, validation
 from firth.transformer.backbones.base import Backbone, Memory, Queries, Shape, Tokens, remember
 from firth.transformer.backbones.transformer_xl import TransformerXL
 from firth.transformer.data import LONGEST_ROW, TransformerData
+from firth.transformer.flops import step_flops
 from firth.transformer.framing import framed
 from firth.transformer.held_out import HeldOut
 from firth.transformer.text import Columns, Task, Text
@@ -44,7 +46,7 @@ class Transformer(BaseModule):
     Args:
         approximation: The output layer, by default `Softmax()`.
         layers, dim, heads: The number of layers, their width, and the attention heads in each.
-        inner_dim: The width of the feed-forward blocks, by default `4 * dim`.
+        inner_dim: The width of the feed-forward blocks, by default `4 * dim`, or `2 * dim` for SwiGLU.
         dropout: The dropout probability.
         mem_len: The number of tokens of earlier text that each layer also attends to.
         init: "local" starts each head on a neighbouring token, and "paper" draws all weights from N(0, 0.02).
@@ -53,6 +55,8 @@ class Transformer(BaseModule):
         weight_decay: The weight decay of all parameters except biases and norms.
         clip: The largest norm of the gradient, or 0 for no limit.
         default_steps: The length of a `firth train` run that sets no limit in `trainer`.
+        flops_budget: The length of such a run in floating-point operations, in place of `default_steps`.
+        minimal_pairs: A file or a folder of BLiMP-style pairs of sentences, which each validation scores.
         micro_batch_size: The number of rows in one pass. Their gradients accumulate over the batch.
         activation_checkpointing: Whether to compute each layer again in the backward pass, to save memory.
         compile: Whether to apply `torch.compile` to each layer.
@@ -87,6 +91,8 @@ class Transformer(BaseModule):
         weight_decay: float = 0.01,
         clip: float = 1.0,
         default_steps: int = 1050,
+        flops_budget: float | None = None,
+        minimal_pairs: str | Path | None = None,
         micro_batch_size: int | None = None,
         activation_checkpointing: bool = False,
         compile: bool = False,
@@ -109,7 +115,8 @@ class Transformer(BaseModule):
         self.dim = checks.integer("model.dim", dim, high=100_000)
         if dim % heads or dim % 2:
             raise FirthError(f"model.dim={dim} must be even, and a multiple of model.heads={heads}.")
-        self.inner_dim = 4 * dim if inner_dim is None else checks.integer("model.inner_dim", inner_dim)
+        usual = round(self.backbone.traits.inner_ratio * dim)
+        self.inner_dim = checks.optional_integer("model.inner_dim", inner_dim) or usual
         if (size := layers * dim * (5 * dim + 2 * self.inner_dim)) > _MOST_PARAMETERS:
             raise FirthError(
                 f"That model would have {size:,} parameters, and the limit is {_MOST_PARAMETERS:,}. "
@@ -124,6 +131,12 @@ class Transformer(BaseModule):
         self.weight_decay = checks.number("model.weight_decay", weight_decay)
         self.clip = checks.number("model.clip", clip)
         self.default_steps = checks.integer("model.default_steps", default_steps)
+        self.flops_budget = (
+            None if flops_budget is None else checks.at_least("model.flops_budget", flops_budget, 1)
+        )
+        self.minimal_pairs = minimal_pairs and str(
+            checks.path("model.minimal_pairs", minimal_pairs).absolute()
+        )
         self.micro_batch_size = checks.optional_integer("model.micro_batch_size", micro_batch_size)
         checks.flag("model.activation_checkpointing", activation_checkpointing)
         self.activation_checkpointing = activation_checkpointing
@@ -160,7 +173,7 @@ class Transformer(BaseModule):
         self.approximation.build(counts_V, self.dim, self.seed)
         share_V = torch.tensor((counts_V + 1) / (counts_V + 1).sum())  # held-out text has unseen tokens
         self.register_buffer("unigram_nll_V", -share_V.log().float(), persistent=False)
-        self.approximation.tie(self.backbone.embedding.weight, -self.unigram_nll_V)
+        self.approximation.tie(self.backbone.output_vectors, -self.unigram_nll_V)
         if not self.backbone.traits.output_bias and type(self.approximation) is Softmax:
             assert self.approximation.bias is not None
             self.approximation.bias.requires_grad_(False).zero_()
@@ -172,6 +185,7 @@ class Transformer(BaseModule):
         self.vocabulary, self.seq_len = data.vocabulary, data.seq_len
         data.check_rows(self.mem_len, self.max_context if self.backbone.traits.max_length else None)
         self.backbone.freeze_unused(queries=self.reads_queries, segments=data.pairs)
+        self.pairs = read_pairs(self.minimal_pairs) if self.minimal_pairs else []
         self.lr = self.lr or learning_rates.from_scratch(self.dim, learning_rates.uses_muon(self))
 
     def forward(self, ids_BT: Tensor) -> Tensor:
@@ -211,6 +225,10 @@ class Transformer(BaseModule):
     def compute_loss(self, text: Text) -> Step:
         step, data = batches_done(self.trainer), self.data
         task = self.make_task(text, random.generator(self.seed, "task", step))
+        total_weight, flops = (
+            float(task.weights().sum()),
+            step_flops(self, text, task, self.memory.present_BM.shape[1] if self.memory else 0),
+        )
         targets = int(task.target_BT.sum())
         first_key = random.key(self.seed, "noise", step) >> 1
         key_BT = first_key + np.arange(text.ids_BT.size).reshape(text.ids_BT.shape)
@@ -224,22 +242,27 @@ class Transformer(BaseModule):
                 memory = self.memory.rows(rows) if self.memory else None
                 hidden_ND, memory = self.encode(text[rows], task[rows], memory, reuse_len)
                 memories.append(memory)
-                label_N, key_N = (self.send(x[rows][task.target_BT[rows]]) for x in (text.ids_BT, key_BT))
-                loss = self.approximation.total_loss(hidden_ND[:, None], label_N[:, None], key_B=key_N)
-                yield loss / max(targets, 1)
+                target_BT, weight_N11 = task.target_BT[rows], None
+                label_N, key_N = (self.send(x[rows][target_BT]) for x in (text.ids_BT, key_BT))
+                if task.weight_BT is not None:
+                    weight_N = torch.from_numpy(task.weight_BT[rows][target_BT].astype(np.float32))
+                    weight_N11 = send(weight_N, self.device)[:, None, None]
+                loss = self.approximation.total_loss(
+                    hidden_ND[:, None], label_N[:, None], None, key_N, weight_N11
+                )
+                yield loss / (total_weight or 1)
 
         loss = next(micro_batch_losses()) if size >= len(key_BT) else accumulate(self, micro_batch_losses())
         if all(memories):
             states, present = zip(*memories, strict=True)
             self.memory = Memory(torch.cat(states, 1), torch.cat(present))
-        return Step(loss, loss.detach() * targets, targets, data.batch_size * data.reuse_len)
+        return Step(loss, loss.detach() * targets, targets, data.batch_size * data.reuse_len, flops)
 
     def evaluate(self, batch: HeldOut) -> Sums:
         return validation.evaluate(self, batch)
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
-        perplexity = {"perplexity": math.exp(min(means["nll"], 700))} if "nll" in means else {}
-        return means | perplexity | self.approximation.metrics()
+        return validation.summarise(self, means) | self.approximation.metrics()
 
     def chance_loss(self) -> float:
         return self.approximation.chance_loss() * self.backbone.traits.loss_margin

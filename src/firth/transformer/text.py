@@ -45,6 +45,11 @@ class Task(_Rows):
     input_BT: np.ndarray
     order_BT: np.ndarray  # each token's place in the factorisation order, which decides what it attends to
     target_BT: np.ndarray  # true where the text's own token is predicted
+    weight_BT: np.ndarray | None = None  # each target's weight in the mean loss, by default 1
+
+    def weights(self) -> np.ndarray:
+        """Return the weight of each token in the mean loss, which is 0 unless it is a target."""
+        return self.target_BT * (1.0 if self.weight_BT is None else self.weight_BT)
 
 
 class Columns(NamedTuple):

@@ -30,7 +30,8 @@ class Vocabulary:
         self._spellings = {} if tokenizer.has_special_tokens else dict(zip(ids, SPECIAL_TOKENS, strict=True))
         self._spellings[self.eod] = "\n"
         self.frame = tokenizer.frame
-        self.start = [] if self.frame else [self.eod]  # what a text begins with
+        first = self.eod if tokenizer.start is None else tokenizer.start
+        self.start = [] if self.frame else [first]  # what a text begins with
 
     def decode(self, ids: Sequence[int]) -> str:
         """Return the text, with a line break for each end of a document."""

@@ -63,6 +63,9 @@ class TransformerWarmStart(WarmStart[Transformer]):
 
     def copy_weights(self, model: Transformer, source: Any, data: Any) -> None:
         """Copy the backbone, and the output layer if it is of the same kind."""
+        vocabulary = model.vocabulary
+        if vocabulary.mask == vocabulary.eod and not (model.reads_queries or model.true_likelihood):
+            raise FirthError("The model in init_from has no token that can serve as a mask. Use model=xlnet.")
         if (unknown := source.tokenizer.unknown_id) is not None:
             check_known(int(model.counts_V[unknown]), int(model.counts_V.sum()))
         try:

@@ -18,6 +18,7 @@ class Tokenizer(Configurable, ABC):
     frozen = False  # whether it came with a trained model, and so must not be fitted again
     has_special_tokens = False  # whether its vocabulary has all the special tokens that its model needs
     frame: tuple[int, ...] = ()  # the ids, if any, that its model expects before and after every row
+    start: int | None = None  # the id that its model expects before a text, if not the end of a document
     # Which of "line_breaks", "indentation" and "unnormalised" text occurred in the training documents.
     # A query is cleaned up only in the ways that those documents were.
     layout: frozenset[str] = frozenset()

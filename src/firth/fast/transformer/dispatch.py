@@ -13,7 +13,8 @@ from firth.fast.transformer.dropout import HashedDropout
 from firth.fast.transformer.feed_forward import FeedForward
 from firth.fast.transformer.scalar import draw_key
 from firth.transformer.backbones.attention import AttentionInputs, RelativeAttention
-from firth.transformer.backbones.transformer_xl import Layer, WithDropout
+from firth.transformer.backbones.streams import WithDropout
+from firth.transformer.backbones.transformer_xl import Layer
 
 _FEW_QUERIES = 8
 

@@ -19,7 +19,8 @@ from numpy.random import Generator
 from firth.core import random
 from firth.core.errors import FirthError
 from firth.inference.batching import batched
-from firth.inference.decoding.predictors import Predictor, Question
+from firth.inference.decoding.diffusion import diffuse
+from firth.inference.decoding.predictors import Predictor, Question, Unmasking
 from firth.inference.decoding.rules import Rule, Rules
 from firth.inference.decoding.search import Sampler, beam_search
 from firth.transformer.vocabulary import Vocabulary
@@ -70,12 +71,17 @@ class GappedText:
             found = map(self._filling, ids_BN.tolist(), itertools.repeat(lengths), total_B.tolist())
             yield from filter(self._is_valid, found)
 
-    def sample(self, predictor: Predictor, sampler: Sampler, count: int, seed: int) -> list[Filling]:
+    def sample(
+        self, predictor: Predictor, sampler: Sampler, count: int, seed: int, steps: int | None = None
+    ) -> list[Filling]:
         """Draw `count` fillings: uniform lengths first, then tokens. An invalid filling is drawn again."""
         waiting = {number: random.generator(seed, "fill", number) for number in range(count)}
         fillings: dict[int, Filling] = {}
         for _ in range(_MOST_DRAWS):
-            drawn = self._draw(predictor, sampler, waiting)
+            if steps and isinstance(predictor, Unmasking):
+                drawn = self._diffuse(predictor, sampler, waiting, steps)
+            else:
+                drawn = self._draw(predictor, sampler, waiting)
             fillings |= {number: filling for number, filling in drawn if self._is_valid(filling)}
             if not (waiting := {number: own for number, own in waiting.items() if number not in fillings}):
                 return [fillings[number] for number in range(count)]
@@ -98,6 +104,18 @@ class GappedText:
                 ids_BN, log_prob_BN = (torch.stack(part, 1) for part in zip(*steps, strict=True))
                 for row, ids, total in zip(rows, ids_BN.tolist(), log_prob_BN.sum(1).tolist(), strict=True):
                     yield row, self._filling(ids, lengths, total)
+
+    def _diffuse(
+        self, predictor: Unmasking, sampler: Sampler, generators: dict[int, Generator], steps: int
+    ) -> Iterator[tuple[int, Filling]]:
+        for number, draws in generators.items():
+            lengths = [int(draws.choice(options)) for options in self.lengths]
+            question = self._question([[0] * length for length in lengths])
+            rules = self._rules(lengths, words=not sampler.temperature)
+            ids, log_probs = zip(*diffuse(predictor, question, sampler, rules, draws, steps), strict=True)
+            filling = self._filling(list(ids), lengths, sum(log_probs))
+            if "\N{REPLACEMENT CHARACTER}" not in "".join(filling.fills):  # its bytes may form no character
+                yield number, filling
 
     def rank(self, predictor: Predictor, candidates: Sequence[Sequence[str]]) -> Iterator[Filling]:
         """Yield every combination of one candidate per gap, scored. A gap takes the length of its candidate."""

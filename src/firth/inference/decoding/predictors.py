@@ -187,11 +187,11 @@ class Unmasking(Predictor):
         start = max(0, min(place - self.length // 2, length - self.length))
         return slice(start, start + self.length)
 
-    def hidden(self, ids_BT: Tensor, place_B: Tensor) -> Tensor:
+    def hidden(self, ids_BT: Tensor, place_BP: Tensor) -> Tensor:
         if frame := self.model.vocabulary.frame:
             ids_BT = F.pad(F.pad(ids_BT, (1, 0), value=frame[0]), (0, 1), value=frame[1])
-            place_B = place_B + 1
-        return self.model.backbone(Tokens(ids_BT, torch.zeros_like(ids_BT)), place_B[:, None])[0]
+            place_BP = place_BP + 1
+        return self.model.backbone(Tokens(ids_BT, torch.zeros_like(ids_BT)), place_BP)[0]
 
     def _each(self, question: Question, alone: bool) -> np.ndarray:
         ids, order, turn = question.ids, question.order, question.turns
@@ -201,7 +201,7 @@ class Unmasking(Predictor):
             seen_BT = start_B[:, None] + np.arange(min(self.length, len(ids)))
             masked_BT = (np.equal if alone else np.greater_equal)(turn[seen_BT], turn[places, None])
             ids_BT = self.send(np.where(masked_BT, self.model.vocabulary.mask, ids[seen_BT]))
-            hidden_B1D = self.hidden(ids_BT, self.send(places - start_B))
+            hidden_B1D = self.hidden(ids_BT, self.send(places - start_B)[:, None])
             parts.append(self.log_prob(hidden_B1D, self.send(ids[places, None]))[:, 0].float().cpu().numpy())
         return np.concatenate(parts)
 
@@ -243,8 +243,8 @@ class _MaskedDraft(Draft):
 
     def log_probs(self) -> Tensor:
         window = self.predictor.around(self.places[0], self.ids_BT.shape[1])
-        place_B = torch.full_like(self.ids_BT[:, 0], self.places[0] - window.start)
-        return self.predictor.log_probs(self.predictor.hidden(self.ids_BT[:, window], place_B)[:, 0])
+        place_B1 = torch.full_like(self.ids_BT[:, :1], self.places[0] - window.start)
+        return self.predictor.log_probs(self.predictor.hidden(self.ids_BT[:, window], place_B1)[:, 0])
 
     def choose(self, ids_B: Tensor, row_B: Tensor | None = None) -> None:
         self.ids_BT = self.ids_BT if row_B is None else self.ids_BT[row_B]

@@ -37,6 +37,7 @@ ARCHITECTURES = {
     "camembert": _ROBERTA,
     "gpt2": Architecture((), None, None, "score", causal=True),
 }
+ROTARY = ("llama", "qwen2", "qwen3")  # these are loaded into Firth's own rotary backbone
 # XLNet is not wrapped: its weights are loaded into Firth's own Transformer-XL.
 XLNET = Architecture((), "sequence_summary.summary", "tanh", "logits_proj")
 
@@ -51,17 +52,33 @@ _UNSUPPORTED = ("is_decoder", "add_cross_attention", "quantization_config")
 def check_architecture(config: object, name: object) -> None:
     """Refuse a model whose config.json, given as `config`, describes a network that Firth cannot run."""
     settings = config if isinstance(config, Mapping) else {}
-    if (kind := settings.get("model_type")) not in (*ARCHITECTURES, "xlnet"):
-        raise FirthError(
-            f"{name} is a Hugging Face model of the type {kind}. Firth reads {', '.join(ARCHITECTURES)} and xlnet."
-        )
+    if (kind := settings.get("model_type")) not in (*ARCHITECTURES, *ROTARY, "xlnet"):
+        known = ", ".join([*ARCHITECTURES, *ROTARY])
+        raise FirthError(f"{name} is a Hugging Face model of the type {kind}. Firth reads {known} and xlnet.")
     found = [key for key in _UNSUPPORTED if settings.get(key) and (kind, key) != ("gpt2", "is_decoder")]
-    if settings.get("tie_word_embeddings") is False:
+    if kind in ROTARY:
+        found += _unsupported_by_rotary(settings)
+    elif settings.get("tie_word_embeddings") is False:
         found.append("tie_word_embeddings")
     if settings.get("position_embedding_type", "absolute") != "absolute":
         found.append("position_embedding_type")
     if found:
         raise FirthError(f"{name} has {found[0]}={settings[found[0]]}, which Firth's {kind} cannot have.")
+
+
+def _unsupported_by_rotary(settings: Mapping[str, Any]) -> list[str]:
+    """Return the settings of a Llama or a Qwen that the rotary backbone does not implement."""
+    found = [key for key in ("use_sliding_window", "mlp_bias") if settings.get(key)]
+    for key in ("rope_scaling", "rope_parameters"):
+        rope = settings.get(key) or {}
+        if (
+            rope.get("rope_type", rope.get("type", "default")) != "default"
+            or rope.get("partial_rotary_factor", 1) != 1
+        ):
+            found.append(key)
+    fixed = {"hidden_act": "silu", "partial_rotary_factor": 1, "rope_interleaved": False}
+    found += [key for key, value in fixed.items() if settings.get(key, value) not in (value, None)]
+    return found + (["layer_types"] if set(settings.get("layer_types") or ()) - {"full_attention"} else [])
 
 
 def network_settings(config: Mapping[str, Any]) -> dict[str, Any]:

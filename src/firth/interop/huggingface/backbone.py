@@ -23,7 +23,7 @@ from firth.interop.huggingface.architectures import (
 )
 from firth.interop.huggingface.sentence_pooling import SentencePooling
 from firth.transformer.backbones.base import Backbone, Memory, Queries, Shape, Tokens, set_compiled
-from firth.transformer.backbones.traits import Traits
+from firth.transformer.backbones.traits import PRETRAINED_DEFAULTS, Traits
 
 _EXTRAS = ("pretrained_pooler.", "sentence_pooling.")  # the weights that are not the network's
 
@@ -66,16 +66,12 @@ class HuggingFace(Backbone):
             causal=self.causal,
             packs_rows=True,
             output_bias=not self.causal,
-            max_epochs=3,
-            loader={"seq_len": 128, "batch_size": 8, "val_tokens": 8192},  # it is far larger than `tiny`
-            loss_margin=2.0,  # under a new objective, it is confident of its wrong answers at first
-            finetuning_epochs=3,
             pooling="cls",
             summary_token=-1 if self.causal else 0,
             pooler=self.architecture.pooler_activation,
-            head_std=0.02,  # as in the library, since a low rate is slow to leave zero
             drops_output=False,
             sentence=self.sentence,
+            **PRETRAINED_DEFAULTS,
         )
 
     def library_config(self, **changes: Any) -> Any:

@@ -8,7 +8,7 @@ from firth.core.errors import FirthError
 from firth.interop.huggingface.architectures import check_architecture
 from firth.io.formats import read_json
 
-_FAMILIES = r"[\w.-]*(xlnet|bert|gpt2|minilm)[\w.-]*"
+_FAMILIES = r"[\w.-]*(xlnet|bert|gpt2|minilm|smollm|llama|qwen)[\w.-]*"
 _WITH_NO_OWNER = (
     r"(xlnet|(distil|xlm-)?(ro)?berta?)-(base|large)(-[\w-]+)?|distilgpt2|gpt2(-(medium|large|xl))?"
 )

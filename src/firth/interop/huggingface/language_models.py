@@ -11,6 +11,7 @@ from firth.config.trust import Trust
 from firth.core.errors import FirthError, in_one_line
 from firth.interop.huggingface.architectures import quiet_library
 from firth.interop.huggingface.backbone import HuggingFace
+from firth.interop.huggingface.llama import export_llama
 from firth.interop.huggingface.sentence_pooling import sentence_pooling_of
 from firth.interop.huggingface.sentence_transformers import read_steps, write_steps
 from firth.interop.huggingface.tokenizer import PublishedTokenizer
@@ -20,7 +21,7 @@ from firth.interop.huggingface.xlnet import check_unused, export_folder, output_
 from firth.io.atomic import atomic_folder
 from firth.io.formats import check_stamp, stamp
 from firth.storage import migrate
-from firth.transformer import Causal, Masked, Tokens, Transformer
+from firth.transformer import Causal, Masked, Rotary, Tokens, Transformer
 from firth.transformer.vocabulary import Vocabulary
 
 _ROW = 128  # tokens, for the validation of a BERT. Unmasking them in turn takes a pass for each gap.
@@ -108,7 +109,10 @@ def _add_extras(
 @torch.no_grad()
 def export_language_model(model: Transformer, path: Path) -> None:
     """Write a folder that `transformers` loads: in the architecture that the model came from, or else as XLNet."""
-    if not isinstance(backbone := model.backbone, HuggingFace):
+    if isinstance(backbone := model.backbone, Rotary):
+        export_llama(model, backbone, path)
+        return
+    if not isinstance(backbone, HuggingFace):
         export_folder(model, path)
         return
     layer = model.approximation

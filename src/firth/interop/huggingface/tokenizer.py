@@ -84,8 +84,26 @@ class PublishedTokenizer(PretrainedTokenizer):
         """Return a special token's id. The separator ends a document, and replaces any missing special token."""
         if token not in ("<eod>", "<sep>", "<cls>", "<pad>", "<mask>"):
             return super().special_id(token)
+        if token == "<mask>" and not self.mask_token and self._spare_id is not None:
+            return self._spare_id
         known = map(self._id_of, (token[1:-1], "sep", "eos", "pad", "unk"))
         return next((index for index in known if index is not None), 0)
+
+    @cached_property
+    def _spare_id(self) -> int | None:
+        """An id that no text uses, which can serve a causal model as a mask: an unused row, or a special token."""
+        if self.rows > self.backend.get_vocab_size():
+            return self.rows - 1
+        taken = {self._id_of(role) for role in ("bos", "eos", "pad", "sep", "cls")}
+        added = self.backend.get_added_tokens_decoder()
+        return max(
+            (index for index, token in added.items() if token.special and index not in taken), default=None
+        )
+
+    @cached_property
+    def start(self) -> int | None:  # type: ignore[override]
+        ids = [token for token, _ in self.template(pair=False)]
+        return ids[0] if ids[1:] == [FIRST] else None
 
     @cached_property
     def frame(self) -> tuple[int, ...]:  # type: ignore[override]

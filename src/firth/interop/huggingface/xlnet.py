@@ -22,7 +22,7 @@ from firth.interop.huggingface.xlnet_weights import from_huggingface, to_hugging
 from firth.io.atomic import atomic_folder
 from firth.io.formats import check_stamp, stamp, write_json
 from firth.storage import migrate
-from firth.transformer import Masked, MPNet, Span, Transformer, TransformerXL, XLNet
+from firth.transformer import Diffusion, Masked, MPNet, Span, Transformer, TransformerXL, XLNet
 from firth.transformer.backbones.base import Backbone, Queries, Tokens
 from firth.transformer.vocabulary import Vocabulary
 
@@ -41,7 +41,7 @@ _NEVER = -1e4  # the bias of a token that a model lacks
 
 def export_folder(model: Transformer, path: Path) -> None:
     layer, vocabulary = model.approximation, model.vocabulary
-    if not isinstance(model, XLNet | Masked):
+    if not isinstance(model, XLNet | Masked | Diffusion):
         raise no_form(f"its XLNet reads a text in both directions, and this model is {type(model).__name__}")
     if isinstance(model, MPNet):
         raise no_form(

@@ -1,4 +1,4 @@
-"""Chart a metric against the step, as the mean and the range over each group's seeds."""
+"""Chart a metric against the step or the work done, as the mean and the range over each group's seeds."""
 
 import math
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 336, 8, 178
 _MOST_POINTS = 250
 
 
-def chart(metric: str, groups: Sequence[Group]) -> dict[str, Any] | None:
+def chart(metric: str, groups: Sequence[Group], axis: str = "step") -> dict[str, Any] | None:
     """Return the SVG coordinates of a metric's chart, or None if no group has two points."""
-    lines = {index: line for index, group in enumerate(groups) if len(line := _line(metric, group))}
+    lines = {index: line for index, group in enumerate(groups) if len(line := _line(metric, group, axis))}
     if not any(len(line) > 1 for line in lines.values()):
         return None
     every = np.concatenate(list(lines.values()))
@@ -49,13 +49,16 @@ def chart(metric: str, groups: Sequence[Group]) -> dict[str, Any] | None:
     }
 
 
-def _line(metric: str, group: Group) -> np.ndarray:
-    """Return rows of step, mean, minimum and maximum."""
+def _line(metric: str, group: Group, axis: str) -> np.ndarray:
+    """Return rows of the place on the axis, mean, minimum and maximum."""
     curves = [record.curves.get(metric, {}) for record in group.records]
+    work = [record.curves.get(axis, {}) for record in group.records]
     steps, rows = sorted(set().union(*curves)), []
     for step in steps[:: -math.ceil(len(steps) / _MOST_POINTS) or 1][::-1]:  # always keeps the last step
-        if values := [curve[step] for curve in curves if math.isfinite(curve.get(step, math.nan))]:
-            rows.append([step, np.mean(values), min(values), max(values)])
+        values = [curve[step] for curve in curves if math.isfinite(curve.get(step, math.nan))]
+        places = [step] if axis == "step" else [own[step] for own in work if step in own]
+        if values and places:
+            rows.append([np.mean(places), np.mean(values), min(values), max(values)])
     return np.array(rows)
 
 
@@ -77,5 +80,8 @@ def _ticks(low: float, high: float) -> list[float]:
 
 
 def _label(value: float) -> str:
-    size, letter = (1e6, "M") if abs(value) >= 1e6 else (1e3, "k") if abs(value) >= 1e4 else (1, "")
+    units = [(1e18, "E"), (1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M")]
+    size, letter = next(
+        (unit for unit in units if abs(value) >= unit[0]), (1e3, "k") if abs(value) >= 1e4 else (1, "")
+    )
     return f"{value / size:g}{letter}"

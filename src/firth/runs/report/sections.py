@@ -11,8 +11,10 @@ from firth.runs.report.records import Group
 from firth.runs.sweep.folder import incomparable
 
 _HEADLINE = re.compile(
-    r"(val|test)/((novel_)?(unigram_)?nll|gap_nll|gap_bits_per_character|accuracy|f1|exact_match|pearson|spearman|[^/]+/(spearman|3cosadd))|train_seconds"
+    r"(val|test)/((novel_)?(unigram_)?nll|(text|any_order|gap)_nll|gap_bits_per_character|accuracy|f1|exact_match"
+    r"|pearson|spearman|minimal_pairs/accuracy|[^/]+/(spearman|3cosadd))|train_seconds"
 )
+_AXES = {"tokens": "tokens", "flops": "floating-point operations", "train_seconds": "seconds of training"}
 _MOST_MODELS = 12  # each adds 200 kB
 
 
@@ -20,14 +22,15 @@ def sections(groups: Sequence[Group]) -> dict[str, Any]:
     records = [record for group in groups for record in group.records]
     metrics = list(dict.fromkeys(metric for record in records for metric in record.result))
     logged = dict.fromkeys(name for record in records for name in record.curves)
-    scores = [name for name in logged if _HEADLINE.fullmatch(name) and "unigram" not in name]
+    scores = [name for name in logged if _HEADLINE.fullmatch(name) and "unigram" not in name and "/" in name]
     charted = ["train/loss", *scores, "train/lr", "train/grad_norm", "train/tokens_per_second"]
     caveats = (
         incomparable(metric, [record.folder for record in records if metric in record.result])
-        for metric in ("val/nll", "val/gap_nll")
+        for metric in ("val/nll", "val/text_nll", "val/gap_nll")
     )
     finished = [next((run for run in group.records if run.result), None) for group in groups[:_MOST_MODELS]]
     first = records[0].settings
+    losses = ["train/loss", "val/text_nll" if "val/text_nll" in logged else "val/nll"]
     return {
         "groups": groups,
         "records": records,
@@ -36,6 +39,10 @@ def sections(groups: Sequence[Group]) -> dict[str, Any]:
         "headline": sorted(filter(_HEADLINE.fullmatch, metrics), key=lambda metric: "/" not in metric),
         "caveats": list(filter(None, caveats)),
         "charts": [drawn for metric in charted if (drawn := chart(metric, groups))],
+        "by_work": {
+            label: [drawn for metric in losses if (drawn := chart(metric, groups, axis))]
+            for axis, label in _AXES.items()
+        },
         "shared": {k: v for k, v in first.items() if all(run.settings.get(k) == v for run in records)},
         "models": {index: record for index, record in enumerate(finished) if record},
     }

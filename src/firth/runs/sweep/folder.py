@@ -129,6 +129,9 @@ class Sweep:
             return chosen
         if probes:
             return "val/accuracy"
+        objectives = {str(job.folder.read_config()["model"].get("_target_")) for job in self._jobs(probes)}
+        if len(objectives) > 1 and results and all("val/text_nll" in result for result in results):
+            return "val/text_nll"
         if all("val/gap_nll" in result for result in results):
             return "val/gap_nll"
         return _NOVEL if _nll_misleads(results) else "val/nll"
@@ -156,13 +159,22 @@ class Sweep:
 
 def incomparable(metric: str, finished: list[RunFolder]) -> str | None:
     """Return the reason why these runs cannot be compared on a metric, if there is one."""
-    if not metric.endswith(("nll", "perplexity", "accuracy")):
+    if "minimal_pairs" in metric or not metric.endswith(("nll", "perplexity", "accuracy")):
         return None
     if len({folder.read_marker().get("corpus") for folder in finished}) > 1:
         reason = f"The jobs have different texts or vocabularies, so their {metric} is not comparable."
         if all("val/gap_bits_per_character" in read_json(folder.result) for folder in finished):
             return f"{reason} On one text, val/gap_bits_per_character is."
         return reason
+    if metric.endswith(("text_nll", "any_order_nll")):
+        if len({folder.read_config()["loader"].get("seq_len") for folder in finished}) > 1:
+            return f"The jobs read windows of different lengths, which changes their {metric} too."
+        if (
+            metric.endswith("text_nll")
+            and len({read_json(own.result).get(f"{metric}_exact") for own in finished}) > 1
+        ):
+            return f"{metric} is an upper bound for masked and diffusion models, and exact for the others."
+        return None
     baselines = [read_json(folder.result).get("val/unigram_nll", 0) for folder in finished]
     if "gap" not in metric and finished and max(baselines) - min(baselines) > 1e-4:
         return f"The jobs predict different targets, so their {metric} is not comparable."

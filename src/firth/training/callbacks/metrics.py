@@ -14,11 +14,14 @@ if TYPE_CHECKING:
 
 
 class Throughput(StandardCallback):
-    """Counts the tokens trained on and the seconds taken. Validation and saving a checkpoint stop its clock."""
+    """Counts the work and the seconds of training. Validation and saving a checkpoint stop its clock."""
 
     def __init__(self) -> None:
         self.tokens, self._banked, self._device = 0, 0.0, torch.device("cpu")
         self._started: float | None = None
+        self._work: (
+            dict[str, Any] | None
+        ) = {}  # targets and flops; None if the start of the run was not counted
 
     @property
     def seconds(self) -> float:
@@ -27,6 +30,11 @@ class Throughput(StandardCallback):
     @property
     def tokens_per_second(self) -> float:
         return self.tokens / self.seconds if self.seconds else 0.0
+
+    def totals(self) -> dict[str, float]:
+        """Return the work so far, against which a loss can be plotted."""
+        work = {name: int(total) for name, total in (self._work or {}).items()}
+        return {"train_seconds": self.seconds, "tokens": self.tokens} | work
 
     def stop(self, *args: Any, **kwargs: Any) -> None:
         """Stop the clock until the next step."""
@@ -38,17 +46,22 @@ class Throughput(StandardCallback):
 
     def state_dict(self) -> dict[str, Any]:
         self.stop()
-        return {"tokens": self.tokens, "seconds": self.seconds}
+        return {"tokens": self.tokens, "seconds": self.seconds, "work": self._work}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.tokens, self._banked = state_dict["tokens"], state_dict["seconds"]
+        self._work = state_dict.get("work")
 
     def on_train_batch_start(self, trainer: Trainer, model: "BaseModule", *_: Any) -> None:
         self._device, self._started = model.device, self._started or time.perf_counter()
 
     def on_train_batch_end(self, trainer: Trainer, model: "BaseModule", *_: Any) -> None:
-        if model.last_step:
-            self.tokens += model.last_step.tokens
+        if (step := model.last_step) is None:
+            return
+        self.tokens += step.tokens
+        if self._work is not None:
+            done = {"targets": step.predictions} | ({"flops": step.flops} if step.flops else {})
+            self._work = {name: self._work.get(name, 0) + amount for name, amount in done.items()}
 
 
 class MetricsLog(StandardCallback):
@@ -121,5 +134,5 @@ class MetricsLog(StandardCallback):
     def _record(self, trainer: Trainer, metrics: dict[str, float]) -> None:
         self.scores |= metrics
         for logger in trainer.loggers if metrics else ():
-            logger.log_metrics(metrics, trainer.global_step)
+            logger.log_metrics(metrics | Throughput.of(trainer).totals(), trainer.global_step)
             logger.save()

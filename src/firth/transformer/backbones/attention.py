@@ -8,7 +8,7 @@ A query that may see no key returns zero. A large negative mask would make it at
 Shapes: B rows of Q queries and K keys of width D, in H heads of width E; R distances.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,7 @@ from torch.nn import functional as F
 
 if TYPE_CHECKING:
     from firth.transformer.backbones.cache import LayerCache
+    from firth.transformer.backbones.streams import Places
 
 
 def sinusoids(distance_R: Tensor, dim: int) -> Tensor:
@@ -32,11 +33,13 @@ class AttentionInputs(NamedTuple):
     masked_BQK: Tensor  # true where the query may not see the key
     other_segment_BQK: Tensor | None
     cache: "LayerCache | None" = None  # holds the earlier keys and values during decoding
+    places: "Places | None" = None  # the positions of the queries and the keys, for a layer of your own
 
     def queries(self, start: int, stop: int | None) -> "AttentionInputs":
         """Return the inputs for a range of the queries."""
-        sinusoid_RD, *pairs, cache = self
-        return AttentionInputs(sinusoid_RD, *(x if x is None else x[:, start:stop] for x in pairs), cache)  # type: ignore[arg-type, call-arg]
+        pairs: list[Any] = [x if x is None else x[:, start:stop] for x in self[1:4]]
+        places = self.places and self.places.queries(start, stop)
+        return AttentionInputs(self.sinusoid_RD, pairs[0], pairs[1], pairs[2], self.cache, places)
 
 
 class RelativeAttention(nn.Module):

@@ -100,6 +100,11 @@ class Backbone(Configurable, nn.Module, ABC):
         The second result has each layer's input in the content stream. If it is empty, there is no memory.
         """
 
+    @property
+    def output_vectors(self) -> Tensor:
+        """The table that the output layer takes as its weight."""
+        return self.embedding.weight
+
     def readout(self, hidden_ND: Tensor) -> Tensor:
         """Turn the last layer's vectors into those that the output layer takes."""
         return hidden_ND

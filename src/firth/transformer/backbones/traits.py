@@ -15,6 +15,7 @@ class Traits(NamedTuple):
     output_bias: bool = True  # whether its softmax and its classifier may have a bias
 
     # Its defaults as a language model.
+    inner_ratio: float = 4  # the width of its feed-forward blocks, as a multiple of the model's
     max_epochs: int | None = None  # if this is None, the optimiser decides
     loader: Mapping[str, int] = {}  # upper limits for the settings of `loader` in continued pretraining
     loss_margin: float = 1.0  # the multiple of the chance loss that is normal at the start of a run
@@ -27,3 +28,13 @@ class Traits(NamedTuple):
     head_std: float = 0.0  # the standard deviation of the head's initial weights
     drops_output: bool = True  # whether it applies dropout to its own output
     sentence: Mapping[str, Any] | None = None  # the settings of its sentence-transformers pooling, if any
+
+
+# The defaults of a pretrained network.
+PRETRAINED_DEFAULTS: dict[str, Any] = {
+    "max_epochs": 3,
+    "loader": {"seq_len": 128, "batch_size": 8, "val_tokens": 8192},  # it is far larger than `tiny`
+    "loss_margin": 2.0,  # under a new objective, it is confident of its wrong answers at first
+    "finetuning_epochs": 3,
+    "head_std": 0.02,  # as in `transformers`, since a low rate is slow to leave zero
+}

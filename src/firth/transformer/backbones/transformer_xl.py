@@ -1,11 +1,8 @@
 """Transformer-XL (Dai et al. 2019) with XLNet's two streams (Yang et al. 2019).
 
-The content stream starts as a token's embedding, and the query stream as one learned vector. They share their
-weights, so they go through each layer as one tensor. Training, scoring and decoding all run this code.
-
 Unlike in the authors' code, the sinusoids get one dropout mask for the whole batch, and not one for each row.
 
-Shapes: B rows of T tokens, of which P are read; K keys; Q queries; R distances; width D.
+Shapes: B rows of T tokens; K keys; Q queries; R distances; width D.
 """
 
 from collections.abc import Callable
@@ -13,14 +10,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 
 from firth.core import checks
 from firth.transformer.backbones.attention import AttentionInputs, RelativeAttention, sinusoids
-from firth.transformer.backbones.base import PADDING, Backbone, Memory, Queries, Shape, Tokens, set_compiled
+from firth.transformer.backbones.base import Shape, Tokens
 from firth.transformer.backbones.cache import KeyValueCache
 from firth.transformer.backbones.initialisation import initialise
-from firth.transformer.backbones.traits import Traits
+from firth.transformer.backbones.streams import Places, TwoStreams, WithDropout
 
 
 def relu_squared(x: Tensor) -> Tensor:
@@ -28,13 +24,6 @@ def relu_squared(x: Tensor) -> Tensor:
 
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.relu, "relu2": relu_squared}
-
-
-class WithDropout(nn.Module):
-    def dropout(self, x: Tensor, dropout_p: float, plus: Tensor | None = None) -> Tensor:
-        """Apply dropout, and then add any residual connection."""
-        x = F.dropout(x, dropout_p) if dropout_p else x
-        return x if plus is None else plus + x
 
 
 class Layer(WithDropout):
@@ -65,7 +54,7 @@ class Layer(WithDropout):
         return self.contract(self.dropout(self.activation(self.expand(x_BQD)), dropout_p))
 
 
-class TransformerXL(Backbone, WithDropout):
+class TransformerXL(TwoStreams):
     """The default backbone. To change its layers, set `layer_class` in a subclass.
 
     Args:
@@ -80,10 +69,6 @@ class TransformerXL(Backbone, WithDropout):
         self.activation = checks.choice("backbone.activation", activation, ACTIVATIONS)
         self.norm = checks.choice("backbone.norm", norm, ("post", "pre"))
 
-    @property
-    def traits(self) -> Traits:
-        return Traits(key_value_cache=True)
-
     def build(self, shape: Shape, seed: int = 0, init: str = "local") -> None:
         self.embedding = nn.Embedding(shape.vocabulary_size, shape.dim)
         self.query_start = nn.Parameter(torch.zeros(shape.dim))
@@ -95,40 +80,6 @@ class TransformerXL(Backbone, WithDropout):
         initialise(self, seed, local=init == "local")
         self.prepare_to_train()
 
-    def forward(
-        self,
-        tokens: Tokens,
-        read_BP: Tensor | None = None,
-        queries: Queries | None = None,
-        memory: Memory | None = None,
-        cache: KeyValueCache | None = None,
-    ) -> tuple[Tensor, list[Tensor]]:
-        dropout_p, length = self.dropout_p if self.training else 0.0, tokens.ids_BT.shape[1]
-        if torch.is_grad_enabled():  # a sparse gradient spares the CPU a second table of zeros
-            self.embedding.sparse = self.tied and tokens.ids_BT.is_cpu
-        x_BQD = self.embedding(tokens.ids_BT)
-        if queries is not None:
-            x_BQD = torch.cat([x_BQD, self.query_start.expand(*queries.position_BP.shape, -1)], 1)
-        x_BQD = self.dropout(x_BQD, dropout_p)
-        read = queries if read_BP is None else Queries.at(tokens, read_BP)
-        inputs = self.attention_inputs(tokens, read, queries is not None, memory, cache, dropout_p)
-        every, contents = inputs if read_BP is None else inputs.queries(0, length), []
-        for depth, layer in enumerate(self.layers):
-            h_BTD, g_BPD = x_BQD.split([length, x_BQD.shape[1] - length], 1)
-            contents.append(h_BTD.detach())
-            content_BKD = torch.cat([memory.states_LBMD[depth], h_BTD], 1) if memory else h_BTD.contiguous()
-            part = every
-            if depth + 1 == len(self.layers) and read is not None:  # nothing uses the other outputs
-                x_BQD = g_BPD if read_BP is None else h_BTD.take_along_dim(read_BP[:, :, None], 1)
-                part = inputs.queries(length, None)
-            if cache is not None:
-                part = part._replace(cache=cache.layer(depth))
-            if self.activation_checkpointing and torch.is_grad_enabled():
-                x_BQD = checkpoint(layer, x_BQD, content_BKD, part, dropout_p, use_reentrant=False)
-            else:
-                x_BQD = layer(x_BQD, content_BKD, part, dropout_p)
-        return self.dropout(self.final_norm(x_BQD), dropout_p), contents
-
     def attention_mask(self, limit_BQ: Tensor, order_BK: Tensor, distance_BQK: Tensor) -> Tensor:
         """Return true where a query may not see a key, because the key's place in the order reaches its limit.
 
@@ -137,31 +88,10 @@ class TransformerXL(Backbone, WithDropout):
         return order_BK[:, None] >= limit_BQ[:, :, None]
 
     def attention_inputs(
-        self,
-        tokens: Tokens,
-        read: Queries | None,
-        query_stream: bool,
-        memory: Memory | None,
-        cache: KeyValueCache | None,
-        dropout_p: float,
+        self, tokens: Tokens, places: Places, cache: KeyValueCache | None, dropout_p: float
     ) -> AttentionInputs:
-        """Return the masks and the distances for all the tokens, followed by those for the positions `read`."""
-        weight, (rows, length) = self.embedding.weight, tokens.ids_BT.shape
-        position_BQ, order_BQ = tokens.position_BT, tokens.order_BT
-        if position_BQ is None:
-            position_BQ = torch.arange(length, device=weight.device).expand(rows, -1)
-        position_BK, order_BK, limit_BQ = position_BQ, order_BQ, order_BQ + 1  # a token sees itself
-        if read is not None:
-            position_BQ = torch.cat([position_BQ, read.position_BP], 1)
-            order_BQ = torch.cat([order_BQ, read.order_BP], 1)
-            limit_BQ = torch.cat([limit_BQ, read.order_BP if query_stream else read.order_BP + 1], 1)
-        if cache is not None:
-            position_BK, order_BK = cache.admit(position_BK, order_BK)
-        elif memory is not None:
-            before_M = torch.arange(-memory.present_BM.shape[1], 0, device=weight.device)
-            position_BK = torch.cat([before_M.expand(rows, -1), position_BK], 1)
-            order_BK = torch.cat([torch.where(memory.present_BM, -PADDING, PADDING), order_BK], 1)
-
+        weight, length = self.embedding.weight, tokens.ids_BT.shape[1]
+        position_BQ, order_BQ, limit_BQ, position_BK, order_BK = places
         keys, distance_BQK = order_BK.shape[1], position_BQ[:, :, None] - position_BK[:, None]
         nearest, farthest = 1 - length, keys - 1
         if tokens.backwards_B is not None:  # the distances are those of the text as it was written
@@ -185,17 +115,4 @@ class TransformerXL(Backbone, WithDropout):
             sinusoid_RD = self.dropout(sinusoids(distance_R, weight.shape[1]), dropout_p)
         if cache is not None:
             cache.sinusoid_RD = sinusoid_RD
-        return AttentionInputs(sinusoid_RD, distance_BQK.sub_(nearest), masked_BQK, other_BQK)
-
-    def stages(self) -> list[list[nn.Parameter]]:
-        return [list(module.parameters()) for module in (self.embedding, *self.layers)]
-
-    def freeze_unused(self, queries: bool, segments: bool) -> None:
-        for name, parameter in self.named_parameters():
-            if "segment" in name or name == "query_start":
-                parameter.requires_grad_(segments if "segment" in name else queries)
-
-    def prepare_to_train(self, activation_checkpointing: bool = False, compile: bool = False) -> None:
-        self.activation_checkpointing = activation_checkpointing
-        for layer in self.layers:
-            set_compiled(layer, compile)
+        return AttentionInputs(sinusoid_RD, distance_BQK.sub_(nearest), masked_BQK, other_BQK, None, places)

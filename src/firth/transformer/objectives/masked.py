@@ -16,10 +16,10 @@ from firth.approximation import Approximation
 from firth.core import checks
 from firth.training.records import Sums
 from firth.transformer.held_out import HeldOut
+from firth.transformer.likelihood import nll_at
 from firth.transformer.module import Transformer
 from firth.transformer.objectives.permutations import Span, Uniform
 from firth.transformer.text import Task, Text
-from firth.transformer.validation import nll_at
 
 
 class Masked(Transformer):

@@ -1,10 +1,10 @@
-"""Other choices of XLNet's targets and order than the default spans. Shapes: B rows of T tokens."""
+"""Other choices of targets and orders than XLNet's default spans. Shapes: B rows of T tokens."""
 
 import numpy as np
 from numpy.random import Generator
 
 from firth.core import checks
-from firth.transformer.objectives.permutations import Permutation, Span
+from firth.transformer.objectives.permutations import Permutation, Span, places
 from firth.transformer.text import Text
 
 
@@ -67,3 +67,15 @@ class Mixed(Permutation):
     def order(self, shape: tuple[int, ...], random: Generator) -> np.ndarray:
         options = [np.arange(shape[1]), -np.arange(shape[1]), random.random(shape)]
         return np.choose(random.choice(3, (shape[0], 1), p=(0.5, 0.125, 0.375)), options)
+
+
+def diffusion_targets(eligible_BT: np.ndarray, random: Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Choose k of each row's n eligible tokens, with k uniform from 1 to n. Return them, and the weights n / k.
+
+    The values of k are spread evenly over the rows, which lowers the variance of a batch's loss.
+    """
+    rows, count_B1 = len(eligible_BT), eligible_BT.sum(1, keepdims=True)
+    share_B1 = (random.random() + np.arange(rows)[:, None] / rows) % 1
+    k_B1 = 1 + (share_B1 * count_B1).astype(int)
+    target_BT = eligible_BT & (places(random.random(eligible_BT.shape), ~eligible_BT) < k_B1)
+    return target_BT, target_BT * count_B1 / k_B1
