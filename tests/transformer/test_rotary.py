@@ -210,7 +210,10 @@ def test_every_use_of_a_stored_model_agrees_with_training(clusters, settings):
 @pytest.mark.parametrize(
     "settings",
     [
-        pytest.param("model=xlnet approximation=negative_sampling model.mem_len=8 loader.bidirectional=true", marks=pytest.mark.matrix),
+        pytest.param(
+            "model=xlnet approximation=negative_sampling model.mem_len=8 loader.bidirectional=true",
+            marks=pytest.mark.matrix,
+        ),
         "model=diffusion approximation=hierarchical_softmax approximation.tree=huffman",
         pytest.param(
             "model=causal model.activation_checkpointing=true model.dropout=0.1", marks=pytest.mark.matrix
