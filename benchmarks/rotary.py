@@ -37,7 +37,7 @@ from firth.fast.native import keep_freed_memory
 from firth.fast.swapping import accelerate
 from firth.interop.huggingface.llama import their_name
 from firth.transformer import Causal, Rotary, Transformer, TransformerData, TransformerXL, XLNet
-from firth.transformer.text import Text
+from firth.transformer.text import Task, Text
 
 # Each shape gives the layers, the width, the tokens in a row, the rows in a batch and the vocabulary size.
 SHAPES = [(2, 128, 64, 32, 4000), (4, 256, 128, 16, 8000)]
@@ -73,7 +73,7 @@ def peak_mb(work: Callable[[], object]) -> float:
     """Return the peak of the memory that tensors take during a call."""
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         work()
-    events = profiler.profiler.kineto_results.events()  # type: ignore[union-attr]
+    events = profiler.profiler.kineto_results.events()
     changes = sorted((event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]")
     return float(np.cumsum([size for _, size in changes]).max() / 1e6)
 
@@ -81,10 +81,13 @@ def peak_mb(work: Callable[[], object]) -> float:
 def memory(options: argparse.Namespace) -> None:
     model, random = built(XLNet(backbone=Rotary()), 4000), np.random.default_rng(0)
     model.permutation.every_token, peaks = 1.0, []  # so that both batches have the most queries that they can
+
+    def backward(text: Text, task: Task) -> None:
+        firth_loss(model)(text, task).backward()
+
     for rows in (1, 8):
         text = Text.of(random.integers(4000, size=(rows, options.length // rows)))
-        task = model.make_task(text, random)
-        peaks.append(peak_mb(lambda text=text, task=task: firth_loss(model)(text, task).backward()))
+        peaks.append(peak_mb(partial(backward, text, model.make_task(text, random))))
         model.zero_grad()
     work, peer = f"Memory of an XLNet step, rows of {options.length:,}", f"rows of {options.length // 8:,}"
     print_row(work, peer, f"{peaks[0]:,.0f} / {peaks[1]:,.0f} MB", f"{peaks[0] / peaks[1]:.2f}x")
