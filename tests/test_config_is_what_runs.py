@@ -166,6 +166,7 @@ def test_fast_false_gives_the_same_losses(clusters, monkeypatch, settings):
     assert len(histories[0]) == 6
 
 
+@pytest.mark.matrix
 def test_fast_false_imports_no_kernel(clusters):
     program = f"""
 import sys, firth

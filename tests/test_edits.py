@@ -78,7 +78,7 @@ EDITS = {
         },
     ),
 }
-QUICK = ("temperature", "feed-forward", "mask", "noise loss")
+QUICK = ("feed-forward", "noise loss")
 
 
 def in_a_fork(corpus, family, file=None, replacements=()):

@@ -40,6 +40,7 @@ def test_approximations_notebook_shows_the_bias_of_exclusion():
     assert sum(names["leaves"]) == pytest.approx(1)
 
 
+@pytest.mark.matrix
 def test_xlnet_notebook_shows_a_distribution_over_the_words_of_a_gap():
     names = run("xlnet", steps=30)
     assert 0.8 < names["total"] < 1
@@ -56,4 +57,6 @@ def test_sweep_notebook_groups_the_seeds():
 def test_notebook_is_stored_with_its_pictures_and_no_complaint(path):
     outputs = [output for cell in cells_of(path) for output in cell["outputs"]]
     assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert not [own for own in outputs if own["output_type"] == "error" or own.get("name") == "stderr"]
+    assert not [own for own in outputs if own["output_type"] == "error"]
+    notices = [line for own in outputs if own.get("name") == "stderr" for line in own["text"]]
+    assert all(line.startswith("Training data repeats") for line in notices)  # which is true of the speeches

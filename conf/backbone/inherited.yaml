@@ -2,4 +2,3 @@
 _target_: null
 activation: null
 norm: null
-rope_base: null

@@ -66,7 +66,7 @@ def test_run_folder_holds_the_whole_run(vectors_run):
         ("model.dimm=3", "model.dimm is not a setting of the options chosen. Did you mean model.dim?"),
         ("epochs=3", "Did you mean trainer.max_epochs?"),
         ("colour=red", "Add --help"),
-        ("model.heads=2", "It comes with model=causal or model=masked or model=mpnet or model=xlnet."),
+        ("model.heads=2", "It comes with model=causal or model=diffusion or model=masked"),
         ("permutation=span", "It comes with model=mpnet or model=xlnet."),
         ("+model.dimm=3", "'dim'"),
         ("model=glove", "skipgram"),

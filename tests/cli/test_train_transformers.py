@@ -84,6 +84,7 @@ def test_base_takes_a_step_at_length_512(train):
     assert result_of(RUN)["train/grad_norm"] > 0
 
 
+@pytest.mark.matrix
 def test_large_has_the_shape_of_the_paper():
     config = yaml.safe_load(
         firth_command("train", "model=xlnet", "size=large", "--cfg", "job", "--resolve").ok().out

@@ -46,6 +46,7 @@ def training(*arguments):
     assert before < saved_step() < STEPS
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", ["xlnet", pytest.param("word2vec", marks=pytest.mark.matrix)])
 def test_two_ranks_killed_and_stopped_end_as_uninterrupted_ones(clusters, name):
     with training(*command(clusters, name)) as (job, ranks):

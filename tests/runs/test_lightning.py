@@ -146,6 +146,7 @@ RECIPE = (
 )
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("hardware", ["cpu", pytest.param("ddp_cpu", marks=pytest.mark.matrix)])
 def test_killed_run_with_a_callback_muon_and_cosine_resumes_to_the_same_bytes(command, monkeypatch, hardware):
     monkeypatch.setenv("PYTHONPATH", str(HERE))

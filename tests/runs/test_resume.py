@@ -82,7 +82,7 @@ def test_killed_run_ends_as_an_uninterrupted_one(clusters, name):
 @pytest.mark.parametrize(
     "lost", ["result.json", "result.json model checkpoints/last.ckpt", "result.json model checkpoints"]
 )
-@pytest.mark.parametrize("name", ["fused", "xlnet"])
+@pytest.mark.parametrize("name", ["fused", pytest.param("xlnet", marks=pytest.mark.matrix)])
 def test_run_that_died_before_its_first_save_or_after_its_last_is_completed(clusters, name, lost):
     firth_command(*command(clusters, name)).ok()
     for part in lost.split():

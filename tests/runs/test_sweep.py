@@ -25,6 +25,7 @@ def common(clusters):
     return ["data=text", f"data.path={clusters}", "model.subsample=0"]
 
 
+@pytest.mark.matrix
 def test_sweep_outlives_a_failed_job_and_ranks_the_rest(common):
     outcome = firth_command(
         "train", *common, "model.dim=16", "model.lr=0.00001,500,0.025", "run_dir=out", "-m"

@@ -41,6 +41,7 @@ def test_every_objective_learns_with_every_approximation(clusters, kind, approxi
     assert "val/bits_per_character" not in scores  # the word tokenizer drops characters
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_objective_learns_under_bf16(clusters, kind):
     model = fitted(kind(**SMALL, dropout=0.1, mem_len=4), corpus_of(clusters), 200, "bf16-mixed", pairs=True)
@@ -103,10 +104,11 @@ def test_bits_per_character_of_a_character_model_is_its_nll_in_bits(clusters):
     corpus = Corpus(TextFiles(clusters), CharTokenizer())
     for model in (Causal(**SMALL), XLNet(permutation=Full(), **SMALL)):
         scores = fitted(model, corpus, 5).scores
-        assert scores["val/bits_per_character"] == pytest.approx(scores["val/nll"] / math.log(2))
-    assert "val/bits_per_character" not in fitted(XLNet(**SMALL), corpus, 1).scores
+        assert scores["val/bits_per_character"] == pytest.approx(scores["val/text_nll"] / math.log(2))
+    assert "val/bits_per_character" not in fitted(XLNet(**SMALL), corpus_of(clusters), 1).scores  # of words
 
 
+@pytest.mark.matrix
 def test_xlnet_fills_correlated_gaps_jointly_and_the_masked_model_cannot(tmp_path):
     k = 4
     cities = np.random.default_rng(0).integers(k, size=20_000)
@@ -148,6 +150,7 @@ def test_training_draws_anew_and_validation_does_not(clusters):
     assert held_out[: len(held_out) // 2] == held_out[len(held_out) // 2 :]
 
 
+@pytest.mark.matrix
 def test_memory_carries_text_from_one_step_to_the_next(clusters):
     without, remembering = (
         fitted(Causal(**SMALL, mem_len=n), corpus_of(clusters), 300, batch_size=64, seq_len=2)

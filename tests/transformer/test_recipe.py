@@ -153,6 +153,7 @@ def test_value_in_the_users_own_config_stays_though_it_equals_a_default():
     assert (config["permutation"]["k"], config["permutation"]["left_to_right"]) == (2, 0.75)
 
 
+@pytest.mark.matrix
 def test_speedrun_fills_as_it_scores_and_exports(train):
     config = train("experiment=speedrun")
     assert config["tokenizer"]["_target_"].endswith("UnigramTokenizer")

@@ -51,6 +51,7 @@ def test_useless_run_is_told_so():
     assert "no better than counts" in firth_command("train", *settings.split()).ok().out
 
 
+@pytest.mark.matrix
 def test_sweep_goes_by_the_novel_score_where_the_two_disagree(clusters):
     settings = f"-m seed=0,1 data=text data.path={clusters} debug=fast run_dir=sweep"
     firth_command("train", *settings.split()).ok()

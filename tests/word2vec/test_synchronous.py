@@ -110,6 +110,7 @@ ON_RANKS = {
 }
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("ranks", [2, pytest.param(4, marks=pytest.mark.matrix)])
 def test_ranks_give_the_weights_of_one_process(clusters, tmp_path, ranks):
     cases = {

@@ -50,7 +50,7 @@ class StoredModel(ABC):
             module.restore(self.tensors(), strict)
         except (KeyError, RuntimeError) as error:
             raise self.damaged(
-                f"its weights do not fit, unless the code has changed ({in_one_line(error)[:300]})"
+                f"its weights do not match, unless the code has changed ({in_one_line(error)[:300]})"
             ) from error
         if tokenizer is not None and not module.set_tokenizer(tokenizer, self.description):
             raise self.damaged("its tokenizer does not match its weights")

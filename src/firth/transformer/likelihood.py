@@ -45,7 +45,9 @@ def whole_text(model: "Transformer", batch: HeldOut) -> dict[str, float]:
 
 
 def _total(model: "Transformer", text: Text, make_task: MakeTask, generator: Generator) -> float:
-    unigram_V = model.unigram_nll_V.cpu().numpy().astype(float)  # it cancels if every token is a target
+    unigram_V = (
+        model.unigram_nll_V.float().cpu().numpy().astype(float)
+    )  # it cancels if every token is a target
     lacks_previous = make_task is not _next_token  # which is a causal model's first input
     longest = model.max_context - lacks_previous if model.backbone.traits.max_length else model.seq_len
     length, memory = min(model.seq_len, longest), None

@@ -129,9 +129,10 @@ class Sweep:
             return chosen
         if probes:
             return "val/accuracy"
-        objectives = {str(job.folder.read_config()["model"].get("_target_")) for job in self._jobs(probes)}
-        if len(objectives) > 1 and results and all("val/text_nll" in result for result in results):
-            return "val/text_nll"
+        if results and all("val/text_nll" in result for result in results):
+            objectives = {job.folder.read_config()["model"].get("_target_") for job in self._jobs(probes)}
+            if len(objectives) > 1:
+                return "val/text_nll"
         if all("val/gap_nll" in result for result in results):
             return "val/gap_nll"
         return _NOVEL if _nll_misleads(results) else "val/nll"
