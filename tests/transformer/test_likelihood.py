@@ -12,6 +12,7 @@ import firth
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
 from firth.runs.sweep.folder import Sweep
 from firth.training.callbacks import Throughput
+from firth.training.records import Setup
 from firth.transformer import (
     Causal,
     Diffusion,
@@ -23,6 +24,7 @@ from firth.transformer import (
     TransformerXL,
     XLNet,
 )
+from firth.transformer.flops import steps_within
 from tests.published.tiny import saved
 from tests.support import corpus_of, firth_command, history_of, plain_trainer, result_of
 
@@ -164,3 +166,12 @@ def test_sweep_compares_objectives_at_equal_operations(clusters, monkeypatch):
     assert all(
         f"The loss against {axis}" in page for axis in ("tokens", "floating-point operations", "seconds")
     )
+
+
+def test_length_for_a_budget_does_not_depend_on_the_seed(clusters):
+    lengths = set()
+    for seed in range(3):
+        model, data = XLNet(dim=8, heads=2, seed=seed), TransformerData(corpus_of(clusters), 2, 16, seed=seed)
+        model.prepare(data, Setup())
+        lengths.add(steps_within(model, data, 1e12))
+    assert len(lengths) == 1

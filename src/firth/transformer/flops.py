@@ -4,6 +4,7 @@ Only matrix products count: 2 m n k for the forward pass, and twice that for the
 any recomputation do not count. The result is for a whole batch in one pass, so no choice of hardware changes it.
 """
 
+import copy
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,11 +43,15 @@ def step_flops(model: "Transformer", text: Text, task: Task, remembered: int) ->
 
 
 def steps_within(model: "Transformer", data: TransformerData, flops: float) -> int:
-    """Return the number of steps that take so many operations, going by the first few batches."""
-    costs = []
+    """Return the number of steps that take so many operations, going by a sample of batches.
+
+    The sample does not depend on the seed, so runs that differ only in their seed have the same length.
+    """
+    costs, data = [], copy.copy(data)
+    data.seed = 0
     for step in range(_SAMPLED_STEPS):
         text = data.train_batch(step)
-        task = model.make_task(text, random.generator(model.seed, "task", step))
+        task = model.make_task(text, random.generator(0, "task", step))
         costs.append(step_flops(model, text, task, model.mem_len))
     return max(1, round(flops / np.mean(costs)))
 
