@@ -16,6 +16,7 @@ from firth.training.records import Setup
 from firth.transformer import (
     Causal,
     Diffusion,
+    Layer,
     Masked,
     Mixed,
     MPNet,
@@ -175,3 +176,24 @@ def test_length_for_a_budget_does_not_depend_on_the_seed(clusters):
         model.prepare(data, Setup())
         lengths.add(steps_within(model, data, 1e12))
     assert len(lengths) == 1
+
+
+def test_layer_with_its_own_attention_trains_and_gets_an_estimate_of_its_flops(clusters):
+    class Renamed(Layer):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.mixer = self._modules.pop("attention")
+
+        def forward(self, x, content, inputs, dropout_p):
+            x = self.attention_norm(x + self.mixer(x, content, inputs, dropout_p))
+            return self.output_norm(x + self.feed_forward(x, dropout_p))
+
+    class Own(TransformerXL):
+        layer_class = Renamed
+
+    flops = []
+    for backbone in (Own(), TransformerXL()):
+        trainer = plain_trainer(max_steps=1, limit_val_batches=0)
+        trainer.fit(Causal(dim=32, backbone=backbone), TransformerData(corpus_of(clusters), 4, 16))
+        flops.append(Throughput.of(trainer).totals()["flops"])
+    assert flops[0] == pytest.approx(flops[1], rel=0.1)

@@ -31,7 +31,8 @@ def step_flops(model: "Transformer", text: Text, task: Task, remembered: int) ->
     tokens = laid_out.ids_BT.shape[1] + len(model.frame)
     vectors = tokens + (read if model.reads_queries else 0)
     products = targets * model.dim * _output_rows(model.approximation)
-    if isinstance(backbone := model.backbone, TwoStreams):
+    backbone = model.backbone
+    if isinstance(backbone, TwoStreams) and all(map(_has_usual_attention, backbone.layers)):
         for layer in backbone.layers:
             own = read if layer is backbone.layers[-1] else vectors  # the last computes only what is read
             products += _layer_products(layer, rows, own, remembered + tokens, tokens)
@@ -54,6 +55,12 @@ def steps_within(model: "Transformer", data: TransformerData, flops: float) -> i
         task = model.make_task(text, random.generator(0, "task", step))
         costs.append(step_flops(model, text, task, model.mem_len))
     return max(1, round(flops / np.mean(costs)))
+
+
+def _has_usual_attention(layer: nn.Module) -> bool:
+    """Return whether a layer has the parts that `_layer_products` counts. A user's own may have others."""
+    attention = getattr(layer, "attention", None)
+    return all(isinstance(getattr(attention, name, None), nn.Linear) for name in ("key", "value", "output"))
 
 
 def _layer_products(layer: nn.Module, rows: int, vectors: int, keys: int, tokens: int) -> int:
