@@ -13,6 +13,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +106,16 @@ def seconds(work: Callable[[], object], device: str = "cpu") -> float:
     if device != "cpu":
         torch.accelerator.synchronize()
     return time.perf_counter() - started
+
+
+def peak_mb_of(work: Callable[[], object]) -> float:
+    """Return the peak memory, in MB, of the tensors that a call allocates."""
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        work()
+    assert profile.kineto_results is not None
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate(event.nbytes() for event in events)) / 1e6
 
 
 def machine_flops(device: str = "cpu") -> float:

@@ -17,7 +17,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.profiler import ProfilerActivity, profile
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
 import firth
@@ -25,6 +24,7 @@ from benchmarks.common import (
     bare_trainer,
     fit,
     parser_for,
+    peak_mb_of,
     print_header,
     print_row,
     processor,
@@ -69,15 +69,6 @@ def built(model: Transformer, size: int) -> Any:
     return model.train()
 
 
-def peak_mb(work: Callable[[], object]) -> float:
-    """Return the peak of the memory that tensors take during a call."""
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-        work()
-    events = profiler.profiler.kineto_results.events()
-    changes = sorted((event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]")
-    return float(np.cumsum([size for _, size in changes]).max() / 1e6)
-
-
 def memory(options: argparse.Namespace) -> None:
     model, random = built(XLNet(backbone=Rotary()), 4000), np.random.default_rng(0)
     model.permutation.every_token, peaks = 1.0, []  # so that both batches have the most queries that they can
@@ -87,7 +78,7 @@ def memory(options: argparse.Namespace) -> None:
 
     for rows in (1, 8):
         text = Text.of(random.integers(4000, size=(rows, options.length // rows)))
-        peaks.append(peak_mb(partial(backward, text, model.make_task(text, random))))
+        peaks.append(peak_mb_of(partial(backward, text, model.make_task(text, random))))
         model.zero_grad()
     work, peer = f"Memory of an XLNet step, rows of {options.length:,}", f"rows of {options.length // 8:,}"
     print_row(work, peer, f"{peaks[0]:,.0f} / {peaks[1]:,.0f} MB", f"{peaks[0] / peaks[1]:.2f}x")

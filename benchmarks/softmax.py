@@ -7,13 +7,21 @@ most that the layer's tensors hold at once. It is measured for one batch, and fo
 import os
 import statistics
 from functools import partial
-from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.common import machine_flops, parser_for, print_header, print_row, processor, record, seconds
+from benchmarks.common import (
+    machine_flops,
+    parser_for,
+    peak_mb_of,
+    print_header,
+    print_row,
+    processor,
+    record,
+    seconds,
+)
 from firth.approximation import Softmax
 from firth.fast.native import keep_freed_memory
 from firth.fast.swapping import accelerate
@@ -31,12 +39,7 @@ def step(layer: Softmax, hidden_B1D: Tensor) -> None:
 def peak_mb(layer: Softmax, hidden_B1D: Tensor) -> float:
     """Return the peak memory, in MB, of the tensors that one step allocates."""
     layer.zero_grad()
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        step(layer, hidden_B1D)
-    assert profile.kineto_results is not None
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    return max(accumulate(event.nbytes() for event in events)) / 1e6
+    return peak_mb_of(lambda: step(layer, hidden_B1D))
 
 
 def main(arguments: list[str] | None = None) -> None:

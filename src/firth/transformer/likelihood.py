@@ -40,14 +40,12 @@ def whole_text(model: "Transformer", batch: HeldOut) -> dict[str, float]:
         return {name: _total(model, batch.text, task, generator) for name, task in tasks.items()}
     if model.true_likelihood:
         return {"text_nll": _total(model, batch.text, _next_token, generator)}
-    bound = sum(_total(model, batch.text, _masked, generator) for _ in range(_DRAWS)) / _DRAWS
+    bound = sum(_total(model, batch.text, diffusion_task, generator) for _ in range(_DRAWS)) / _DRAWS
     return {"text_nll": bound, "any_order_nll": bound}
 
 
 def _total(model: "Transformer", text: Text, make_task: MakeTask, generator: Generator) -> float:
-    unigram_V = (
-        model.unigram_nll_V.float().cpu().numpy().astype(float)
-    )  # it cancels if every token is a target
+    unigram_V = model.unigram_nll_V.float().cpu().numpy().astype(float)  # cancels if all tokens are targets
     lacks_previous = make_task is not _next_token  # which is a causal model's first input
     longest = model.max_context - lacks_previous if model.backbone.traits.max_length else model.seq_len
     length, memory = min(model.seq_len, longest), None
@@ -84,7 +82,8 @@ def _random_order(model: "Transformer", text: Text, target_BT: np.ndarray, gener
     return Task(text.ids_BT, factorisation_order(key_BT, target_BT, model.ordered_context), target_BT)
 
 
-def _masked(model: "Transformer", text: Text, eligible_BT: np.ndarray, generator: Generator) -> Task:
+def diffusion_task(model: "Transformer", text: Text, eligible_BT: np.ndarray, generator: Generator) -> Task:
+    """Return the task of masked diffusion: a random share of each row as gaps, with their weights."""
     target_BT, weight_BT = diffusion_targets(eligible_BT, generator)
     return replace(model.make_gap_task(text, target_BT, generator), weight_BT=weight_BT)
 

@@ -19,9 +19,7 @@ class Throughput(StandardCallback):
     def __init__(self) -> None:
         self.tokens, self._banked, self._device = 0, 0.0, torch.device("cpu")
         self._started: float | None = None
-        self._work: (
-            dict[str, Any] | None
-        ) = {}  # targets and flops; None if the start of the run was not counted
+        self._work: dict[str, Any] | None = {}  # targets and flops; None if earlier steps went uncounted
 
     @property
     def seconds(self) -> float:

@@ -11,8 +11,8 @@ Shapes: B rows of T tokens.
 import numpy as np
 from numpy.random import Generator
 
+from firth.transformer.likelihood import diffusion_task
 from firth.transformer.module import Transformer
-from firth.transformer.objectives.variants import diffusion_targets
 from firth.transformer.text import Task, Text
 
 
@@ -20,9 +20,7 @@ class Diffusion(Transformer):
     """A language model that writes a text by unmasking it. The arguments are those of `Transformer`."""
 
     def make_task(self, text: Text, random: Generator) -> Task:
-        target_BT, weight_BT = diffusion_targets(text.eligible_BT, random)
-        task = self.make_gap_task(text, target_BT, random)
-        return Task(task.input_BT, task.order_BT, target_BT, weight_BT)
+        return diffusion_task(self, text, text.eligible_BT, random)
 
     def make_gap_task(self, text: Text, gap_BT: np.ndarray, random: Generator) -> Task:
         """Return the task of predicting all the gaps at once, each without seeing the others."""
