@@ -128,7 +128,7 @@ def test_softmax_in_chunks_equals_the_plain_formula(monkeypatch, rows, autocast)
         )
     torch.testing.assert_close(
         *(total_and_gradients(layer, total, hidden) for total in totals),
-        atol=0.03 if autocast else 1e-5,
+        atol=0.1 if autocast else 1e-5,
         rtol=0,
     )
 

@@ -215,5 +215,6 @@ def test_linear_kernel_of_decoding_equals_torchs(monkeypatch, shape, outputs, bi
     layer, x = torch.nn.Linear(shape[-1], outputs, bias), torch.randn(*shape, 2)[..., 0]
     expected = layer(x)
     monkeypatch.delattr(torch.nn.functional, "linear")
+    monkeypatch.setattr("firth.fast.linear.BLAS_IS_SLOW", True)
     with torch.inference_mode():
         torch.testing.assert_close(linear(x, layer.weight, layer.bias), expected)

@@ -176,7 +176,7 @@ def test_local_start_puts_each_head_on_its_own_neighbour():
         rotary.turns(torch.arange(21)[None], 32, backbone.rope_base),
     )
     q, k = (
-        rotary.rotate(part.bias.view(4, 32).expand(1, 21, -1, -1), turn)[0]
+        attention.rotate(part.bias.view(4, 32).expand(1, 21, -1, -1), turn)[0]
         for part in (attention.query, attention.key)
     )
     assert (10 - torch.einsum("he,khe->hk", q[10], k).argmax(1)).tolist() == [1, -1, 2, -2]

@@ -8,8 +8,11 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
+from numba import types
 from numba.core import event
+from numba.extending import intrinsic
 from torch import Tensor
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -57,6 +60,38 @@ def across_threads(work: Callable[[slice], object], rows: int, row_size: int) ->
     take()
     if errors:
         raise errors[0]
+
+
+def in_every_thread(task: Any, data: np.ndarray, size: int) -> None:
+    """Call a Numba `cfunc` on the address of `data`, in all of PyTorch's threads if the work has a large `size`.
+
+    Unlike `across_threads`, this never takes the GIL, which matters for work of less than a millisecond.
+    """
+    address = ctypes.c_void_p(data.ctypes.data)
+    if size >= 2 * _FEWEST_TO_SHARE and (parallel := _function("GOMP_parallel")):
+        parallel(task.ctypes, address, torch.get_num_threads(), 0)
+    else:
+        task.ctypes(address)
+
+
+@intrinsic
+def claim(_: Any, counter: Any) -> Any:
+    """Add 1 to the int64 at a pointer, atomically, and return its earlier value."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address = builder.bitcast(args[0], context.get_value_type(types.int64).as_pointer())
+        return builder.atomic_rmw("add", address, context.get_constant(types.int64, 1), "monotonic")
+
+    return types.int64(counter), emit
+
+
+@intrinsic
+def pointer(_: Any, address: Any) -> Any:
+    """Return the pointer that an integer stands for."""
+    kind = types.voidptr
+    return kind(address), lambda context, builder, _, args: builder.inttoptr(
+        args[0], context.get_value_type(kind)
+    )
 
 
 @cache

@@ -191,6 +191,24 @@ def magnitude(_: Any, vector: Any) -> Intrinsic:
 
 
 @intrinsic
+def upper_half(_: Any, vector: Any) -> Intrinsic:
+    """Return the bfloat16 number in the upper 16 bits of each lane."""
+    return _lanewise(lambda builder, a: _on_bits(builder, builder.and_, a, -(1 << 16)), vector)
+
+
+@intrinsic
+def lower_half(_: Any, vector: Any) -> Intrinsic:
+    """Return the bfloat16 number in the lower 16 bits of each lane."""
+    return _lanewise(lambda builder, a: _on_bits(builder, builder.shl, a, 16), vector)
+
+
+def _on_bits(builder: Any, operation: Callable[..., Any], register: Any, operand: int) -> Any:
+    integers = ir.VectorType(_INT, LANES)
+    bits = operation(builder.bitcast(register, integers), ir.Constant(integers, [operand] * LANES))
+    return builder.bitcast(bits, _REGISTER)
+
+
+@intrinsic
 def if_below(_: Any, vector: Any, limit: Any, then: Any, otherwise: Any) -> Intrinsic:
     """Return `then if vector < limit else otherwise`, lane by lane."""
 

@@ -5,12 +5,16 @@ Shapes: as in `approximation/base.py`, with X = B N vectors.
 
 from typing import Any
 
+import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 from torch.nn import functional as F
 
 from firth.approximation import Approximation, NegativeSampling
 from firth.approximation.base import SCORES_AT_ONCE
+from firth.fast.native import across_threads
+from firth.fast.transformer.scalar import FAST, exp_of_minus, f32, larger
 
 # Fewer vectors at once would leave the matrix products waiting for memory.
 _FEWEST_VECTORS, _SCORES_ON_A_CPU, _SCORES_ON_A_GPU = 256, 1 << 22, 1 << 27
@@ -66,20 +70,19 @@ class _InChunks(torch.autograd.Function):
     ) -> Tensor:
         loss, grad_hidden_XD = weight_VD.new_zeros(()), torch.empty_like(hidden_XD)
         grad_weight_VD = torch.empty_like(weight_VD)
-        grad_bias_V = None if bias_V is None else torch.zeros_like(bias_V)
+        grad_bias_V = torch.zeros_like(bias_V) if bias_V is not None and bias_V.requires_grad else None
         most_scores = _SCORES_ON_A_CPU if hidden_XD.is_cpu else _SCORES_ON_A_GPU
         chunks = max(1, round(len(hidden_XD) / max(_FEWEST_VECTORS, most_scores // len(weight_VD))))
         counted_XT = counted_XT.to(loss.dtype)
         parts = (x.tensor_split(chunks) for x in (hidden_XD, target_XT, counted_XT, grad_hidden_XD))
         for chunk, (h_XD, target_XT, counted_XT, grad_h_XD) in enumerate(zip(*parts, strict=True)):
-            score_XV = F.linear(h_XD, weight_VD, bias_V)
+            score_XV = h_XD @ weight_VD.T
             product = score_XV.dtype  # under autocast, this has a lower precision than the weights
             score_XV = score_XV.to(loss.dtype)
-            torch.log_softmax(score_XV, 1, out=score_XV)
-            loss -= (score_XV.gather(1, target_XT) * counted_XT).sum()
-
+            in_place = _softmax_on_a_cpu if score_XV.is_cpu and loss.dtype == torch.float32 else _softmax
             c_X1 = counted_XT.sum(1, keepdim=True)
-            score_XV.exp_().scatter_add_(1, target_XT, -counted_XT / c_X1.where(c_X1 != 0, 1))
+            loss -= (in_place(score_XV, bias_V, target_XT) * counted_XT).sum()
+            score_XV.scatter_add_(1, target_XT, -counted_XT / c_X1.where(c_X1 != 0, 1))
             if grad_bias_V is not None:
                 grad_bias_V.addmv_(score_XV.T, c_X1[:, 0])
             score_XV = score_XV.to(product)
@@ -96,3 +99,35 @@ class _InChunks(torch.autograd.Function):
     def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         parts = vars(context).pop("gradients")  # autograd would copy a gradient that is still referenced
         return *(None if part is None else part.mul_(scale) for part in parts), None, None
+
+
+def _softmax(score_XV: Tensor, bias_V: Tensor | None, target_XT: Tensor) -> Tensor:
+    """Replace the scores with the softmax of scores + bias, and return the log-probabilities of the targets."""
+    torch.log_softmax(score_XV if bias_V is None else score_XV.add_(bias_V), 1, out=score_XV)
+    log_prob_XT = score_XV.gather(1, target_XT)
+    score_XV.exp_()
+    return log_prob_XT
+
+
+def _softmax_on_a_cpu(score_XV: Tensor, bias_V: Tensor | None, target_XT: Tensor) -> Tensor:
+    """Compute `_softmax` a row at a time, while that row is in the cache."""
+    bias_V = score_XV.new_zeros(score_XV.shape[1]) if bias_V is None else bias_V.detach().contiguous()
+    own_XT, log_total_X = score_XV.gather(1, target_XT) + bias_V[target_XT], score_XV.new_empty(len(score_XV))
+    scores, bias, log_totals = score_XV.numpy(), bias_V.numpy(), log_total_X.numpy()
+    across_threads(lambda at: _normalise(scores[at], bias, log_totals[at]), *scores.shape)
+    return own_XT - log_total_X[:, None]
+
+
+@njit(nogil=True, cache=True, fastmath=FAST, error_model="numpy")
+def _normalise(score_XV: np.ndarray, bias_V: np.ndarray, log_total_X: np.ndarray) -> None:
+    for x in range(len(score_XV)):
+        score_V, top, total = score_XV[x], f32(-3e38), f32(0)
+        for v in range(len(score_V)):
+            score_V[v] += bias_V[v]
+            top = larger(top, score_V[v])
+        for v in range(len(score_V)):
+            score_V[v] = exp_of_minus(top - score_V[v])
+            total += score_V[v]
+        share, log_total_X[x] = f32(1) / total, top + np.log(total)
+        for v in range(len(score_V)):
+            score_V[v] *= share

@@ -20,6 +20,7 @@ from firth.fast.word2vec import windows
 from firth.training import RowAdagrad
 from firth.transformer import Backbone, Layer, Tokens, TransformerXL
 from firth.transformer.backbones.attention import RelativeAttention
+from firth.transformer.backbones.rotary import RotaryAttention, RotaryLayer
 from firth.transformer.backbones.streams import WithDropout
 from firth.word2vec.row_sums import RowSums
 from firth.word2vec.windows import WindowSampler
@@ -38,6 +39,12 @@ KERNELS = [
     Kernel(RelativeAttention, "attend", dispatch.attend, ("at_distances",)),
     Kernel(RelativeAttention, "at_distances", dispatch.at_distances),
     Kernel(Layer, "feed_forward", dispatch.feed_forward),
+    Kernel(nn.RMSNorm, "forward", dispatch.rms_norm),
+    Kernel(RotaryAttention, "forward", dispatch.rotary_attention, ("rotate",)),
+    Kernel(RotaryAttention, "rotate", dispatch.rotate),
+    Kernel(RotaryLayer, "feed_forward", dispatch.gated_feed_forward),
+    Kernel(nn.Linear, "forward", linear.forward),
+    Kernel(Approximation, "scores", linear.scores),
     Kernel(WithDropout, "dropout", dispatch.dropout),
     Kernel(Softmax, "total_loss", softmax.total_loss, ("loss", "log_probs", "scores")),
     Kernel(Softmax, "log_prob", softmax.log_prob, ("log_probs", "scores")),
@@ -48,8 +55,6 @@ KERNELS = [
     Kernel(RowSums, "add", rows.add_gradient),
     Kernel(RowAdagrad, "add_rows", rows.add_rows_for),
 ]
-if linear.BLAS_IS_SLOW:
-    KERNELS += [Kernel(nn.Linear, "forward", linear.forward), Kernel(Approximation, "scores", linear.scores)]
 
 
 def swap_kernels(owner: object) -> set[str]:

@@ -7,16 +7,20 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from firth.fast.guard import Swapped, has_hooks
+from firth.fast.linear import FEW_ROWS
+from firth.fast.transformer import rotary, rotary_decoding
 from firth.fast.transformer.attention import Attend, are_consecutive
 from firth.fast.transformer.decoding import attend_few
 from firth.fast.transformer.dropout import HashedDropout
 from firth.fast.transformer.feed_forward import FeedForward
 from firth.fast.transformer.scalar import draw_key
 from firth.transformer.backbones.attention import AttentionInputs, RelativeAttention
+from firth.transformer.backbones.cache import DERIVED
+from firth.transformer.backbones.rotary import RotaryAttention, RotaryInputs, RotaryLayer
 from firth.transformer.backbones.streams import WithDropout
 from firth.transformer.backbones.transformer_xl import Layer
 
-_FEW_QUERIES = 8
+_FEW_QUERIES, _MANY = 8, 1 << 14
 
 
 def attend(
@@ -61,6 +65,51 @@ def feed_forward(layer: Layer, x_BQD: Tensor, dropout_p: float) -> Tensor:
     return Layer.feed_forward(layer, x_BQD, dropout_p)
 
 
+def rms_norm(norm: nn.RMSNorm, x: Tensor) -> Tensor:
+    """Compute `nn.RMSNorm.forward`."""
+    weight = norm.weight
+    if _takes(x) and norm.eps and weight is not None and weight.shape == x.shape[-1:]:
+        if x.numel() >= _MANY:
+            return rotary.RMSNorm.apply(x, weight, norm.eps)
+        if _is_decoding(x):
+            return rotary_decoding.rms_norm(norm, x)
+    return nn.RMSNorm.forward(norm, x)
+
+
+def rotary_attention(
+    attention: RotaryAttention, x_BQD: Tensor, content_BKD: Tensor, inputs: RotaryInputs
+) -> Tensor:
+    """Compute `RotaryAttention.forward`, with a kernel for a step of decoding."""
+    layers = attention.query, attention.key, attention.value, attention.output
+    has_arrays = inputs.cache is not None and inputs.mask is not None
+    if has_arrays and _is_decoding(x_BQD) and _is_decoding(content_BKD) and _are_plain(*layers):
+        return rotary_decoding.attention(attention, x_BQD, content_BKD, inputs)
+    return RotaryAttention.forward(attention, x_BQD, content_BKD, inputs)
+
+
+def rotate(attention: RotaryAttention, x_BQHE: Tensor, turn_2BQ1E: Tensor) -> Tensor:
+    """Compute `RotaryAttention.rotate`."""
+    rows, queries, _, width = x_BQHE.shape
+    if (
+        _takes_many(x_BQHE)
+        and turn_2BQ1E.shape == (2, rows, queries, 1, width)
+        and not turn_2BQ1E.requires_grad
+    ):
+        return rotary.Rotate.apply(x_BQHE, turn_2BQ1E.float(), 1.0)
+    return RotaryAttention.rotate(attention, x_BQHE, turn_2BQ1E)
+
+
+def gated_feed_forward(layer: RotaryLayer, x_BQD: Tensor) -> Tensor:
+    """Compute `RotaryLayer.feed_forward`."""
+    if _is_decoding(x_BQD) and _are_plain(layer.gate, layer.expand, layer.contract):
+        return rotary_decoding.feed_forward(layer, x_BQD)
+    if _takes_many(x_BQD):
+        return layer.contract(
+            rotary.SwiGLU.apply(*torch.broadcast_tensors(layer.gate(x_BQD), layer.expand(x_BQD)))
+        )
+    return RotaryLayer.feed_forward(layer, x_BQD)
+
+
 def dropout(module: WithDropout, x: Tensor, dropout_p: float, plus: Tensor | None = None) -> Tensor:
     """Compute `WithDropout.dropout`. The kernel draws its own mask, from the same distribution."""
     if dropout_p and _takes(x) and (plus is None or plus.shape == x.shape):
@@ -71,6 +120,28 @@ def dropout(module: WithDropout, x: Tensor, dropout_p: float, plus: Tensor | Non
 def _takes(x: Tensor) -> bool:
     is_eager = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
     return is_eager and x.is_cpu and x.dtype == torch.float32
+
+
+def _takes_many(x: Tensor) -> bool:
+    """Return whether the input is large enough to repay the call of an elementwise kernel."""
+    return _takes(x) and x.numel() >= _MANY
+
+
+def _is_decoding(x: Tensor) -> bool:
+    """Return whether these are the few vectors of a step of decoding."""
+    is_few = _takes(x) and 0 < x.numel() <= FEW_ROWS * x.shape[-1]
+    return is_few and DERIVED.get() is not None and torch.is_inference_mode_enabled()
+
+
+def _are_plain(*layers: nn.Module) -> bool:
+    """Return whether a kernel may read the weights of these linear layers, and not call them."""
+    return all(
+        type(layer) is nn.Linear
+        and isinstance(vars(layer).get("forward"), Swapped)
+        and not has_hooks(layer)
+        and layer.weight.dtype == torch.float32
+        for layer in layers
+    )
 
 
 class _Gather(torch.autograd.Function):

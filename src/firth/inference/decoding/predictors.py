@@ -17,7 +17,7 @@ from torch.nn import functional as F
 
 from firth.transformer import Transformer
 from firth.transformer.backbones.base import PADDING, Queries, Tokens
-from firth.transformer.backbones.cache import Cache, cache_factory
+from firth.transformer.backbones.cache import DERIVED, Cache, cache_factory
 
 log = logging.getLogger(__name__)
 
@@ -215,6 +215,7 @@ class _CachedDraft(Draft):
         self.predictor, self.model = predictor, predictor.model
         self.cache, self.unfed, self.chosen = cache, unfed, 0
         self.place_BP = predictor.send(np.stack([question.order for question in questions]))
+        self.derived: dict[Tensor, object] = {}
 
     def log_probs(self) -> Tensor:
         if self.chosen % 64 == 63:
@@ -222,7 +223,11 @@ class _CachedDraft(Draft):
             self.cache.forget(coming_BP.amin(1, True), coming_BP.amax(1, True))
         place_B1 = self.place_BP[:, :1]
         queries = Queries(place_B1, torch.full_like(place_B1, PADDING)) if self.model.reads_queries else None
-        return self.predictor.log_probs(self.cache.extend(self.unfed, queries)[:, -1])
+        earlier = DERIVED.set(self.derived)
+        try:
+            return self.predictor.log_probs(self.cache.extend(self.unfed, queries)[:, -1])
+        finally:
+            DERIVED.reset(earlier)
 
     def choose(self, ids_B: Tensor, row_B: Tensor | None = None) -> None:
         if row_B is not None:

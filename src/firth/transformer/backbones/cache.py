@@ -11,6 +11,7 @@ Shapes: B rows; N new tokens; K cached tokens; R distances; H heads of width E.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,9 @@ Shared = dict[int, Tensor]  # each layer's keys of the distances
 _EARLIER = -1  # the place in the order of all that is in the cache
 _SPARE = 64  # tokens by which the storage grows ahead
 _FEW_TOKENS = 8
+
+# While the weights cannot change, this is a dictionary in which a kernel may keep what it derives from them.
+DERIVED: ContextVar[dict[Tensor, Any] | None] = ContextVar("derived", default=None)
 
 
 @contextmanager

@@ -38,12 +38,6 @@ def turns(position_BQ: Tensor, width: int, base: float) -> Tensor:
     return torch.stack([torch.cat([cos, cos], 3), torch.cat([-sin, sin], 3)])
 
 
-def rotate(x_BQHE: Tensor, turn_2BQ1E: Tensor) -> Tensor:
-    """Turn each pair of dimensions (e, e + E / 2) by its angle."""
-    cos, sin = turn_2BQ1E.to(x_BQHE.dtype)
-    return torch.addcmul(x_BQHE * cos, x_BQHE.roll(x_BQHE.shape[3] // 2, 3), sin)
-
-
 class Mask(NamedTuple):
     """What each vector may see. A softmax needs one finite score, so a vector that is blind sees all here."""
 
@@ -82,8 +76,8 @@ class RotaryAttention(nn.Module):
 
     def forward(self, x_BQD: Tensor, content_BKD: Tensor, inputs: RotaryInputs) -> Tensor:
         heads = (-1, self.width)
-        q_BQHE = rotate(self.query_norm(self.query(x_BQD).unflatten(2, heads)), inputs.query_turn_2BQ1E)
-        k_BKGE = rotate(self.key_norm(self.key(content_BKD).unflatten(2, heads)), inputs.key_turn_2BK1E)
+        q_BQHE = self.rotate(self.query_norm(self.query(x_BQD).unflatten(2, heads)), inputs.query_turn_2BQ1E)
+        k_BKGE = self.rotate(self.key_norm(self.key(content_BKD).unflatten(2, heads)), inputs.key_turn_2BK1E)
         v_BKGE = self.value(content_BKD).unflatten(2, heads)
         if inputs.cache is not None:
             k_BKGE, v_BKGE = inputs.cache.append(k_BKGE, v_BKGE)
@@ -100,6 +94,11 @@ class RotaryAttention(nn.Module):
         parts = [checkpoint(attend_part, start, start + size, use_reentrant=False) for start in starts]
         return self.output(torch.cat(parts, 1))
 
+    def rotate(self, x_BQHE: Tensor, turn_2BQ1E: Tensor) -> Tensor:
+        """Turn each pair of dimensions (e, e + E / 2) by its angle."""
+        cos, sin = turn_2BQ1E.to(x_BQHE.dtype)
+        return torch.addcmul(x_BQHE * cos, x_BQHE.roll(x_BQHE.shape[3] // 2, 3), sin)
+
 
 def attend(q_BQHE: Tensor, k_BKGE: Tensor, v_BKGE: Tensor, mask: Mask) -> Tensor:
     """Return the attention of all the heads, side by side."""
@@ -107,7 +106,7 @@ def attend(q_BQHE: Tensor, k_BKGE: Tensor, v_BKGE: Tensor, mask: Mask) -> Tensor
     if not q.is_cpu:  # CUDA's memory-efficient kernel takes a mask, but no grouped heads
         k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
     seen_BHQE = F.scaled_dot_product_attention(q, k, v, mask.seen_B1QK, enable_gqa=q.is_cpu)
-    return torch.where(mask.blind_B1Q1, 0, seen_BHQE).transpose(1, 2).flatten(2)
+    return seen_BHQE.transpose(1, 2).flatten(2) * ~mask.blind_B1Q1[:, 0]
 
 
 class RotaryLayer(WithDropout):
