@@ -88,7 +88,7 @@ def test_misplaced_import_is_found(source):
     assert list(misplaced("word2vec/defaults.py", source))
 
 
-@pytest.mark.parametrize(("model", "most_files", "most_lines"), [("XLNet", 14, 1750), ("skip-gram", 9, 1100)])
+@pytest.mark.parametrize(("model", "most_files", "most_lines"), [("XLNet", 14, 1800), ("skip-gram", 9, 1100)])
 def test_reading_list_is_short_and_plain(model, most_files, most_lines):
     section = MANUAL.partition(f"### {model}\n")[2].partition("\n#")[0]
     names = re.findall(r"^\d+\. `(.+?)`", section, re.MULTILINE)

@@ -14,5 +14,6 @@ keep_whitespace: null # keep line breaks and indentation; by default true, excep
 val_fraction: null # the fraction that is held out for validation; by default 0.01, or 0.1 for fine-tuning
 test_fraction: 0.0 # the fraction that is held out for a final test
 train_all_words: true # move held-out text back to training if a word would otherwise fall below tokenizer.min_count
+workers: null # the processes that tokenise a large corpus; by default one for each core
 val_split: null # named splits of the data set, to use instead of val_fraction and test_fraction
 test_split: null

@@ -10,5 +10,6 @@ literal: false # true reads each cell as plain text and each row as data, even a
 val_fraction: 0.01 # the fraction of the text that is held out for validation
 test_fraction: 0.0 # the fraction that is held out for a final test
 train_all_words: true # move held-out text back to training if a word would otherwise fall below tokenizer.min_count
+workers: null # the processes that tokenise a large corpus; by default one for each core
 val_path: null # separate files, to use instead of val_fraction and test_fraction
 test_path: null

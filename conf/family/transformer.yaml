@@ -35,6 +35,8 @@ loader:
   batch_size: ??? # rows in a step
   seq_len: ??? # tokens in a row
   reuse_len: null # tokens by which a row advances in each step; by default seq_len, or half of it with pairs
+  shuffle: true # each epoch has the documents in a new order
+  document_mask: false # attention stays within a document
   bidirectional: false # every other row reads the text backwards
   pairs: false # lay each row out as A, sep, B, sep, cls
   val_tokens: 32768 # the maximum number of held-out tokens that a validation reads

@@ -113,6 +113,7 @@ def _restore_process_state() -> Iterator[None]:
         undo.enter_context(torch.random.fork_rng(devices=[]))
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         undo.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
+        undo.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
         for log in map(logging.getLogger, _QUIETENED):
             undo.callback(log.setLevel, log.level)
         yield

@@ -97,7 +97,7 @@ def test_cache_is_reused_until_the_content_changes(tmp_path, monkeypatch):
     (tmp_path / "text").write_text("aa bb")
     assert documents(corpus_of(tmp_path / "text", 0, min_count=1)) == [["aa", "bb"]]
     with monkeypatch.context() as patch:
-        patch.delattr(Corpus, "_prepare")
+        patch.delattr("firth.corpus.preparation.write_shard")
         assert documents(corpus_of(tmp_path / "text", 0, min_count=1)) == [["aa", "bb"]]
     (tmp_path / "text").write_text("aa cc")
     assert documents(corpus_of(tmp_path / "text", 0, min_count=1)) == [["aa", "cc"]]

@@ -15,7 +15,7 @@ from firth.corpus import CharTokenizer, Corpus, StateOfTheUnion, TextFiles, Whit
 def identity(corpus):
     store, digest = corpus.store, hashlib.sha256()
     for stream in (store.train, store.val, store.test):
-        digest.update(stream.ids.tobytes() + stream.offsets.tobytes())
+        digest.update(stream.ids.astype("<i4").tobytes() + stream.offsets.tobytes())
     return f"{store.fingerprint[:8]} {digest.hexdigest()[:8]}"
 
 

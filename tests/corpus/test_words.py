@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -25,12 +26,13 @@ CHINESE = "我们喜欢自然语言处理，北京是中国的首都。\n他在�
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.text("abΣÉ'-中 \t\u2003", max_size=30), min_size=3, max_size=12),
-    st.sampled_from([WordTokenizer, WhitespaceTokenizer]),
+    st.sampled_from([partial(WordTokenizer, segment=True), WhitespaceTokenizer]),
     st.sampled_from([None, 0.5]),
     st.integers(1, 99),
 )
 def test_compiled_counting_equals_plain_python(monkeypatch, lines, kind, phrases, batch):
-    monkeypatch.setattr("firth.corpus.store._CHARACTERS_AT_ONCE", batch)
+    monkeypatch.setattr("firth.corpus.passages._CHARACTERS_AT_ONCE", batch)
+    monkeypatch.setattr("firth.corpus.passages._PASSAGES_AT_ONCE", 1)
     monkeypatch.setattr("firth.fast.counting._FEW_SLOTS", 8)
     monkeypatch.setattr("firth.fast.counting._REMEMBERED_CHUNKS", 5)
     monkeypatch.setattr("firth.corpus.phrases._PAIRS_AT_ONCE", 4)
@@ -41,7 +43,7 @@ def test_compiled_counting_equals_plain_python(monkeypatch, lines, kind, phrases
         Counter(w for own in words for w in own),
         Counter(p for own in words for p in pairwise(own)),
     )
-    assume(len(single) > 2)
+    assume(len(single) > 2 + 2 * bool(phrases))  # joining pairs must leave two words
     store = Corpus(TextFiles("text"), tokenizer, 0).store
 
     scores = {(a, b): (n - 1) * single.total() / single[a] / single[b] for (a, b), n in pairs.items()}
@@ -120,10 +122,10 @@ def test_edit_that_keeps_the_size_and_the_time_is_noticed(monkeypatch):
 
 PREPARE = """
 import logging, os, sys
-from firth.corpus import ChineseTokenizer, WhitespaceTokenizer, Corpus, TextFiles, WordTokenizer, corpus
+from firth.corpus import ChineseTokenizer, WhitespaceTokenizer, Corpus, TextFiles, WordTokenizer, preparation
 logging.basicConfig(level=logging.INFO)
 if sys.argv[2] == "die":
-    corpus.complete_store = lambda *_: os.kill(os.getpid(), 9)
+    preparation.complete_store = lambda *_: os.kill(os.getpid(), 9)
 print(len(Corpus(TextFiles(sys.argv[1]), WordTokenizer(min_count=3), 0).store.train))
 """
 

@@ -8,7 +8,7 @@ import torch
 
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
 from firth.corpus import WordTokenizer
-from firth.corpus.store import Stream
+from firth.corpus.streams import Stream
 from firth.fast.word2vec.cuda import tokens
 from firth.fast.word2vec.cuda.engine import defined_step
 from firth.training import RowAdagrad

@@ -40,6 +40,8 @@ MODELS = {
     "causal": f"model=causal {TRANSFORMER} approximation=negative_sampling",
     "masked": f"model=masked {TRANSFORMER} {TREE} model.activation_checkpointing=true",
     "mpnet": f"model=mpnet permutation.every_token=0 {TRANSFORMER}",
+    "rotary": f"model=xlnet {TRANSFORMER} backbone=rotary backbone.kv_heads=2 loader.document_mask=true",
+    "diffusion": f"model=diffusion {TRANSFORMER} backbone=rotary",
     "published": "model=mpnet model.dropout=0 model.lr=0.01 loader.seq_len=16 loader.val_tokens=256",
     "classifier": "model=classifier data=labelled model.dropout=0 model.lr=0.01 "
     "loader.batch_size=8 model.micro_batch_size=3",
@@ -78,7 +80,7 @@ def test_model_learns_as_on_the_cpu(arguments, hardware, name):
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
-@pytest.mark.parametrize("name", ["skipgram", "xlnet", "classifier"])
+@pytest.mark.parametrize("name", ["skipgram", "xlnet", "rotary", "diffusion", "classifier"])
 def test_mixed_precision_is_close_to_float32(arguments, device, hardware, name, precision):
     if device.type == "cuda" and precision == "bf16-mixed" and not torch.cuda.is_bf16_supported():
         pytest.skip("This GPU has no bfloat16.")
@@ -98,7 +100,7 @@ def test_compiled_layers_give_the_same_losses(arguments, device, hardware):
     )
 
 
-@pytest.mark.parametrize("name", ["fused skipgram", "skipgram", "xlnet"])
+@pytest.mark.parametrize("name", ["fused skipgram", "skipgram", "xlnet", "rotary", "diffusion"])
 def test_deterministic_run_resumes_to_the_same_bytes(arguments, hardware, monkeypatch, name):
     settings = arguments(name, f"{hardware} deterministic=true" + " model.dropout=0.1" * (name == "xlnet"))
     stopped_at(3, monkeypatch, ["train", *settings, "run_dir=run"])

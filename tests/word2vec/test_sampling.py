@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, chisquare
 
 from firth.approximation import NegativeSampling
-from firth.corpus.store import Stream
+from firth.corpus.streams import Stream
 from firth.fast.word2vec.decisions import planner
 from firth.word2vec.data import epoch_batch
 from firth.word2vec.windows import Windows, WindowSampler

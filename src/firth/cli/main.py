@@ -76,6 +76,10 @@ def _run(arguments: list[str]) -> None:
             from firth.cli.train import train
 
             train(arguments[1:])
+        elif arguments[:1] == ["prepare"]:
+            from firth.cli.prepare import prepare
+
+            prepare(arguments[1:])
         else:
             options = _parser().parse_args(arguments or ["--help"])
             options.run(options)
@@ -94,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"firth {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     commands.add_parser("train", help="train a model; `firth train --help` lists the settings")
+    commands.add_parser("prepare", help="tokenise the corpus of a run ahead of training")
 
     def command(name: str, run: Callable[[argparse.Namespace], None], help: str) -> argparse.ArgumentParser:
         subparser = commands.add_parser(name, help=help, description=help)

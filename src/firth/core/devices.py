@@ -27,3 +27,9 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
     return f"cpu ({torch.get_num_threads()} thread(s))" if device.type == "cpu" else str(device)
+
+
+def avoid_cudnn_attention(device: torch.device) -> None:
+    """Keep attention on CUDA off cuDNN, which takes long to plan each new shape. Most batches here have one."""
+    if device.type == "cuda":
+        torch.backends.cuda.enable_cudnn_sdp(False)

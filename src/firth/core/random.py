@@ -1,6 +1,7 @@
 """Keyed randomness: a draw depends on the seed and on its purpose, and never on earlier draws."""
 
 import hashlib
+import math
 
 import numpy as np
 
@@ -13,3 +14,14 @@ def key(seed: int, *purpose: int | str) -> int:
 
 def generator(seed: int, *purpose: int | str) -> np.random.Generator:
     return np.random.default_rng(key(seed, *purpose))
+
+
+def scattered(index: int, size: int, key: int) -> int:
+    """Return entry `index` of an order of range(size) in which any few neighbours are spread evenly.
+
+    Strides of the golden ratio visit every number once. Unlike a shuffled list, they take no memory.
+    """
+    stride = int(size * (math.sqrt(5) - 1) / 2)
+    while math.gcd(stride, size) != 1:
+        stride += 1
+    return (key + index * stride) % size

@@ -4,8 +4,11 @@ from typing import TYPE_CHECKING
 
 from firth.core.extras import imported_on_use
 from firth.corpus.corpus import Corpus
+from firth.corpus.huggingface import HuggingFaceDataset
+from firth.corpus.mixture import Mixture, Weighted
 from firth.corpus.passages import Passage
-from firth.corpus.sources import HuggingFaceDataset, Source, StateOfTheUnion, Text8, TextFiles
+from firth.corpus.sources import Source, StateOfTheUnion, Text8, TextFiles
+from firth.corpus.token_files import TokenFiles
 from firth.corpus.tokenizers.base import Tokenizer
 from firth.corpus.tokenizers.subwords import (
     BPETokenizer,
@@ -24,6 +27,7 @@ __all__ = [
     "ChineseTokenizer",
     "Corpus",
     "HuggingFaceDataset",
+    "Mixture",
     "Passage",
     "PretrainedTokenizer",
     "PublishedTokenizer",
@@ -31,8 +35,10 @@ __all__ = [
     "StateOfTheUnion",
     "Text8",
     "TextFiles",
+    "TokenFiles",
     "Tokenizer",
     "UnigramTokenizer",
+    "Weighted",
     "WhitespaceTokenizer",
     "WordTokenizer",
 ]

@@ -1,26 +1,26 @@
-"""Turns a corpus into word ids in one pass.
+"""Numbers the words of a corpus, and chooses its vocabulary.
 
-Words are numbered as they first appear, and the files are renumbered once all the counts are known. So the counts
-are exact, and memory grows only with the number of distinct words.
+Words are numbered as they first appear, and are renumbered once all the counts are known. So the counts are
+exact, and memory grows only with the number of distinct words.
 """
 
 import gc
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from firth.core.errors import FirthError
-from firth.corpus.passages import SplitPassage
 from firth.corpus.phrases import find_phrases, join_phrases
 from firth.corpus.rare_words import train_on_rare_words
 from firth.corpus.ready import ReadyTokens, shown
 from firth.corpus.splits import SPLITS
-from firth.corpus.store import batches, blocks_of, count_ids, mapped, open_stream, stream_writers
+from firth.corpus.store import count_ids, open_stream
+from firth.corpus.streams import Stream
 
 MOST_WORDS = 50_000_000  # the limit on distinct words, which take about 150 bytes each
 
@@ -42,7 +42,7 @@ class Words(Protocol):
 
 
 @contextmanager
-def _gc_disabled() -> Iterator[None]:
+def gc_disabled() -> Iterator[None]:
     """Disable garbage collection, which would spend a third of the time on millions of acyclic tuples."""
     enabled = gc.isenabled()
     gc.disable()
@@ -53,61 +53,61 @@ def _gc_disabled() -> Iterator[None]:
             gc.enable()
 
 
-@_gc_disabled()
-def write_words(
-    folder: Path,
-    passages: Iterable[SplitPassage],
-    tokenizer: Words,
-    counted: Sequence[str] = (),
-    fast: bool = True,
-) -> None:
-    """Fit the tokenizer and write each split. The held-out splits in `counted` count towards `min_count`."""
-    numbers, number = Numbers(), number_words
+def word_numberer(tokenizer: Words, fast: bool) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
+    """Return `number_words`, or its kernel if that applies."""
     if fast and tokenizer.splits_at_spaces:
         from firth.fast import counting, guard
 
         if not guard.changed(sys.modules[__name__], "number_words"):
-            number = counting.number_words
-    with stream_writers(folder) as writers:
-        for split, batch, ids, lengths_P in number(passages, tokenizer, numbers):
-            writers[split].add(batch, ids, lengths_P)
+            return counting.number_words
+    return number_words
 
-    words, counts = list(numbers), count_ids(folder, len(numbers))
+
+def number_words(texts: Sequence[str], tokenizer: Words, numbers: "Numbers") -> tuple[np.ndarray, np.ndarray]:
+    """Return the numbers of all the words in the texts, and how many words each text has."""
+    each = [
+        [tokenizer.ready_word(shown(token)) for token in text.hidden.split()]
+        if isinstance(text, ReadyTokens)
+        else tokenizer.split(text)
+        for text in texts
+    ]
+    ids = np.fromiter(map(numbers.__getitem__, chain.from_iterable(each)), np.int32)
+    return ids, np.array(list(map(len, each)))
+
+
+def choose_vocabulary(
+    folders: Sequence[Path], numbers: "Numbers", tokenizer: Words, counted: Sequence[tuple[Path, str]] = ()
+) -> np.ndarray:
+    """Fit the tokenizer on the numbered words of each source's folder, and return the id of each number.
+
+    The held-out splits in `counted` count towards `min_count`.
+    """
+
+    def training() -> list[Stream]:
+        return [open_stream(folder, "train") for folder in folders]
+
+    words, counts = list(numbers), count_ids(training(), len(numbers))
     if tokenizer.phrases is not None:
-        found = find_phrases(open_stream(folder, "train"), counts, tokenizer.min_count, tokenizer.phrases)
+        found = find_phrases(training(), counts, tokenizer.min_count, tokenizer.phrases)
         tokenizer.pairs |= {(words[first], words[second]) for first, second in found}
     if tokenizer.pairs:
         known = sorted(pair for pair in tokenizer.pairs if pair[0] in numbers and pair[1] in numbers)
         joined = {(numbers[first], numbers[second]): numbers[f"{first}_{second}"] for first, second in known}
-        for split in SPLITS:
+        for folder, split in product(folders, SPLITS):
             join_phrases(folder / f"{split}.ids", folder / f"{split}.offsets", joined)
-        words, counts = list(numbers), count_ids(folder, len(numbers))
-
+        words, counts = list(numbers), count_ids(training(), len(numbers))
     if counted:
-        train_on_rare_words(folder, counted, counts, tokenizer.min_count, tokenizer.max_words)
-        counts = count_ids(folder, len(numbers))
+        counts = counts + train_on_rare_words(counted, counts, tokenizer.min_count, tokenizer.max_words)
     tokenizer.choose_words(words, counts)
-    final = np.array(tokenizer.ids_of(words), np.int32)
-    for split in SPLITS:
-        for block in blocks_of(mapped(folder / f"{split}.ids", np.int32, "r+")):
-            block[:] = final[block]
-
-
-def number_words(passages: Iterable[SplitPassage], tokenizer: Words, numbers: "Numbers") -> Iterator[Any]:
-    """Yield each batch as its split, its passages, the numbers of its words and the length of each passage."""
-    for split, batch in batches(passages):
-        each = [
-            [tokenizer.ready_word(shown(token)) for token in text.hidden.split()]
-            if isinstance(text, ReadyTokens)
-            else tokenizer.split(text)
-            for text, _ in batch
-        ]
-        ids = np.fromiter(map(numbers.__getitem__, chain.from_iterable(each)), np.int32)
-        yield split, batch, ids, np.array(list(map(len, each)))
+    return np.array(tokenizer.ids_of(words), np.int32)
 
 
 class Numbers(dict[str, int]):
     """A dict that gives each new word the next number."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.memo: dict[Any, Any] = {}  # what a kernel keeps from one batch to the next
 
     def __missing__(self, word: str) -> int:
         if len(self) >= MOST_WORDS:

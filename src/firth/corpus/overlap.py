@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from firth.corpus.store import Stream
+from firth.corpus.streams import Stream
 
 _DOCUMENTS_AT_ONCE = 1 << 20
 

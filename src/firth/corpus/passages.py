@@ -5,19 +5,26 @@ joins again. Memory use therefore does not grow with the length of a line, and p
 The functions here read text in blocks, and their results do not depend on where the blocks were cut.
 """
 
+import logging
+import multiprocessing
 import re
+import time
 import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import compress, count, repeat
+from itertools import compress, count, islice, repeat
 from typing import NamedTuple
 
 from firth.core.errors import FirthError
+
+log = logging.getLogger(__name__)
 
 DOCUMENTS = ("line", "paragraph", "file")
 PASSAGE_CHARACTERS = 1024
 LONGEST_WORD = 1_000_000  # characters
 END = "\0"  # ends a document whose white space is kept; the readers refuse text that contains it
+_CHARACTERS_AT_ONCE, _PASSAGES_AT_ONCE, _SECONDS_BETWEEN_LINES = 1 << 22, 64, 10
+_PASSAGE_OVERHEAD = 64  # so that a batch of tiny lines stays small too
 
 HAN = "\u3400-\u9fff"
 _UNSPACED = f"{HAN}\u3001-\u3096\u30a1-\u30ff\uff01-\uff5e"  # with kana, and their punctuation
@@ -42,8 +49,26 @@ class Passage(NamedTuple):
     starts_document: bool
 
 
-SplitPassage = tuple[str, Passage]  # a passage with the name of its split
 _passage = partial(tuple.__new__, Passage)  # faster than the constructor
+
+
+def batches(passages: Iterable[Passage]) -> Iterator[tuple[list[str], list[bool]]]:
+    """Yield the texts of a few megabytes of passages, and which start a document. A long read logs its progress."""
+    rest, read, next_line = iter(passages), 0, time.monotonic() + _SECONDS_BETWEEN_LINES
+    while True:
+        texts, starts, size = list[str](), list[bool](), 0
+        while size < _CHARACTERS_AT_ONCE and (few := list(islice(rest, _PASSAGES_AT_ONCE))):
+            more, begin = zip(*few, strict=True)
+            texts += more
+            starts += begin
+            size += sum(map(len, more)) + _PASSAGE_OVERHEAD * len(few)
+        if not texts:
+            return
+        yield texts, starts
+        read += size - _PASSAGE_OVERHEAD * len(texts)
+        if time.monotonic() >= next_line and not multiprocessing.parent_process():
+            log.info("%s million characters read", f"{read // 1_000_000:,}")
+            next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
 
 
 def normalise(text: str) -> str:

@@ -11,23 +11,27 @@ from pathlib import Path
 
 import numpy as np
 
-from firth.corpus.store import Stream, mapped
+from firth.corpus.store import mapped
+from firth.corpus.streams import Stream
 
 _PAIRS_AT_ONCE, _IDS_AT_ONCE = 1 << 24, 1 << 20
 
 
-def find_phrases(stream: Stream, counts: np.ndarray, min_count: int, threshold: float) -> list[list[int]]:
+def find_phrases(
+    streams: list[Stream], counts: np.ndarray, min_count: int, threshold: float
+) -> list[list[int]]:
     """Return the pairs of ids that are phrases. Counts are exact, and several passes bound the memory."""
+    tokens = sum(map(len, streams))
     # The score is below N / count(a), so the most frequent words are in no phrase.
-    possible = (counts > min_count) & (counts * threshold < len(stream))
+    possible = (counts > min_count) & (counts * threshold < tokens)
     turn = np.where(possible, np.cumsum(counts * possible) // _PAIRS_AT_ONCE, -1)  # each first word's pass
     found: list[list[int]] = []
     for own in np.unique(turn[possible]):
-        blocks = (key_N[key_N >= 0] for _, key_N, _ in _pairs(stream))
+        blocks = (key_N[key_N >= 0] for stream in streams for _, key_N, _ in _pairs(stream))
         wanted = [key_N[(turn[key_N >> 32] == own) & (turn[key_N & 0xFFFFFFFF] >= 0)] for key_N in blocks]
         keys, together = np.unique(np.concatenate(wanted), return_counts=True)
         first, second = keys >> 32, keys & 0xFFFFFFFF
-        good = (together - min_count) * float(len(stream)) / counts[first] / counts[second] > threshold
+        good = (together - min_count) * float(tokens) / counts[first] / counts[second] > threshold
         found += np.stack([first, second], 1)[good].tolist()
     return found
 

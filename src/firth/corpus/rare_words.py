@@ -15,15 +15,17 @@ _CONTEXT = 5  # words on each side, which is the default window of word2vec
 
 
 def train_on_rare_words(
-    folder: Path, splits: Sequence[str], train_W: np.ndarray, min_count: int, max_words: int | None
-) -> None:
-    """Rewrite the token files so that a word that meets `min_count` overall also meets it in training."""
-    total_W = train_W + sum(count_ids(folder, len(train_W), split) for split in splits)
+    splits: Sequence[tuple[Path, str]], train_W: np.ndarray, min_count: int, max_words: int | None
+) -> np.ndarray:
+    """Rewrite the token files so that a word that meets `min_count` overall also meets it in training.
+
+    Return how often each word has moved.
+    """
+    total_W = train_W + count_ids([open_stream(*split) for split in splits], len(train_W))
     lowest = np.sort(total_W)[-max_words] if max_words and max_words < len(total_W) else 0
     wanted_W = (train_W < min_count) & (total_W >= max(min_count, lowest))
-    if not wanted_W.any():
-        return
-    for split in splits:
+    moved_W = np.zeros_like(train_W)
+    for folder, split in splits if wanted_W.any() else ():
         stream = open_stream(folder, split)
         ids_N, offsets = np.array(stream.ids), np.array(stream.offsets)
         places = np.flatnonzero(wanted_W[ids_N])
@@ -40,3 +42,5 @@ def train_on_rare_words(
             ends.write((end + length_P[moved_P].cumsum()).tobytes())
         (folder / f"{split}.ids").write_bytes(ids_N[~moved_N].tobytes())
         (folder / f"{split}.offsets").write_bytes(np.append(0, length_P[~moved_P].cumsum()).tobytes())
+        np.add.at(moved_W, ids_N[moved_N], 1)
+    return moved_W

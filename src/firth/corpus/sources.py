@@ -1,19 +1,20 @@
-"""Sources of text: local files, downloads and Hugging Face data sets."""
+"""Sources of text: local files and downloads."""
 
+import codecs
 import copy
 import hashlib
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, Self
 
 from firth.config.settings import Configurable
 from firth.core import checks
-from firth.core.errors import FirthError, in_one_line
-from firth.core.extras import require
+from firth.core.errors import FirthError
 from firth.corpus.passages import (
     DOCUMENTS,
     END,
@@ -27,9 +28,14 @@ from firth.corpus.passages import (
 from firth.corpus.ready import printed_list, ready_passages
 from firth.io.locations import Location, Paths
 from firth.io.private import private_folder_of
+from firth.io.ranges import LineRange, line_ranges
 from firth.io.reading import check_encoding
 from firth.io.split_files import refuse_divided
-from firth.io.tables import FORMATS, TEXT_NAMES, Column, Content, Row, format_by_name, records
+from firth.io.tables import FORMATS, TEXT_NAMES, Column, Content, Row, format_by_name
+from firth.io.unpacking import parts
+
+Reader = Callable[[], Iterator[Passage]]  # yields the passages of one shard
+SHARD_BYTES = 1 << 25
 
 
 class Source(Configurable, ABC):
@@ -62,6 +68,19 @@ class Source(Configurable, ABC):
     def cache_key(self) -> str:
         """Return anything else that affects the passages, apart from the fingerprint and `keep_whitespace`."""
         return ""
+
+    def reading_key(self) -> list[object]:
+        """Return all that affects the passages, apart from the fingerprint."""
+        return [
+            self.cache_key(),
+            self.keep_whitespace,
+            getattr(self, "literal", False),
+            getattr(self, "format", None) == "guess",
+        ]
+
+    def shards(self, split: str = "train") -> list[Reader]:
+        """Divide a split into pieces that workers can read at once. In order, they must yield its `passages`."""
+        return [partial(self.passages, split)]
 
 
 class Files(Configurable):
@@ -104,13 +123,18 @@ class Files(Configurable):
     def files(self) -> list[Path]:
         return self.locations["train"].files
 
-    def contents(self, split: str, columns: list[Column]) -> Iterator[Content]:
+    def contents(
+        self, split: str, columns: list[Column], files: list[Path] | None = None
+    ) -> Iterator[Content]:
+        self.check_apart(split)
+        for part in self.locations[split].parts(files):
+            yield Content(part, self.encoding, self.format, columns, self.literal)
+
+    def check_apart(self, split: str) -> None:
         if split != "train" and (both := set(self.files) & set(self.locations[split].files)):
             raise FirthError(
                 f"{min(both)} is in data.{split}_path and in data.path. Held-out text must be apart."
             )
-        for part in self.locations[split].parts():
-            yield Content(part, self.encoding, self.format, columns, self.literal)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.encoding.encode())
@@ -160,16 +184,66 @@ class TextFiles(Files, Source):
         return [Column("data.column", self.column, TEXT_NAMES)]
 
     def passages(self, split: str = "train") -> Iterator[Passage]:
+        return self._read_files(split, None)
+
+    def shards(self, split: str = "train") -> list[Reader]:
+        """Gather small files into shards, and divide a large one between its lines where that is possible."""
+        if type(self).passages is not TextFiles.passages:  # a subclass reads the files in its own way
+            return super().shards(split)
+        self.check_apart(split)
+        readers: list[Reader] = []
+        gathered, room = list[Path](), 0
+        for file in self.locations[split].files:
+            if (size := file.stat().st_size) > SHARD_BYTES and (format := self._format_of_lines(file)):
+                ranges = line_ranges(file, shard_count(size), objects=format == "jsonl")
+                readers += [partial(self._read_range, lines, format) for lines in ranges]
+                room = 0
+                continue
+            if size >= room:
+                gathered, room = [], SHARD_BYTES
+                readers.append(partial(self._read_files, split, gathered))
+            gathered.append(file)
+            room -= size
+        return readers
+
+    def _format_of_lines(self, file: Path) -> str | None:
+        """Return the file's format if it is uncompressed UTF-8 in which each line is a document."""
+        with closing(parts(file)) as found:  # type: ignore[type-var]
+            part = next(found, None)
+            if self.document != "line" or part is None or not part.stream.seekable():
+                return None
+            content = Content(part, self.encoding, self.format, self.columns(), self.literal)
+            if codecs.lookup(content.text.file.encoding).name not in ("utf-8", "utf-8-sig"):
+                return None
+            has_objects = content.format == "jsonl" and content.text.start.startswith("{")
+            return content.format if has_objects or content.format == "text" else None
+
+    def _read_range(self, lines: LineRange, format: str) -> Iterator[Passage]:
+        with lines.opened() as part:
+            content = Content(part, self.encoding, format, self.columns(), self.literal)
+            yield from self._read(content, skip=1 if lines.preface else 0)
+
+    def _read_files(self, split: str, files: list[Path] | None) -> Iterator[Passage]:
+        for content in self.contents(split, self.columns(), files):
+            yield from self._read(content)
+
+    def _read(self, content: Content, skip: int = 0) -> Iterator[Passage]:
+        """Return the passages of a file. `skip` is the number of rows to leave out at the start of a table."""
         keep = bool(self.keep_whitespace)
-        for content in self.contents(split, self.columns()):
-            if content.format != "text":
-                printed = not self.literal and content.format in ("csv", "tsv")
-                yield from _passages(_cells(content.rows(), printed, keep), content.name, self.document, keep)
-            elif keep:
-                blocks = mark_ends(normalised(content.text.read()), self.document)
-                yield from verbatim_passages(blocks, name=content.name)
-            else:
-                yield from read_passages(content.text.read(), name=content.name, document=self.document)
+        if content.format != "text":
+            printed = not self.literal and content.format in ("csv", "tsv")
+            cells = cells_of(islice(content.rows(), skip, None), printed, keep)
+            return cell_passages(cells, content.name, self.document, keep)
+        if keep:
+            return verbatim_passages(
+                mark_ends(normalised(content.text.read()), self.document), name=content.name
+            )
+        return read_passages(content.text.read(), name=content.name, document=self.document)
+
+
+def shard_count(size: int) -> int:
+    """Return the number of shards for so many bytes: a power of two, which the usual numbers of cores divide."""
+    return 1 << (max(size - 1, 0) // SHARD_BYTES).bit_length()
 
 
 class StateOfTheUnion(TextFiles):
@@ -198,103 +272,16 @@ class Text8(TextFiles):
         self.locations["train"].md5 = md5
 
 
-class HuggingFaceDataset(Source):
-    """A data set of the `datasets` library.
-
-    Args:
-        path, subset: A name on the hub or a local folder, and the configuration if the data set has several.
-        split, val_split, test_split: The names of the splits to train, validate and test on.
-        column: The text column. By default, it is one with a usual name, such as "text".
-        document, keep_whitespace: As in `TextFiles`.
-        pair_column, label_column: The columns of the second text and the label, for fine-tuning only.
-    """
-
-    def __init__(
-        self,
-        path: str | Path,
-        subset: str | None = None,
-        *,
-        split: str = "train",
-        val_split: str | None = None,
-        test_split: str | None = None,
-        column: str | None = None,
-        document: str = "line",
-        pair_column: str | None = None,
-        label_column: str | None = None,
-        keep_whitespace: bool | None = None,
-    ) -> None:
-        if not path:
-            raise FirthError("data=huggingface needs data.path: the name of a data set, or its folder.")
-        self._datasets = require("datasets", "huggingface", "data=huggingface")
-        local = Path(str(path)).expanduser()
-        self.name, self.path = str(path), str(local.absolute() if local.exists() else path)
-        self.subset, self.split, self.val_split, self.test_split = subset, split, val_split, test_split
-        self.column, self.document = column, checks.choice("data.document", document, DOCUMENTS)
-        self.pair_column, self.label_column = pair_column, label_column
-        self.keep_whitespace = checks.optional_flag("data.keep_whitespace", keep_whitespace)
-        self._names = {k: v for k, v in {"train": split, "val": val_split, "test": test_split}.items() if v}
-
-    @property
-    def splits(self) -> list[str]:
-        return list(self._names)
-
-    def passages(self, split: str = "train") -> Iterator[Passage]:
-        return _passages(self._cells(split), self.name, self.document, bool(self.keep_whitespace))
-
-    def fingerprint(self) -> str:
-        return self._digests[0]
-
-    def cache_key(self) -> str:
-        return self._digests[1]
-
-    def for_tokenizer(self, uses_whitespace: bool) -> Self:
-        self.fingerprint()  # so that the copy shares the loaded tables and their digests
-        return super().for_tokenizer(uses_whitespace)
-
-    @cached_property
-    def _digests(self) -> tuple[str, str]:
-        """A digest of the rows as single lines, and a digest of the unchanged rows."""
-        digest, exact = hashlib.sha256(self.document.encode()), hashlib.sha256()
-        for split in self.splits:
-            digest.update(f"\0{split}\0".encode())
-            for cell in self._cells(split):
-                digest.update((f"\0{cell!a}" if isinstance(cell, list) else _as_line(cell)).encode())
-                exact.update(f"{cell}\0".encode())
-        return digest.hexdigest(), exact.hexdigest()
-
-    @cached_property
-    def tables(self) -> dict[str, Any]:
-        try:
-            if not any(Path(self.path, name).exists() for name in ("state.json", "dataset_dict.json")):
-                load = partial(self._datasets.load_dataset, self.path, self.subset)
-                return {split: load(split=name) for split, name in self._names.items()}
-            found = self._datasets.load_from_disk(self.path)
-        except Exception as error:  # the library and its clients raise many kinds of error
-            raise FirthError(f"Cannot load the data set {self.name}: {in_one_line(error)}") from error
-        found = found if isinstance(found, dict) else {"train": found}
-        if missing := [name for name in self._names.values() if name not in found]:
-            raise FirthError(
-                f"{self.name} has no split {missing[0]!r}, only {', '.join(found)}. Choose among those."
-            )
-        return {split: found[name] for split, name in self._names.items()}
-
-    def _cells(self, split: str) -> Iterator[Any]:
-        if self.pair_column or self.label_column:
-            raise FirthError("data.pair_column and data.label_column are for fine-tuning. Leave them out.")
-        rows = ((f"row {number}", row) for number, row in enumerate(self.tables[split], 1))
-        return _cells(records(rows, self.name, [Column("data.column", self.column, TEXT_NAMES)]))
-
-
 def one_line(text: str) -> str:
     """Join the lines of a cell, since a cell is one document even if it contains line breaks."""
     return "".join(unwrap([text.replace("\r", "\n")], "file")) if "\n" in text or "\r" in text else text
 
 
-def _as_line(text: str) -> str:
+def as_line(text: str) -> str:
     return one_line(text) + "\n"
 
 
-def _cells(rows: Iterable[Row], printed: bool = False, keep: bool = False) -> Iterator[Any]:
+def cells_of(rows: Iterable[Row], printed: bool = False, keep: bool = False) -> Iterator[Any]:
     """Yield each row's text or list of tokens. With `printed`, parse cells that look like printed lists.
 
     With `keep`, the parsing stops at the first ordinary text, so that a later "[1, 2]" stays unchanged.
@@ -306,12 +293,12 @@ def _cells(rows: Iterable[Row], printed: bool = False, keep: bool = False) -> It
         yield (cell or "") if tokens is None else tokens
 
 
-def _passages(cells: Iterable[Any], name: str, document: str, keep: bool) -> Iterator[Passage]:
+def cell_passages(cells: Iterable[Any], name: str, document: str, keep: bool) -> Iterator[Passage]:
     for ready, run in groupby(cells, lambda cell: isinstance(cell, list)):
         if ready:
             yield from ready_passages(run, name)
         elif not keep:
-            yield from read_passages(map(_as_line, run), name=name, document=document)
+            yield from read_passages(map(as_line, run), name=name, document=document)
         elif document == "line":
             yield from verbatim_passages((text + END for text in run), name=name)
         else:  # each row is a line of a longer document

@@ -40,6 +40,31 @@ class Ratio(Metric):
         return total / count
 
 
+class LabelCounts(Metric):
+    """Accuracy and macro F1, from three counts for each label. F1 leaves out labels that never occur.
+
+    Under deterministic algorithms, the F1 of torchmetrics would build an array of batch x labels x labels.
+    """
+
+    full_state_update = False
+    counts_3C: Tensor  # how often each label is predicted, is true, and is both
+
+    def __init__(self, labels: int) -> None:
+        super().__init__(compute_with_cache=False)
+        self.add_state("counts_3C", torch.zeros(3, labels, dtype=torch.long), dist_reduce_fx="sum")
+
+    def update(self, guess_B: Tensor, truth_B: Tensor) -> None:
+        one_B = torch.ones_like(truth_B)
+        self.counts_3C[0].index_add_(0, guess_B, one_B)
+        self.counts_3C[1].index_add_(0, truth_B, one_B)
+        self.counts_3C[2].index_add_(0, truth_B, (guess_B == truth_B).long())
+
+    def compute(self) -> dict[str, Tensor]:
+        guessed_C, true_C, right_C = self.counts_3C.cpu().double()
+        f1 = (2 * right_C / (guessed_C + true_C)).nanmean().nan_to_num()
+        return {"accuracy": right_C.sum() / true_C.sum().clamp(min=1), "f1": f1}
+
+
 class WordScores(Metric):
     """Similarity and analogy scores of the latest vectors. All ranks hold the same vectors, so none syncs."""
 

@@ -1,19 +1,13 @@
 """A kernel for `corpus.counting.number_words`, for tokenizers whose words never contain a space.
 
-Threads split batches of text into chunks at the spaces, in compiled code, and find each batch's distinct chunks.
-Only the distinct chunks go through Python and the tokenizer.
-
-Threads cut batches of text at spaces, in compiled code, and find each batch's distinct chunks. Only those go
-through Python and the tokenizer.
+Compiled code cuts a batch of text into chunks at the spaces, and finds the distinct ones. Only those go through
+Python and the tokenizer.
 
 Shapes: P passages with N chunks, of which U are distinct.
 """
 
-import os
 from array import array
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -21,31 +15,36 @@ import numpy as np
 from numba import njit
 
 from firth.corpus.counting import Numbers, Words
-from firth.corpus.passages import Passage
 from firth.corpus.ready import ReadyTokens, shown
-from firth.corpus.store import batches
 
 _REMEMBERED_CHUNKS, _FEW_SLOTS = 500_000, 1 << 18
 
 
-def number_words(
-    passages: Iterable[tuple[str, Passage]], tokenizer: Words, numbers: Numbers
-) -> Iterator[Any]:
-    """Yield each batch's split, its passages, the numbers of its words, and the length of each passage."""
-    splitters = {False: tokenizer.split, True: lambda chunk: [tokenizer.ready_word(shown(chunk))]}
-    known = {ready: _Spellings(split, numbers) for ready, split in splitters.items()}
-    alike = ((split, list(run)) for split, batch in batches(passages) for _, run in groupby(batch, _is_ready))
-    for (split, batch), (chunks_U, chunk_N, ends_P) in _cut_in_threads(alike):
-        spellings = known[ready := _is_ready(batch[0])]
-        row_U = np.fromiter(map(spellings.__getitem__, chunks_U), np.int32, len(chunks_U))
-        words, starts = np.array(spellings.words), np.array(spellings.starts)
-        yield split, batch, *_expand(words, starts, row_U[chunk_N], ends_P)
-        if len(spellings) > _REMEMBERED_CHUNKS or spellings.characters > 16 * _REMEMBERED_CHUNKS:
-            known[ready] = _Spellings(spellings.split, numbers)
+def number_words(texts: Sequence[Any], tokenizer: Words, numbers: Numbers) -> tuple[np.ndarray, np.ndarray]:
+    """Compute `corpus.counting.number_words`."""
+    if ReadyTokens not in set(map(type, texts)):
+        return _number(texts, False, tokenizer.split, numbers)
+    parts = [
+        _number(
+            [text.hidden for text in run], True, lambda chunk: [tokenizer.ready_word(shown(chunk))], numbers
+        )
+        if kind is ReadyTokens
+        else _number(list(run), False, tokenizer.split, numbers)
+        for kind, run in groupby(texts, type)
+    ]
+    ids, lengths = zip(*parts, strict=True)
+    return np.concatenate(ids), np.concatenate(lengths)
 
 
-def _is_ready(passage: Passage) -> bool:
-    return isinstance(passage.text, ReadyTokens)
+def _number(
+    texts: Sequence[str], ready: bool, split: Callable[[str], list[str]], numbers: Numbers
+) -> tuple[np.ndarray, np.ndarray]:
+    spellings = numbers.memo.get(ready)
+    if spellings is None or max(len(spellings), spellings.characters // 16) > _REMEMBERED_CHUNKS:
+        spellings = numbers.memo[ready] = _Spellings(split, numbers)
+    chunks_U, chunk_N, ends_P = _cut_at_spaces(texts)
+    row_U = np.fromiter(map(spellings.__getitem__, chunks_U), np.int32, len(chunks_U))
+    return _expand(np.array(spellings.words), np.array(spellings.starts), row_U.take(chunk_N), ends_P)
 
 
 class _Spellings(dict[str, int]):
@@ -63,25 +62,11 @@ class _Spellings(dict[str, int]):
         return row
 
 
-def _cut_in_threads(items: Iterable[tuple[str, list[Passage]]]) -> Iterator[Any]:
-    """Yield each item with the chunks of its passages, in order. Only a few items are in memory at once."""
-    threads = min(os.cpu_count() or 1, 4)  # more threads would only wait for the reader
-    waiting: deque[Any] = deque()
-    with ThreadPoolExecutor(threads, "firth") as pool:
-        for item in items:
-            waiting.append((item, pool.submit(_cut_at_spaces, item[1])))
-            if len(waiting) > threads:
-                oldest, future = waiting.popleft()
-                yield oldest, future.result()
-        yield from ((item, future.result()) for item, future in waiting)
-
-
-def _cut_at_spaces(batch: list[Passage]) -> tuple[list[str], np.ndarray, np.ndarray]:
-    texts = [own.text.hidden if isinstance(own.text, ReadyTokens) else own.text for own in batch]
+def _cut_at_spaces(texts: Sequence[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
     data = np.frombuffer(("\n".join([text.replace("\n", " ") for text in texts]) + "\n").encode(), np.uint8)
-    found = _distinct_chunks(data, len(batch), _FEW_SLOTS)  # a small table stays in the cache
+    found = _distinct_chunks(data, len(texts), _FEW_SLOTS)  # a small table stays in the cache
     if found is None:  # this larger table has room for a chunk in every two bytes
-        found = _distinct_chunks(data, len(batch), 1 << len(data).bit_length())
+        found = _distinct_chunks(data, len(texts), 1 << len(data).bit_length())
     distinct, chunk_N, ends_P = found
     return distinct.tobytes().decode().split(" ")[:-1], chunk_N, ends_P
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from firth.core import checks
-from firth.corpus.sources import HuggingFaceDataset
+from firth.corpus.huggingface import HuggingFaceDataset
 from firth.finetune import unlabelled as missing
 from firth.finetune.data import Labelled
 from firth.io.arrow import named
@@ -60,7 +60,7 @@ class LabelledDataset(Labelled):
     def splits(self) -> list[str]:
         return self.dataset.splits
 
-    def contents(self, split: str, columns: list[Column]) -> Iterator[Any]:
+    def contents(self, split: str, columns: list[Column], files: object = None) -> Iterator[Any]:
         yield _Split(self.name, self.dataset.tables[split], columns)
 
     def fingerprint(self) -> str:

@@ -77,4 +77,5 @@ def labelled_described_by(data: dict[str, Any], trust_code: Trust) -> Labelled:
         return instantiate("data", data, trust_code)
     given = {key: value for key in OWN_KEYS if (value := data.pop(key, None)) is not None}
     data.pop("train_all_words", None)  # the vocabulary is that of the pretrained model
+    data.pop("workers", None)
     return LabelledDataset(instantiate("data", data, trust_code), **given)

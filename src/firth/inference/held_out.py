@@ -12,7 +12,8 @@ import torch
 from firth.core import checks
 from firth.core.errors import FirthError
 from firth.corpus.sources import TextFiles
-from firth.corpus.store import Stream, stream_of
+from firth.corpus.store import stream_of
+from firth.corpus.streams import Stream
 from firth.io.split_files import held_out_files
 from firth.training.callbacks.kernels import use_kernels
 from firth.training.records import Sums

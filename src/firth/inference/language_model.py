@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from firth.core import checks, random
+from firth.core.devices import avoid_cudnn_attention
 from firth.core.errors import FirthError
 from firth.evaluation.minimal_pairs import Pair, accuracies, read_pairs
 from firth.inference.batching import map_batches
@@ -388,6 +389,7 @@ class LanguageModel:
 def move(module: torch.nn.Module, device: str) -> None:
     try:
         module.to(device)
+        avoid_cudnn_attention(torch.device(device))
     except (RuntimeError, AssertionError) as error:  # torch raises either
         raise FirthError(f"Cannot use the device {device}: {str(error).splitlines()[0]}") from error
 

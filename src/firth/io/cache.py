@@ -3,8 +3,10 @@
 import hashlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,7 +14,7 @@ from filelock import FileLock
 from firth.core.errors import FirthError
 from firth.io.atomic import write_text
 
-_WORTH_REMEMBERING = 1 << 24  # bytes: the digest of a smaller file is not cached
+_WORTH_REMEMBERING, _COST_OF_A_FILE = 1 << 20, 1 << 12  # bytes: the digest of less is not cached
 _SETTLED = 3  # seconds: the timestamp of a newer file may be too coarse to reveal another edit
 
 
@@ -40,20 +42,40 @@ def short_hash(*identity: object) -> str:
 
 
 def file_digest(path: Path) -> bytes:
-    """Return the SHA-256 of a file. The digest of a large file is cached until the file's status changes."""
-    try:
-        status = path.stat()
-        version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        memo = cache_folder() / "digests" / short_hash(str(path.resolve()), *version)
-        keep = status.st_size >= _WORTH_REMEMBERING and time.time() - status.st_ctime > _SETTLED
-        with suppress(OSError, ValueError):
-            if keep and len(digest := bytes.fromhex(memo.read_text())) == 32:
-                return digest
+    """Return the SHA-256 of a file."""
+    return file_digests([path])
+
+
+def file_digests(paths: Sequence[Path]) -> bytes:
+    """Return the SHA-256 of each file, joined. A large file or set of files is hashed only when it has changed."""
+
+    def digest(path: Path) -> bytes:
         with path.open("rb") as content:
-            digest = hashlib.file_digest(content, "sha256").digest()
+            return hashlib.file_digest(content, "sha256").digest()
+
+    def each() -> bytes:
+        with ThreadPoolExecutor() as pool:
+            return b"".join(pool.map(lambda path: remembered([path], None, partial(digest, path)), paths))
+
+    return remembered(paths, "each", each) if len(paths) > 1 else each()
+
+
+def remembered(paths: Sequence[Path], settings: object, compute: Callable[[], bytes]) -> bytes:
+    """Return a digest of some files, which is cached for these `settings` until a file's status changes."""
+    try:
+        statuses = [path.stat() for path in paths]
+        size = sum(status.st_size + _COST_OF_A_FILE for status in statuses)
+        if size < _WORTH_REMEMBERING or time.time() - max(status.st_ctime for status in statuses) <= _SETTLED:
+            return compute()
+        versions = [(own.st_ino, own.st_size, own.st_mtime_ns, own.st_ctime_ns) for own in statuses]
+        memo = cache_folder() / "digests" / short_hash(list(map(str, paths)), versions, settings)
+        with suppress(OSError, ValueError):
+            digest, check = memo.read_text().split()
+            if check == short_hash(digest):
+                return bytes.fromhex(digest)
+        digest = compute().hex()
     except OSError as error:
-        raise FirthError(f"Cannot read {path}: {error.strerror}.") from error
-    if keep:
-        with suppress(FirthError):
-            write_text(memo, digest.hex())
-    return digest
+        raise FirthError(f"Cannot read {error.filename or paths[0]}: {error.strerror}.") from error
+    with suppress(FirthError):
+        write_text(memo, f"{digest} {short_hash(digest)}")
+    return bytes.fromhex(digest)

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from firth.core.errors import FirthError
-from firth.io.cache import file_digest
+from firth.io.cache import file_digests
 from firth.io.downloads import download
 from firth.io.formats import read_json
 from firth.io.private import copy_pipe
@@ -41,8 +41,9 @@ class Location:
         fetch = partial(download, md5=self.md5, skip=self._skipped.setdefault)
         return [file for path in self.paths for file in self._found.get(path) or fetch(path)]
 
-    def parts(self) -> Iterator[Part]:
-        for file in self.files:
+    def parts(self, files: Sequence[Path] | None = None) -> Iterator[Part]:
+        """Yield the content of all the files, or of some of them."""
+        for file in self.files if files is None else files:
             yield from parts(file, self._skipped.setdefault)
         if (skipped := list(self._skipped)) and not self._reported_skipped:
             more = f" and {len(skipped) - 5:,} more" if len(skipped) > 5 else ""
@@ -50,7 +51,7 @@ class Location:
             self._reported_skipped = True
 
     def digests(self) -> bytes:
-        return b"".join(map(file_digest, self.files))
+        return file_digests(self.files)
 
     def _find(self, path: Path) -> list[Path]:
         matches = [path] if os.path.lexists(path) else _matches(path)

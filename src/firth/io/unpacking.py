@@ -30,7 +30,7 @@ _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
 }
 _BAD_ARCHIVE = (tarfile.TarError, zipfile.BadZipFile)
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError, *_BAD_ARCHIVE)
-_HEAD = 1 << 18  # the number of bytes from which a format is detected
+HEAD_BYTES = 1 << 18  # the number of bytes from which a format is detected
 
 
 class Part(NamedTuple):
@@ -56,7 +56,7 @@ def is_hidden(name: str) -> bool:
 
 def parts(path: Path, skip: Callable[[str], object] = str) -> Iterator[Part]:
     """Yield the file or each archive member, to be read in turn. `skip` is called with each skipped member."""
-    with _reading(str(path)), path.open("rb", buffering=_HEAD) as file:
+    with reading(str(path)), path.open("rb", buffering=HEAD_BYTES) as file:
         assert isinstance(file, io.BufferedReader)
         yield from _Unpacker(path, file, skip).open(Part(str(path), file), 0)
 
@@ -80,7 +80,7 @@ class _Unpacker:
     def open(self, part: Part, depth: int) -> Iterator[Part]:
         if depth > _DEEPEST:
             raise FirthError(f"{part.name} is packed more than {_DEEPEST} times over. Unpack it first.")
-        with _reading(part.name):
+        with reading(part.name):
             head = part.head
             if unpack := next((own for magic, own in _COMPRESSIONS.items() if re.match(magic, head)), None):
                 yield from self._inner(part.name, unpack(part.stream), depth)
@@ -102,7 +102,7 @@ class _Unpacker:
 
     def _inner(self, name: str, stream: Any, depth: int) -> Iterator[Part]:
         with stream:
-            metered: Any = io.BufferedReader(_Metered(name, stream, self), _HEAD)
+            metered: Any = io.BufferedReader(_Metered(name, stream, self), HEAD_BYTES)
             yield from self.open(Part(name, metered), depth + 1)
 
     def _wanted(self, archive: str, member: str, is_file: bool = True) -> bool:
@@ -148,7 +148,7 @@ class _Metered(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with _reading(self.name):
+        with reading(self.name):
             data = self.stream.read(len(buffer))
         self.unpacker.count(len(data))
         buffer[: len(data)] = data
@@ -156,7 +156,7 @@ class _Metered(io.RawIOBase):
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def reading(name: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:

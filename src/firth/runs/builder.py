@@ -19,7 +19,7 @@ from firth.core.errors import FirthError, close_spellings
 from firth.corpus import Corpus, PretrainedTokenizer, Source
 from firth.corpus.tokenizers.words import WordLevelTokenizer
 from firth.finetune.loader import NEEDS_LABELS, LabelledData, labelled_described_by
-from firth.inference.loading import load_for, load_vectors
+from firth.inference.loading import load_for, load_vectors, locate
 from firth.runs import trainer_settings
 from firth.runs.families import family_of
 from firth.runs.launch.hardware import Hardware
@@ -72,6 +72,7 @@ class Experiment:
         self.data: CorpusData = self._make("loader", corpus=self.corpus)
         self._refuse_unused_keys()
         self.source: object = None  # the model in `init_from`, until its weights have been copied
+        self.revision: str | None = None  # its commit, if it came from the hub
 
     def read_init_from(self) -> None:
         """Load the model in `init_from`. It can replace the tokenizer, so call this before using the corpus."""
@@ -80,6 +81,8 @@ class Experiment:
         warm_start = self.family.warm_start
         try:
             self.source = load_for("it", str(name), self.trust_code, *warm_start.accepts)
+            if not Path(str(name)).expanduser().exists():
+                self.revision = locate(str(name)).name
         except FirthError as error:
             raise FirthError(f"init_from: {error}") from error
         if hasattr(self.corpus, "tokenizer"):

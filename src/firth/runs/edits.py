@@ -13,7 +13,7 @@ from firth.storage import migrate
 # A resume may change paths, logging, and the settings that fit the run to the hardware.
 _OPEN_TO_CHANGE = re.compile(
     r"(hardware|launcher|logger)(\..*)?|fast|run_dir|init_from|checkpoint\.every_.*|.*(path|_dir)"
-    r"|data\.url|tokenizer\.name|approximation\.vectors|trainer\.(precision|enable_.*|strategy.*)"
+    r"|data\.(url|workers)|tokenizer\.name|approximation\.vectors|trainer\.(precision|enable_.*|strategy.*)"
     r"|model\.(micro_batch_size|activation_checkpointing|compile)"
 )
 

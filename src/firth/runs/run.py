@@ -14,6 +14,7 @@ from lightning import Trainer
 from firth.config.trust import Trust
 from firth.core.devices import describe
 from firth.core.errors import FirthError
+from firth.corpus.mixture import epochs_of
 from firth.io.atomic import remove_leftovers
 from firth.io.formats import write_json
 from firth.runs.builder import Experiment
@@ -150,11 +151,21 @@ def _recording(
         "size": size,
         "hardware": f"{times}{device}, {trainer.precision}",
     }
+    if experiment.revision:
+        marker["init_from_revision"] = experiment.revision
     write_json(folder.marker, marker | code_record(marker, resumed=bool(start and not start.of_another_run)))
     ranks = f", on {trainer.world_size} ranks" if trainer.world_size > 1 else ""
     log.info("Training %s on %s: %s%s", type(model).__name__, size, experiment.family.summary(model), ranks)
     log.info("Device: %s. Precision: %s", device, trainer.precision)
     log.info("Run folder: %s", folder.path)
+    tokens = experiment.steps * len(store.train) / experiment.data.steps_per_epoch
+    for name, epochs in epochs_of(store, tokens).items() if hasattr(store, "shares") else ():
+        log.info(
+            "Source %s: %.3g%% of the tokens, which reads it about %.3g time(s)",
+            name,
+            100 * store.shares[name],
+            epochs,
+        )
     if not len(store.val):
         log.warning("No text is held out, so there will be no val/nll. A higher data.val_fraction gives one.")
     for split, (repeated, rows) in store.repeated.items():
@@ -192,6 +203,8 @@ def _conclude(experiment: Experiment, folder: RunFolder, trainer: Trainer) -> No
     result |= {name: score for name, score in scores.items() if name not in result and math.isfinite(score)}
     repeated = experiment.corpus.store.repeated.items()
     result |= {f"{split}/seen_in_training": count / rows for split, (count, rows) in repeated if count}
+    if hasattr(store := experiment.corpus.store, "shares"):
+        result |= {f"train/{name}/epochs": epochs for name, epochs in epochs_of(store, clock.tokens).items()}
     history.flush()
     write_json(folder.result, result)
     drop_inputs(folder.path)

@@ -70,7 +70,7 @@ def defaults_of_checkpoint(config: dict[str, Any]) -> dict[str, Any]:
     names_file = any(key.endswith(("path", "url", "name", "vectors")) for key in keys)
     if classes_in(kept) or "${" in str(kept) or names_file:
         raise FirthError(f"{path} names a class or a file among its settings. Restore it from a copy.")
-    sections = ["data", "permutation", "model"]
+    sections = ["data", "loader", "permutation", "model"]
     if config.get("init_from") is None:  # otherwise the tokenizer is inherited whole
         sections.append("tokenizer")
     node: dict[str, Any] = {

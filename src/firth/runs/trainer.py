@@ -136,7 +136,7 @@ def _arguments(experiment: Experiment) -> dict[str, Any]:
         arguments["max_time"] = {"seconds": seconds}
     for split in ("val", "test"):  # Lightning refuses a share that comes to less than one batch
         if isinstance(share := arguments.get(key := f"limit_{split}_batches"), float) and 0 < share < 1:
-            batches = len(experiment.data.held_out_batches(getattr(experiment.corpus.store, split)))
+            batches = len(experiment.data.held_out(split))
             ranks = (experiment.hardware.devices or 1) * experiment.hardware.nodes
             arguments[key] = share if share * math.ceil(batches / ranks) >= 1 else 1
     return arguments

@@ -75,6 +75,8 @@ def checkpoint(content: dict[str, Any]) -> None:
         "tokenizer": {"segment": False, "keep_invisible": rules == 1},
         "permutation": {"every_token": 0.0},
     }
+    if "default_steps" in settings:
+        current["reading"]["loader"] = {"shuffle": False}
     if "default_steps" in settings and defaults < 3:
         permutation = settings.get("permutation", {})
         current["reading"]["permutation"] |= {"k": permutation.get("k", 6), "left_to_right": 0.0}
@@ -154,6 +156,8 @@ def run_settings(config: Record, marker: Record, trust_code: Trust) -> Settings:
         added["model"] = _word2vec_settings(config, marker.get("defaults", 1))
     elif "optimizer" not in config:
         added["optimizer"] = _ADAMW
+    if "seq_len" in (config.get("loader") or {}):
+        added["loader"] = {"shuffle": False}
     if "permutation" in config:
         added["permutation"] = _span_settings(config["permutation"] or {})
     return {name: own for name, own in added.items() if own}

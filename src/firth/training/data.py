@@ -12,7 +12,7 @@ from firth.config.settings import Configurable
 from firth.core import checks
 from firth.core.errors import FirthError
 from firth.corpus import Corpus
-from firth.corpus.store import Stream
+from firth.training.by_source import batches_by_source
 from firth.training.ranks import Ranks
 
 if TYPE_CHECKING:
@@ -63,8 +63,15 @@ class CorpusData(Configurable, LightningDataModule, ABC):
         """Return the whole batch for a step of the run. Each rank trains on its share of it."""
 
     @abstractmethod
-    def held_out_batches(self, stream: Stream) -> list[Any]:
+    def held_out_batches(self, stream: Any) -> list[Any]:
         """Return about `val_tokens` tokens of a split, which are the same for any seed."""
+
+    def held_out(self, split: str) -> list[Any]:
+        """Return the batches of a held-out split. Each source of a mixture has its own."""
+        store = self.corpus.store
+        if getattr(store, "shares", None):
+            return batches_by_source(store, split, self.held_out_batches, self.val_tokens)
+        return self.held_out_batches(getattr(store, split))
 
     def counts(self) -> np.ndarray:
         """Return how often each of the model's ids occurs in training."""
@@ -81,10 +88,10 @@ class CorpusData(Configurable, LightningDataModule, ABC):
         return Epoch(self)
 
     def val_dataloader(self) -> "Batches":
-        return Batches(self.held_out_batches(self.corpus.store.val), Ranks.of(self.trainer))
+        return Batches(self.held_out("val"), Ranks.of(self.trainer))
 
     def test_dataloader(self) -> "Batches":
-        return Batches(self.held_out_batches(self.corpus.store.test), Ranks.of(self.trainer))
+        return Batches(self.held_out("test"), Ranks.of(self.trainer))
 
 
 class Epoch:

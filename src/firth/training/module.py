@@ -14,12 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from firth.core import checks, random
-from firth.core.devices import seed_generators
+from firth.core.devices import avoid_cudnn_attention, seed_generators
 from firth.core.errors import FirthError
 from firth.evaluation.metrics import Ratio
 from firth.storage.checkpoint import describe_checkpoint
 from firth.storage.stored import shapes_of
 from firth.training import optimizers
+from firth.training.by_source import OfSource
 from firth.training.callbacks import MetricsLog, add_standard_callbacks
 from firth.training.data import CorpusData, Padding, batches_done
 from firth.training.optimizers import Factory
@@ -77,6 +78,7 @@ class BaseModule(StoredModule):
             )
 
     def setup(self, stage: str) -> None:
+        avoid_cudnn_attention(self.trainer.strategy.root_device)
         self.prepare(self.data, Setup.of(self.trainer))
         add_standard_callbacks(self.trainer)
 
@@ -95,7 +97,11 @@ class BaseModule(StoredModule):
 
     def validation_step(self, batch: Any, *_: int) -> None:
         padding = isinstance(batch, Padding)
-        for name, sums in self.evaluate(batch.batch if padding else batch).items():
+        batch = batch.batch if padding else batch
+        found = (
+            batch.sums(self.evaluate(batch.batch)) if isinstance(batch, OfSource) else self.evaluate(batch)
+        )
+        for name, sums in found.items():
             if name not in self.held_out:
                 self.held_out[name] = Ratio().to(self.device)
             self.held_out[name].update(*((0, 0) if padding else sums))  # type: ignore[operator]

@@ -13,7 +13,7 @@ import numpy as np
 import regex
 
 from firth.core import random
-from firth.corpus.store import Stream
+from firth.corpus.streams import END, Documents
 from firth.transformer.objectives.permutations import Span
 from firth.transformer.stream import CircularStream
 from firth.transformer.text import Text
@@ -43,12 +43,14 @@ class HeldOut(NamedTuple):
         kinds = {name: gap_BT, f"short_{name}": gap_BT & ~long_BT, f"long_{name}": long_BT}
         return {kind: (float(nll_BT[own_BT].sum()), int(own_BT.sum())) for kind, own_BT in kinds.items()}
 
-    def windows(self, length: int) -> Iterator[tuple[Text, np.ndarray]]:
+    def windows(self, length: int, masked: bool = False) -> Iterator[tuple[Text, np.ndarray]]:
+        """Yield the text and its gaps in windows, which keep any document mask only if `masked` is true."""
+        text = self.text if masked else self.text.unmasked()
         for start in range(0, self.gap_BT.shape[1], length):
-            yield self.text[:, start : start + length], self.gap_BT[:, start : start + length]
+            yield text[:, start : start + length], self.gap_BT[:, start : start + length]
 
 
-def held_out_text(stream: Stream, vocabulary: Vocabulary, tokens: int) -> list[HeldOut]:
+def held_out_text(stream: Documents, vocabulary: Vocabulary, tokens: int) -> list[HeldOut]:
     """Return about so many tokens, in rows that are spread evenly over the stream."""
     circle = CircularStream(stream, vocabulary)
     size = min(tokens, len(circle))
@@ -78,7 +80,7 @@ class Row(NamedTuple):
     characters: int  # in its gaps
 
 
-def common_rows(stream: Stream, vocabulary: Vocabulary, characters: int) -> list[Row]:
+def common_rows(stream: Documents, vocabulary: Vocabulary, characters: int) -> list[Row]:
     """Return about so many characters, with one word in six in a gap. The tokenizer must be lossless."""
     words = _WORD.findall("".join(_documents(stream, vocabulary, characters)))
     rows = []
@@ -103,14 +105,16 @@ def as_batch(rows: list[Row], vocabulary: Vocabulary) -> tuple[Text, np.ndarray]
     return Text(ids_BT, previous_BT, starts_word_BT, present_BT, present_BT), gap_BT
 
 
-def _documents(stream: Stream, vocabulary: Vocabulary, characters: int) -> Iterator[str]:
+def _documents(stream: Documents, vocabulary: Vocabulary, characters: int) -> Iterator[str]:
     """Yield runs of neighbouring documents from all over the stream, until they have so many characters."""
-    count = len(stream.offsets) - 1
+    count = stream.documents
     run = math.isqrt(count) or 1
     for first in run * random.generator(0, "documents").permutation(-(-count // run)):
         for document in range(first, min(first + run, count)):
-            ids = stream.ids[stream.offsets[document] : stream.offsets[document + 1]]
-            text = (vocabulary.decode(ids[: _MOST_BYTES * characters].tolist()) + "\n")[:characters]
+            start, stop = stream.starts(np.array([document, document + 1]))
+            within = np.arange(min(stop - start, _MOST_BYTES * characters))
+            ids = stream.take(np.full_like(within, document), within)
+            text = vocabulary.decode(np.where(ids == END, vocabulary.eod, ids).tolist())[:characters]
             yield text
             if not (characters := characters - len(text)):
                 return

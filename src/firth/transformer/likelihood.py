@@ -45,6 +45,8 @@ def whole_text(model: "Transformer", batch: HeldOut) -> dict[str, float]:
 
 
 def _total(model: "Transformer", text: Text, make_task: MakeTask, generator: Generator) -> float:
+    if make_task not in (_next_token, _left_to_right):
+        text = text.unmasked()
     unigram_V = model.unigram_nll_V.float().cpu().numpy().astype(float)  # cancels if all tokens are targets
     lacks_previous = make_task is not _next_token  # which is a causal model's first input
     longest = model.max_context - lacks_previous if model.backbone.traits.max_length else model.seq_len

@@ -31,6 +31,7 @@ from firth.transformer import learning_rates, validation
 from firth.transformer.backbones.base import Backbone, Memory, Queries, Shape, Tokens, remember
 from firth.transformer.backbones.transformer_xl import TransformerXL
 from firth.transformer.data import LONGEST_ROW, TransformerData
+from firth.transformer.documents import Documents
 from firth.transformer.flops import step_flops
 from firth.transformer.framing import framed
 from firth.transformer.held_out import HeldOut
@@ -207,12 +208,16 @@ class Transformer(BaseModule):
         target_BT, length = task.target_BT, task.target_BT.shape[1]
         # Tokens after `reuse_len` go last in the order: the memory must not see what is predicted next.
         context_T = (task.order_BT.max() + 1) * (np.arange(length) >= (reuse_len or length))
+        if documents := Documents.of(text, task):
+            context_T = context_T + documents.first_place_BT
+            memory = memory and memory._replace(until=documents.places)
         columns = Columns.of(text, task.input_BT, task.order_BT + context_T)
 
         # Indices are worked out on the host: a boolean index would make the device report its count.
         read_BP = np.argsort(~target_BT, 1, kind="stable")[:, : max(1, target_BT.sum(1).max())]
         wanted_N = np.flatnonzero(np.take_along_axis(target_BT, read_BP, 1))
-        tokens = self.tokens(self.lay_out(columns, target_BT, read_BP, context_T))
+        laid_out = self.lay_out(columns, target_BT, read_BP, context_T)
+        tokens = self.tokens(documents.hide(laid_out) if documents else laid_out)
         if self.reads_queries:
             order_BP = np.take_along_axis(columns.order_BT, read_BP, 1)
             reading: dict[str, Any] = {"queries": Queries(self.send(read_BP), self.send(order_BP))}
@@ -220,15 +225,19 @@ class Transformer(BaseModule):
             reading = {"read_BP": None if target_BT.all() else self.send(read_BP)}
         hidden_BPD, inputs = self.backbone(tokens, memory=memory, **reading)
         hidden_ND = self.backbone.readout(hidden_BPD.flatten(0, 1).index_select(0, self.send(wanted_N)))
-        return hidden_ND, remember(memory, inputs, tokens, self.mem_len, min(reuse_len or length, length))
+        memory = remember(memory, inputs, tokens, self.mem_len, reused := min(reuse_len or length, length))
+        if memory and documents:
+            same_BM = self.send(documents.remembered(reused, memory.present_BM.shape[1])) > 0
+            memory = memory._replace(present_BM=memory.present_BM & same_BM)
+        return hidden_ND, memory
 
     def compute_loss(self, text: Text) -> Step:
         step, data = batches_done(self.trainer), self.data
         task = self.make_task(text, random.generator(self.seed, "task", step))
-        total_weight, flops = (
-            float(task.weights().sum()),
-            step_flops(self, text, task, self.memory.present_BM.shape[1] if self.memory else 0),
-        )
+        if step % data.steps_in_a_run == 0:  # the rows have moved to other text
+            self.memory = None
+        total_weight = float(task.weights().sum())
+        flops = step_flops(self, text, task, self.memory.present_BM.shape[1] if self.memory else 0)
         targets = int(task.target_BT.sum())
         first_key = random.key(self.seed, "noise", step) >> 1
         key_BT = first_key + np.arange(text.ids_BT.size).reshape(text.ids_BT.shape)
@@ -254,7 +263,7 @@ class Transformer(BaseModule):
 
         loss = next(micro_batch_losses()) if size >= len(key_BT) else accumulate(self, micro_batch_losses())
         if all(memories):
-            states, present = zip(*memories, strict=True)
+            states, present, _ = zip(*memories, strict=True)
             self.memory = Memory(torch.cat(states, 1), torch.cat(present))
         return Step(loss, loss.detach() * targets, targets, data.batch_size * data.reuse_len, flops)
 

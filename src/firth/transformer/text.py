@@ -18,6 +18,12 @@ class _Rows:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(self, **{name: array[index] for name, array in arrays.items() if array is not None})
 
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        """Return the rows of all the parts."""
+        columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
+        return cls(*(None if arrays[0] is None else np.concatenate(arrays) for arrays in columns))
+
 
 @dataclass
 class Text(_Rows):
@@ -30,12 +36,17 @@ class Text(_Rows):
     present_BT: np.ndarray  # is not padding
     segment_BT: np.ndarray | None = None
     backwards_BT: np.ndarray | None = None
+    starts_document_BT: np.ndarray | None = None  # if it is given, attention stays within a document
 
     @classmethod
     def of(cls, ids_BT: np.ndarray, present_BT: np.ndarray | None = None) -> Self:
         """Return a batch in which every token that is present counts as a word."""
         present_BT = np.ones(ids_BT.shape, bool) if present_BT is None else present_BT
         return cls(ids_BT, np.roll(ids_BT, 1, 1), present_BT, present_BT, present_BT)
+
+    def unmasked(self) -> Self:
+        """Return the text with no document mask, which would tell a model that looks ahead where documents end."""
+        return replace(self, starts_document_BT=None)
 
 
 @dataclass

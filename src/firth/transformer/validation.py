@@ -26,7 +26,8 @@ def evaluate(model: "Transformer", batch: HeldOut) -> Sums:
     generator = random.generator(0, "held out", batch.key)
     values: dict[str, list[Tensor]] = defaultdict(list)
     memory, gap_memory, gap_nlls, weights = None, None, [], []
-    for text, gap_BT in batch.windows(model.seq_len):
+    is_causal = model.true_likelihood and not model.reads_queries
+    for text, gap_BT in batch.windows(model.seq_len, masked=is_causal):
         task = model.make_held_out_task(text, generator)
         hidden_ND, memory = model.encode(text, task, memory)
         label_N = model.send(text.ids_BT[task.target_BT])

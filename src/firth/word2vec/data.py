@@ -7,7 +7,10 @@ import numpy as np
 from firth.core import checks, random
 from firth.core.errors import FirthError
 from firth.corpus import Corpus
-from firth.corpus.store import Stream
+from firth.corpus.mixture import fill_slots
+from firth.corpus.store import TokenStore
+from firth.corpus.streams import Stream
+from firth.corpus.token_files import NEEDS_ITS_TOKENIZER, TokenFiles
 from firth.corpus.tokenizers.words import WordLevelTokenizer
 from firth.training.data import CorpusData
 from firth.training.module import BaseModule
@@ -39,16 +42,28 @@ class SpanBatch:
 def epoch_batch(stream: Stream, steps: int, step: int, seed: int) -> SpanBatch:
     """Return one of the `steps` batches that together cover the stream, in an order that is new each epoch."""
     epoch, index = divmod(step, steps)
-    rows = steps * ROWS
-    # Strides of the golden ratio visit every row once, and spread each batch evenly over the corpus.
-    # Unlike a shuffled list, they take no memory.
-    stride = int(rows * (math.sqrt(5) - 1) / 2)
-    while math.gcd(stride, rows) != 1:
-        stride += 1
-    first = (random.key(seed, "order", epoch) + index * ROWS * stride) % rows
-    chosen = [(first + row * stride) % rows for row in range(ROWS)]
-    spans = [(row * len(stream) // rows, (row + 1) * len(stream) // rows) for row in chosen]
+    key = random.key(seed, "order", epoch)
+    spans = [_span(stream, steps * ROWS, index * ROWS + row, key) for row in range(ROWS)]
     return SpanBatch(stream, np.array(spans, np.int64), random.key(seed, "windows", epoch))
+
+
+def mixed_batch(store: TokenStore, steps: int, step: int, seed: int) -> SpanBatch:
+    """Return a batch of a mixture, in which `steps` batches have about as many tokens as all the sources."""
+    streams = [part.train for part in store.parts]
+    rows = [max(1, round(steps * ROWS * len(stream) / len(store.train))) for stream in streams]
+    # A source whose rows are shorter needs more of them for its share of the tokens.
+    each = zip(store.shares.values(), rows, streams, strict=True)
+    weights, spans = [share * count / len(stream) for share, count, stream in each], []
+    for source, turn in zip(*fill_slots(step * ROWS + np.arange(ROWS), weights), strict=True):
+        epoch, index = divmod(turn, rows[source])
+        spans.append(_span(streams[source], rows[source], index, random.key(seed, "order", source, epoch)))
+    return SpanBatch(store.train, np.array(spans, np.int64), random.key(seed, "windows", step))
+
+
+def _span(stream: Stream, rows: int, index: int, key: int) -> tuple[int, int]:
+    """Return one of the equal rows of a stream, in an order that spreads each batch evenly over it."""
+    row, first = random.scattered(index, rows, key), int(stream.offsets[0])
+    return first + row * len(stream) // rows, first + (row + 1) * len(stream) // rows
 
 
 class Word2VecData(CorpusData):
@@ -68,6 +83,8 @@ class Word2VecData(CorpusData):
     ) -> None:
         super().__init__(corpus, _MOST_VAL_TOKENS if val_tokens is None else val_tokens, seed)
         self._fixed_val_tokens = val_tokens is not None
+        if any(isinstance(text.source, TokenFiles) for text in corpus.texts):
+            raise FirthError(NEEDS_ITS_TOKENIZER)
         if not isinstance(corpus.tokenizer, WordLevelTokenizer):
             raise FirthError("word2vec needs whole words. Use tokenizer=word or tokenizer=whitespace.")
         self.batch_size = checks.optional_integer("loader.batch_size", batch_size, high=1 << 28)
@@ -92,7 +109,9 @@ class Word2VecData(CorpusData):
         return math.ceil(len(self.corpus.store.train) / (self.batch_size or _WITHOUT_A_MODEL))
 
     def train_batch(self, step: int) -> SpanBatch:
-        return epoch_batch(self.corpus.store.train, self.steps_per_epoch, step, self.seed)
+        if (store := self.corpus.store).shares:
+            return mixed_batch(store, self.steps_per_epoch, step, self.seed)
+        return epoch_batch(store.train, self.steps_per_epoch, step, self.seed)
 
     def held_out_batches(self, stream: Stream) -> list[SpanBatch]:
         return held_out_spans(stream, self.val_tokens)
@@ -105,5 +124,5 @@ def held_out_spans(stream: Stream, tokens: int) -> list[SpanBatch]:
     edges = np.arange(batches * ROWS + 1)
     lengths = np.diff(edges * size // edges[-1])
     starts = (edges * size // edges[-1] + edges * (len(stream) - size) // edges[-1])[:-1]
-    spans = np.stack([starts, starts + lengths], 1)
+    spans = stream.offsets[0] + np.stack([starts, starts + lengths], 1)
     return [SpanBatch(stream, part, random.key(0, "held out")) for part in np.split(spans, batches)]

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from firth.core.devices import send
-from firth.corpus.store import Stream
+from firth.corpus.streams import Stream
 
 
 class Windows(NamedTuple):
@@ -77,13 +77,13 @@ class WindowSampler:
             margin, is_enough = self.window, False
             while not is_enough:  # widen the span until it has `window` kept words on each side
                 margin *= 4
-                position_N = np.arange(max(start - margin, 0), min(stop + margin, len(stream)))
+                position_N = np.arange(max(start - margin, 0), min(stop + margin, len(stream.ids)))
                 chance_N, size_N = random_pairs(key, position_N)
                 kept_N = chance_N < self.thresholds[stream.ids[position_N]]
                 position_N, reach_N = position_N[kept_N], 1 + (size_N[kept_N] * self.window >> 32)
                 first, last = np.searchsorted(position_N, [start, stop])
                 is_enough = (first >= self.window or margin >= start) and (
-                    len(position_N) - last >= self.window or stop + margin >= len(stream)
+                    len(position_N) - last >= self.window or stop + margin >= len(stream.ids)
                 )
             document_N = np.searchsorted(stream.offsets, position_N, "right")
             centre_N = np.arange(len(position_N))

@@ -183,7 +183,8 @@ class PretrainedTokenizer(SubwordTokenizer):
             from huggingface_hub import hf_hub_download
 
             try:
-                path = Path(hf_hub_download(self.name, TOKENIZER_FILE))
+                repository, _, revision = self.name.removeprefix("hf://").partition("@")
+                path = Path(hf_hub_download(repository, TOKENIZER_FILE, revision=revision or None))
             except Exception as error:  # the kinds of error differ between versions of the client
                 cause = str(error).strip().partition("\n")[0]
                 problem = f"is not a file, and the hub gave no {TOKENIZER_FILE} for it"

@@ -13,9 +13,10 @@ import regex
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.corpus.counting import write_words
-from firth.corpus.passages import Passage
+from firth.corpus.counting import Numbers, choose_vocabulary, word_numberer
+from firth.corpus.passages import Passage, batches
 from firth.corpus.ready import ReadyTokens, shown
+from firth.corpus.store import stream_writers
 from firth.corpus.tokenizers.base import Tokenizer
 from firth.corpus.tokenizers.segmentation import needs_segmenting, segment, segment_chinese
 from firth.corpus.tokenizers.suitability import UNSPACED, advice_on, is_segmented
@@ -74,8 +75,12 @@ class WordLevelTokenizer(Tokenizer):
         return [settings, self.inherited] if self.inherited else settings
 
     def fit(self, texts: Iterable[str]) -> None:
+        numbers, number = Numbers(), word_numberer(self, fast=True)
         with tempfile.TemporaryDirectory() as scratch:
-            write_words(Path(scratch), (("train", Passage(text, True)) for text in texts), self)
+            with stream_writers(Path(scratch)) as writers:
+                for batch, starts in batches(Passage(text, True) for text in texts):
+                    writers["train"].add(*number(batch, self, numbers), np.array(starts))
+            choose_vocabulary([Path(scratch)], numbers, self)
 
     def choose_words(self, words: Sequence[str], counts: np.ndarray) -> None:
         """Choose the vocabulary, given the training count of every word."""

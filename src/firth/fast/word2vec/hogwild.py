@@ -15,7 +15,7 @@ from torch import nn
 
 from firth.approximation import Approximation, HierarchicalSoftmax
 from firth.core import random
-from firth.corpus.store import Stream
+from firth.corpus.streams import Stream
 from firth.fast.simd import LANES, REGISTERS, aligned, ruler
 from firth.fast.word2vec import kernel
 from firth.fast.word2vec.decisions import planner

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from firth.corpus.store import Stream
+from firth.corpus.streams import Stream
 from firth.fast.word2vec.splitmix import random_pair
 from firth.word2vec.windows import Windows, WindowSampler
 

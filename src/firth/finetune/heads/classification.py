@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchmetrics import MetricCollection
-from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
 from firth.evaluation.entities import are_entity_tags, entities
+from firth.evaluation.metrics import LabelCounts
 from firth.finetune.heads.base import LinearHead
 from firth.training.records import Sums
 
@@ -43,8 +42,7 @@ class ClassesHead(SoftmaxHead):
 
     def __init__(self, width: int, labels: Sequence[str], counts_C: np.ndarray) -> None:
         super().__init__(width, labels, counts_C)
-        accuracy, f1 = MulticlassAccuracy(len(counts_C), average="micro"), MulticlassF1Score(len(counts_C))
-        self.metrics = MetricCollection({"accuracy": accuracy, "f1": f1}, compute_groups=False)
+        self.metrics = LabelCounts(len(counts_C))
 
     def loss(self, output: Tensor, labels: Sequence[str]) -> Tensor:
         return F.nll_loss(output, self._targets(labels), reduction="sum")

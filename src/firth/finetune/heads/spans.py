@@ -26,7 +26,8 @@ class SpansHead(LinearHead):
 
     def loss(self, output: Tensor, labels: Sequence[tuple[int, int]]) -> Tensor:
         place_W2 = torch.tensor(labels, dtype=torch.long, device=output.device).view(-1, 2)
-        return F.cross_entropy(output, place_W2, reduction="sum") / 2
+        # With three dimensions, this has no deterministic implementation on CUDA.
+        return F.cross_entropy(output.transpose(1, 2).flatten(0, 1), place_W2.flatten(), reduction="sum") / 2
 
     def chance_loss(self) -> float:
         return 2 * math.log(self.max_len)

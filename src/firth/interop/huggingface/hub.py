@@ -28,7 +28,10 @@ def is_hub_name(name: str) -> bool:
 
 
 def download(name: str) -> Path:
-    """Download a model and return its folder. Its config.json is checked before anything else is fetched."""
+    """Download a model and return its folder, whose name is the commit. `name` may end with @REVISION.
+
+    The model's config.json is checked before anything else is fetched.
+    """
     check_architecture(read_json(_fetch(name, "config.json") / "config.json"), name)
     if any((path := _fetch(name, *_FILES)).glob("*.safetensors")):
         return path
@@ -47,7 +50,8 @@ def _fetch(name: str, *patterns: str) -> Path:
     try:
         if quiet:
             disable_progress_bars()
-        return Path(snapshot_download(name.removeprefix("hf://"), allow_patterns=list(patterns)))
+        repository, _, revision = name.removeprefix("hf://").partition("@")
+        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=list(patterns)))
     except Exception as error:  # each version of the client raises its own types
         cause = str(error).strip().partition("\n")[0]
         raise FirthError(

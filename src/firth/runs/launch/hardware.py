@@ -9,6 +9,7 @@ from typing import Any
 from firth.config.settings import Configurable, parameters, section
 from firth.core import checks
 from firth.core.errors import FirthError
+from firth.core.workers import cores
 from firth.runs.launch.placement import Placement
 
 log = logging.getLogger(__name__)
@@ -115,5 +116,4 @@ def threads_for_each(processes: int) -> int:
     """Return OMP_NUM_THREADS if it is set, and otherwise an equal share of the available cores."""
     if (chosen := os.environ.get("OMP_NUM_THREADS", "")).isdigit() and int(chosen):
         return int(chosen)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, cores // processes)
+    return max(1, cores() // processes)

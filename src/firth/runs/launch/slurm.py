@@ -37,7 +37,6 @@ class Submission:
     """A submitted SLURM job. Like a `Popen`, it can be polled and terminated."""
 
     def __init__(self, folder: RunFolder, trust_code: Trust, changes: Mapping[str, Any]) -> None:
-        submitit = require("submitit", "slurm", "hardware=slurm")
         with locked(folder.path):  # refuses a run that is still going
             pass
         self.folder, self.logs = folder, folder.path.absolute() / "slurm"
@@ -52,16 +51,12 @@ class Submission:
             raise FirthError(
                 f"launcher.{key} in {folder.config} can run commands in the job. To allow that, add --trust-code."
             )
-        cluster = settings.pop("executor")
-        retries = {f"{cluster}_max_num_timeout": settings.pop("max_num_timeout", 3)}
+        cluster = settings["executor"]
         gpus = hardware.devices if hardware.accelerator == "gpu" and not settings.get("gres") else None
         settings["gpus_per_node"] = settings.get("gpus_per_node") or gpus
-        named = {k if k in _COMMON else f"{cluster}_{k}": v for k, v in settings.items() if v is not None}
         task = {"folder": str(folder.path.absolute()), "trust_code": trust_code, "hardware": dict(changes)}
         try:
-            executor = submitit.AutoExecutor(self.logs, cluster, **retries)
-            executor.update_parameters(**named, nodes=hardware.nodes, tasks_per_node=1)
-            self.job = executor.submit(_Node(task))
+            self.job = executor_for(settings, self.logs, hardware.nodes).submit(_Node(task))
         except (RuntimeError, ValueError, NameError, OSError) as error:
             raise FirthError(f"Cannot submit {folder.path} to {cluster}: {error}") from error
         self._queued = cluster == "slurm"
@@ -102,6 +97,17 @@ class Submission:
                 f"The job ended before its run did. Its output is in {self.logs}, and ends:\n{ending}\n"
                 + self.folder.how_to_resume()
             )
+
+
+def executor_for(launcher: Mapping[str, Any], logs: Path, nodes: int) -> Any:
+    """Return submitit's executor for the `launcher` section of a config, with one task on each node."""
+    submitit, settings = require("submitit", "slurm", "hardware=slurm"), dict(launcher)
+    cluster = settings.pop("executor")
+    retries = {f"{cluster}_max_num_timeout": settings.pop("max_num_timeout", 3)}
+    named = {k if k in _COMMON else f"{cluster}_{k}": v for k, v in settings.items() if v is not None}
+    executor = submitit.AutoExecutor(logs, cluster, **retries)
+    executor.update_parameters(**named, nodes=nodes, tasks_per_node=1)
+    return executor
 
 
 def _in_queue(job_id: str) -> bool:

@@ -44,7 +44,7 @@ def word_vector_data(model: Word2Vec) -> ReportData:
 @torch.no_grad()
 def language_model_data(model: Transformer, data: TransformerData) -> ReportData:
     store = data.corpus.store
-    text = data.held_out_batches(store.val if len(store.val) else store.train)[0].text
+    text = data.held_out_batches(store.val if len(store.val) else store.train)[0].text.unmasked()
     exhibits: dict[str, Any] = {"masks": _masks(model, text[:1, :_MASK_LENGTH])}
     if model.reads_queries and len(store.val) and not model.untrained_for("gaps", 2 / _FILLED_LENGTH):
         with suppress(FirthError):  # a tokenizer that cannot spell a gap must not fail the run
@@ -65,7 +65,7 @@ def _map_label(vocabulary: Vocabulary, token: int) -> str:
 def _guesses(model: Transformer, data: TransformerData) -> list[dict[str, str]]:
     rows, legible, label = [], data.vocabulary.legible, data.vocabulary.label
     for batch in data.held_out_batches(data.corpus.store.val)[:2]:
-        text = batch.text[:, : data.seq_len]
+        text = batch.text.unmasked()[:, : data.seq_len]
         middle = text.ids_BT.shape[1] // 2
         gap_BT = text.present_BT & (np.arange(text.ids_BT.shape[1]) == middle)
         hidden_ND, _ = model.encode(text, model.make_gap_task(text, gap_BT, random.generator(0, "examples")))

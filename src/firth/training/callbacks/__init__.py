@@ -2,6 +2,7 @@
 
 from lightning import Trainer
 
+from firth.training.callbacks.buffers import ConstantBuffers
 from firth.training.callbacks.checkpoints import Checkpoints
 from firth.training.callbacks.health import DivergenceCheck
 from firth.training.callbacks.kernels import Kernels
@@ -10,7 +11,7 @@ from firth.training.callbacks.resumption import Resumption
 
 __all__ = ["MetricsLog", "Throughput", "add_standard_callbacks"]
 
-_STANDARD = (Resumption, Kernels, Throughput, DivergenceCheck, MetricsLog)
+_STANDARD = (Resumption, Kernels, ConstantBuffers, Throughput, DivergenceCheck, MetricsLog)
 _ORDER = (Checkpoints, *_STANDARD)
 
 

@@ -2,15 +2,28 @@
 
 import math
 import time
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning import Trainer
+from lightning.fabric.utilities.throughput import get_available_flops
 
 from firth.training.callbacks.base import RunningLoss, StandardCallback
 
 if TYPE_CHECKING:
     from firth.training.module import BaseModule
+
+
+@cache
+def _peak_flops(device: torch.device, precision: str) -> float | None:
+    """Return a GPU's nominal operations in a second at a precision, if Lightning's table lists the GPU."""
+    if device.type != "cuda":
+        return None
+    dtype = {"bf16": torch.bfloat16, "16": torch.float16, "64": torch.float64}.get(
+        precision.partition("-")[0]
+    )
+    return get_available_flops(device, dtype or torch.float32)
 
 
 class Throughput(StandardCallback):
@@ -33,6 +46,13 @@ class Throughput(StandardCallback):
         """Return the work so far, against which a loss can be plotted."""
         work = {name: int(total) for name, total in (self._work or {}).items()}
         return {"train_seconds": self.seconds, "tokens": self.tokens} | work
+
+    def share_of_peak(self, trainer: Trainer) -> float | None:
+        """Return the rate of operations in training, as a share of the peak of all the GPUs, if that is known."""
+        flops = (self._work or {}).get("flops")
+        if not (flops and self.seconds and (peak := _peak_flops(self._device, trainer.precision))):
+            return None
+        return flops / self.seconds / (peak * trainer.world_size)
 
     def stop(self, *args: Any, **kwargs: Any) -> None:
         """Stop the clock until the next step."""
@@ -113,6 +133,8 @@ class MetricsLog(StandardCallback):
         if not count:
             return {}
         metrics = {"loss": total / count, "tokens_per_second": Throughput.of(trainer).tokens_per_second}
+        if (share := Throughput.of(trainer).share_of_peak(trainer)) is not None:
+            metrics["mfu"] = share
         metrics |= {"lr": self._lr} if hasattr(self, "_lr") else {}
         return {f"train/{name}": float(value) for name, value in (metrics | model.step_metrics).items()}
 

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from firth.config.settings import Configurable
 from firth.transformer.backbones.traits import Traits
 
-PADDING = 1 << 30  # a place so late in the order that no real token sees it
+PADDING = 1 << 50  # a place so late in the order that no real token sees it
 NEVER = PADDING + 1
 
 
@@ -56,6 +56,7 @@ class Memory(NamedTuple):
 
     states_LBMD: Tensor
     present_BM: Tensor  # false for padding
+    until: int = NEVER  # as `Tokens.until_BT`, and only if the tokens have that
 
     def rows(self, part: slice) -> "Memory":
         return Memory(self.states_LBMD[:, part], self.present_BM[part])

@@ -21,7 +21,7 @@ from torch.utils.checkpoint import checkpoint
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.transformer.backbones.base import NEVER, Shape, Tokens
+from firth.transformer.backbones.base import Shape, Tokens
 from firth.transformer.backbones.cache import KeyValueCache, LayerCache
 from firth.transformer.backbones.initialisation import initialise, rotary_local_start
 from firth.transformer.backbones.streams import Places, TwoStreams, WithDropout
@@ -228,9 +228,8 @@ class Rotary(TwoStreams):
             if cache is not None:  # attention reaches only as far as it did in training
                 own_BQ1, key_B1K = part.position_BQ[:, :, None], part.position_BK[:, None]
                 masked_BQK |= (key_B1K < own_BQ1 - cache.behind) | (key_B1K > own_BQ1 + cache.ahead)
-            elif tokens.until_BT is not None:
-                until_BK = F.pad(tokens.until_BT, (keys - length, 0), value=NEVER)
-                masked_BQK |= part.order_BQ[:, :, None] >= until_BK[:, None]
+            elif part.until_BK is not None:
+                masked_BQK |= part.order_BQ[:, :, None] >= part.until_BK[:, None]
             blind_B1Q1 = masked_BQK[:, None].all(3, keepdim=True)
             return Mask(~masked_BQK[:, None] | blind_B1Q1, blind_B1Q1)
 

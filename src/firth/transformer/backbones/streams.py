@@ -27,11 +27,12 @@ class Places(NamedTuple):
     limit_BQ: Tensor  # the first place in the order that the vector may not see
     position_BK: Tensor  # the memory has negative positions
     order_BK: Tensor
+    until_BK: Tensor | None = None  # the place in the order from which a key is hidden again
 
     def queries(self, start: int, stop: int | None) -> "Places":
         """Return the places for a range of the vectors."""
         position_BQ, order_BQ, limit_BQ = (x[:, start:stop] for x in self[:3])
-        return Places(position_BQ, order_BQ, limit_BQ, self.position_BK, self.order_BK)
+        return Places(position_BQ, order_BQ, limit_BQ, *self[3:])
 
 
 class WithDropout(nn.Module):
@@ -125,10 +126,12 @@ def places_of(
         position_BQ = torch.cat([position_BQ, read.position_BP], 1)
         order_BQ = torch.cat([order_BQ, read.order_BP], 1)
         limit_BQ = torch.cat([limit_BQ, read.order_BP if query_stream else read.order_BP + 1], 1)
+    until_BK = tokens.until_BT
     if cache is not None:
         position_BK, order_BK = cache.admit(position_BK, order_BK)
     elif memory is not None:
         before_M = torch.arange(-memory.present_BM.shape[1], 0, device=device)
         position_BK = torch.cat([before_M.expand(rows, -1), position_BK], 1)
         order_BK = torch.cat([torch.where(memory.present_BM, -PADDING, PADDING), order_BK], 1)
-    return Places(position_BQ, order_BQ, limit_BQ, position_BK, order_BK)
+        until_BK = None if until_BK is None else F.pad(until_BK, (len(before_M), 0), value=memory.until)
+    return Places(position_BQ, order_BQ, limit_BQ, position_BK, order_BK, until_BK)

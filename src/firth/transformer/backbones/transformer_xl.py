@@ -91,7 +91,7 @@ class TransformerXL(TwoStreams):
         self, tokens: Tokens, places: Places, cache: KeyValueCache | None, dropout_p: float
     ) -> AttentionInputs:
         weight, length = self.embedding.weight, tokens.ids_BT.shape[1]
-        position_BQ, order_BQ, limit_BQ, position_BK, order_BK = places
+        position_BQ, order_BQ, limit_BQ, position_BK, order_BK, until_BK = places
         keys, distance_BQK = order_BK.shape[1], position_BQ[:, :, None] - position_BK[:, None]
         nearest, farthest = 1 - length, keys - 1
         if tokens.backwards_B is not None:  # the distances are those of the text as it was written
@@ -101,8 +101,8 @@ class TransformerXL(TwoStreams):
             nearest, farthest, unlimited_BQK = -cache.ahead, cache.behind, distance_BQK
             distance_BQK = distance_BQK.clamp(nearest, farthest)
             masked_BQK |= distance_BQK != unlimited_BQK
-        elif tokens.until_BT is not None:
-            masked_BQK[:, :, keys - length :] |= order_BQ[:, :, None] >= tokens.until_BT[:, None]
+        elif until_BK is not None:
+            masked_BQK |= order_BQ[:, :, None] >= until_BK[:, None]
         elif tokens.position_BT is not None and keys:
             nearest, farthest = map(int, distance_BQK.aminmax())
         other_BQK = None

@@ -13,7 +13,7 @@ import triton
 from torch import Tensor
 
 from firth.approximation import HierarchicalSoftmax, NegativeSampling
-from firth.corpus.store import Stream
+from firth.corpus.streams import Stream
 from firth.fast.word2vec import kernel
 from firth.fast.word2vec.cuda import gradients, rows, windows
 from firth.fast.word2vec.cuda.tokens import DeviceTokens

@@ -14,7 +14,7 @@ from numba import njit
 from torch import Tensor
 
 from firth.core.devices import send
-from firth.corpus.store import Stream
+from firth.corpus.streams import Stream
 from firth.fast.word2vec.splitmix import random_pair
 from firth.fast.word2vec.windows import interval_at
 from firth.word2vec.data import SpanBatch
@@ -61,7 +61,7 @@ class DeviceTokens:
 
 def _fits(stream: Stream, device: torch.device) -> bool:
     free_bytes = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else np.inf
-    return stream.ids.nbytes < _SHARE_OF_FREE_MEMORY * free_bytes
+    return 4 * len(stream) < _SHARE_OF_FREE_MEMORY * free_bytes
 
 
 @njit(nogil=True, cache=True)
@@ -92,7 +92,10 @@ def _marked(ids: np.ndarray, offsets: np.ndarray, pieces: np.ndarray) -> np.ndar
         document = interval_at(offsets, pieces[row, 0])
         document += offsets[document] < pieces[row, 0]
         for position in range(pieces[row, 0], pieces[row, 1]):
-            token, starts = ids[position] if position < len(ids) else 0, position == offsets[document]
+            token, starts = (
+                np.int32(ids[position]) if position < len(ids) else 0,
+                position == offsets[document],
+            )
             tokens[filled] = ~token if starts else token
             document += starts
             filled += 1
