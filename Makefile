@@ -35,7 +35,7 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks.preparation $(ON_CORPUS)
 	$(BIN)/python -m benchmarks.queries $(ON_CORPUS)
 	$(BIN)/python -m benchmarks.xlnet $(ON_DEVICE)
-	$(BIN)/python -m benchmarks.rotary
+	$(BIN)/python -m benchmarks.rotary $(ON_DEVICE)
 	$(BIN)/python -m benchmarks.speedrun
 	$(BIN)/python -m benchmarks.decoding $(ON_DEVICE)
 	$(BIN)/python -m benchmarks.softmax $(ON_DEVICE)

@@ -1,4 +1,4 @@
-"""Compare fused skip-gram in one process with the same training on several ranks or deterministic threads.
+"""Compare fused word2vec in one process with the same training on several ranks or deterministic threads.
 
 Every run is `firth train` with the default settings. The setups take turns, and each time covers only the
 training. With more ranks than cores, the quality and the traffic are still valid, but the speed is not.
@@ -21,6 +21,7 @@ SETUPS = {
     "2 threads": "hardware=cpu hardware.threads=2",
     "2 deterministic threads": "hardware=cpu hardware.threads=2 deterministic=true",
     "8 ranks": "hardware=ddp_cpu hardware.devices=8 hardware.threads=1",
+    "8 deterministic threads": "hardware=cpu hardware.threads=8 deterministic=true",
     "64 deterministic threads": "hardware=cpu hardware.threads=64 deterministic=true",
 }
 PEERS = {"2 ranks": "1 thread", "2 threads": "1 thread", "2 deterministic threads": "2 threads"}
@@ -33,11 +34,11 @@ class Result(NamedTuple):
     bytes_per_merge: float
 
 
-def run(words: Path, setup: str, seed: int, epochs: int) -> Result:
+def run(words: Path, setup: str, seed: int, epochs: int, model: str) -> Result:
     """Train with one of the `SETUPS`, and return its speed, its analogy score and its traffic."""
     folder = words.with_name(f"{setup} {seed}")
     settings = f"{SETUPS[setup]} seed={seed} trainer.max_epochs={epochs} data=text data.val_fraction=0"
-    unscored = "tokenizer=whitespace model.similarity=[] model.analogies=[]"
+    unscored = f"model={model} tokenizer=whitespace model.similarity=[] model.analogies=[]"
     python(
         "-m",
         "firth",
@@ -61,13 +62,14 @@ def run(words: Path, setup: str, seed: int, epochs: int) -> Result:
 def main(arguments: list[str] | None = None) -> None:
     parser = parser_for(__doc__, seeds=3, epochs=3)
     parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS)[:5])
+    parser.add_argument("--model", choices=["skipgram", "cbow"], default="skipgram")
     options = parser.parse_args(arguments)
 
     results: dict[str, list[Result]] = {setup: [] for setup in options.setups}
     with words_of(options.corpus) as words:
         for seed in range(options.seeds):
             for setup, own in results.items():
-                own.append(run(words, setup, seed, options.epochs))
+                own.append(run(words, setup, seed, options.epochs, options.model))
                 print(setup, own[-1], file=sys.stderr)
 
     print(f"{processor()}.\n")

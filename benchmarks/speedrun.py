@@ -86,6 +86,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     torch.set_num_threads(1)  # this process scores one model while another is training
     recipes = CHANGES if options.changes else RECIPES
+    recipes = {name: f"{line} loader.shuffle=false" for name, line in recipes.items()}  # as in the speedrun
     if steps := options.changes or options.steps:
         recipes = {name: f"{line} trainer.max_steps={steps}" for name, line in recipes.items()}
     rows = dict(zip(recipes, measure(list(recipes.values()), options.seeds, options.corpus), strict=True))

@@ -22,6 +22,7 @@ import benchmarks
 from benchmarks import common
 from firth.fast.guard import Swapped
 from firth.training.callbacks import Throughput
+from tests.corpus.test_token_files import write_tokenizer
 from tests.published.tiny import saved
 from tests.support import TOPICS, firth_command, result_of, write_labelled
 
@@ -285,14 +286,13 @@ def test_run_subtracts_the_imports_from_the_command(bench, corpus, monkeypatch):
 
 @smoke_test_of("preparation")
 @pytest.mark.matrix
-def test_preparation_measures_one_copy_and_several(bench, corpus):
-    once, copies = bench("preparation", "--repeats 1 --copies 2 --steps 1 --corpus", corpus)
-    assert len(once) == 1
-    assert column(copies, "2 copies") == ["In lines", "As one line"]
-    assert_positive(copies, "Against one copy")
-    if Path("/proc/self/status").exists():
-        assert_positive(copies, "Private MB", "Private MB of a whole run")
-    assert_recorded("Preparing a corpus / gensim")
+def test_preparation_gives_each_row(bench, corpus):
+    write_tokenizer()
+    options = "--repeats 1 --copies 2 --tokens 20000000 --tokenizer tokenizer.json --corpus"
+    (table,) = bench("preparation", options, corpus)
+    assert column(table, "Against") == ["gensim", "datatrove", *["One copy"] * 2, *["20,000 tokens"] * 2]
+    assert_positive(table if Path("/proc/self/smaps_rollup").exists() else table[:3], "Ratio")
+    assert len(json.loads(common.RESULTS.read_text())) == 2
 
 
 @smoke_test_of("replicas")
@@ -487,6 +487,12 @@ def test_experiments_explain_a_mistake(bench, capsys, arguments, message):
 def test_rotary_gives_each_row(bench, corpus):
     options = "--threads 1 --seeds 1 --steps 2 --length 64 --repeats 1 --new-tokens 3 --shape 1 16 8 2 50"
     (table,) = bench("rotary", options, "--corpus", corpus, "--model", saved("llama"))
-    assert column(table, "Against") == ["Transformer-XL", "rows of 8", "Hugging Face", "Hugging Face"]
+    assert column(table, "Against") == [
+        "Transformer-XL",
+        "rows of 8",
+        "Hugging Face",
+        "A causal step",
+        "Hugging Face",
+    ]
     assert_positive(table, "Measured", "Ratio")
-    assert len(json.loads(common.RESULTS.read_text())) == 3
+    assert len(json.loads(common.RESULTS.read_text())) == 4

@@ -29,6 +29,9 @@ NEEDS = {  # of an option, or of a whole group
     "backbone": "model=xlnet",
     "backbone=huggingface": "model=masked init_from=bert",
     "experiment=conversion": "init_from=bert",
+    "experiment=continuation": "init_from=llama",
+    "data=tokens": "model=causal data.path=labels.csv tokenizer=pretrained tokenizer.name=tokenizer.json",
+    "data=mixture": "+data.sources.a.path=labels.csv",
     "permutation": "model=xlnet",
     "size": "model=xlnet",
     "tokenizer": "model=xlnet",
@@ -58,6 +61,7 @@ def test_option_composes_into_runs_that_pass_their_checks(option):
     (tokenizer := CharTokenizer()).fit(["abc"])
     tokenizer.save(Path())
     Path("bert").symlink_to(saved("bert"))
+    Path("llama").symlink_to(saved("llama"))
     jobs = jobs_of(option, *NEEDS.get(option, NEEDS.get(option.partition("=")[0], "")).split())
     for job in jobs:
         Experiment(job.config, trust_code=False)

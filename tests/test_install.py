@@ -1,6 +1,7 @@
 """Firth as users install it. The dependencies are borrowed from this environment, to save fetching torch."""
 
 import os
+import shutil
 import site
 import subprocess
 import sys
@@ -36,3 +37,32 @@ def test_installed_firth_trains_from_an_empty_folder(tmp_path, source):
     assert Path(run(python, "-c", "import firth; print(firth.__file__)", cwd=empty)).is_relative_to(packages)
     run(python.with_name("firth"), "train", "trainer.max_epochs=1", "run_dir=run", cwd=empty)
     assert result_of(empty / "run")["val/nll"] < result_of(empty / "run")["val/unigram_nll"]
+
+
+@pytest.mark.network
+def test_lowest_versions_that_the_ranges_allow_train_and_answer(tmp_path):
+    """This installs PyTorch's CUDA build with its Triton, which takes several gigabytes."""
+    uv, python = [sys.executable, "-m", "uv", "--native-tls", "--quiet"], tmp_path / "env" / "bin" / "python"
+    extras = "dashboard,eval,huggingface,optuna,parquet,slurm,tensorboard"
+    subprocess.run([*uv, "venv", "--python", sys.executable, "env"], check=True)
+    install = [*uv, "pip", "install", "--no-cache", "--python", python]
+    try:
+        subprocess.run(
+            [
+                *install,
+                "--resolution",
+                "lowest-direct",
+                "-r",
+                ROOT / "pyproject.toml",
+                *(f"--extra={name}" for name in extras.split(",")),
+            ],
+            check=True,
+        )
+        subprocess.run([*install, "--no-deps", "--editable", ROOT], check=True)
+        subprocess.run(
+            [python, Path(__file__).with_name("on_lowest_versions.py")],
+            check=True,
+            env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "numba")},
+        )
+    finally:
+        shutil.rmtree("env")

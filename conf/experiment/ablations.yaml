@@ -17,6 +17,7 @@ size:
   every_token: 0.0 # so that one token in K is a target in every row
 
 loader:
+  shuffle: false # as when the results were measured
   batch_size: 16
 
 trainer:

@@ -22,11 +22,13 @@ grids: # the softmax has no fused kernel, so the layers are compared on the auto
   fused_tree: >-
     model=skipgram,cbow tokenizer.max_words=5000 approximation=hierarchical_softmax
     approximation.tree=huffman model.engine=fused
-  causal: model=causal optimizer=adamw loader.batch_size=16 approximation=softmax
+  causal: model=causal optimizer=adamw loader.batch_size=16 loader.shuffle=false approximation=softmax
   causal_tree: >-
-    model=causal optimizer=adamw loader.batch_size=16 approximation=hierarchical_softmax approximation.tree=huffman
+    model=causal optimizer=adamw loader.batch_size=16 loader.shuffle=false
+    approximation=hierarchical_softmax approximation.tree=huffman
   causal_sampling: >-
-    model=causal optimizer=adamw loader.batch_size=16 approximation=negative_sampling approximation.exclude=target,none
+    model=causal optimizer=adamw loader.batch_size=16 loader.shuffle=false
+    approximation=negative_sampling approximation.exclude=target,none
 
 trainer:
   max_epochs: 2 # word2vec reaches this limit first

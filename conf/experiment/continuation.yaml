@@ -15,6 +15,7 @@ grids:
   published: model=causal model.lr=1e-30 trainer.max_steps=1 # which leaves the weights as they are
 
 loader:
+  shuffle: false # as when the results were measured
   batch_size: 4
   seq_len: 64
   val_tokens: 2048

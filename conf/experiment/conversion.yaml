@@ -17,6 +17,7 @@ model:
   lr: 5.0e-5
 
 loader:
+  shuffle: false # as when the results were measured
   batch_size: 8
   seq_len: 64
   val_tokens: 4096

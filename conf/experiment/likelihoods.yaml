@@ -13,6 +13,9 @@ grids:
 model:
   flops_budget: 4.0e+12
 
+loader:
+  shuffle: false # as when the results were measured
+
 trainer:
   val_check_interval: 10000 # so only at the end
 

@@ -17,6 +17,7 @@ size:
   every_token: 0.0 # XLNet predicts only spans
 
 loader:
+  shuffle: false # as when the results were measured
   batch_size: 16
 
 trainer:

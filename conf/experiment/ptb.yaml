@@ -21,6 +21,7 @@ optimizer:
   adamw_lr_ratio: 0.67 # with another optimiser, remove this key with '~optimizer.adamw_lr_ratio'
 
 loader:
+  shuffle: false # the sentences continue each other
   val_tokens: 100000 # enough to cover each held-out split
 
 trainer:

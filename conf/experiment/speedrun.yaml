@@ -12,6 +12,9 @@ permutation:
   k: 1.5
   left_to_right: 1.0
 
+loader:
+  shuffle: false # as when the results were measured
+
 model:
   inner_dim: 256
   lr: 0.022 # for Muon

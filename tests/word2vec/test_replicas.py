@@ -70,3 +70,13 @@ def test_deterministic_threads_give_the_same_bytes(clusters):
         return model.embedding.weight.detach().numpy().tobytes()
 
     assert len({train() for _ in range(3)}) == 1
+
+
+def test_agreement_along_the_other_tables_mean_does_not_scale_down_the_rest():
+    copies = np.zeros((7, 6, 8), np.float32)
+    copies[:, 3:, 7] = 1  # the output table's mean
+    replicas = Replicas(copies, 3, 8, Ranks(), map, first_rows=4)
+    for copy in range(7):
+        change(replicas, copy, 0, np.eye(8)[copy] + 5 * np.eye(8)[7])
+    replicas.merge()
+    np.testing.assert_allclose(copies[:, 0], [[1] * 7 + [5 * OVERSHOOT]] * 7, rtol=1e-6)

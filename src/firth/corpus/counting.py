@@ -8,7 +8,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, product
+from itertools import chain, compress, count, product, repeat
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -71,8 +71,7 @@ def number_words(texts: Sequence[str], tokenizer: Words, numbers: "Numbers") -> 
         else tokenizer.split(text)
         for text in texts
     ]
-    ids = np.fromiter(map(numbers.__getitem__, chain.from_iterable(each)), np.int32)
-    return ids, np.array(list(map(len, each)))
+    return numbers.of(list(chain.from_iterable(each))), np.array(list(map(len, each)))
 
 
 def choose_vocabulary(
@@ -92,7 +91,8 @@ def choose_vocabulary(
         tokenizer.pairs |= {(words[first], words[second]) for first, second in found}
     if tokenizer.pairs:
         known = sorted(pair for pair in tokenizer.pairs if pair[0] in numbers and pair[1] in numbers)
-        joined = {(numbers[first], numbers[second]): numbers[f"{first}_{second}"] for first, second in known}
+        phrases = numbers.of([f"{first}_{second}" for first, second in known]).tolist()
+        joined = {(numbers[a], numbers[b]): number for (a, b), number in zip(known, phrases, strict=True)}
         for folder, split in product(folders, SPLITS):
             join_phrases(folder / f"{split}.ids", folder / f"{split}.offsets", joined)
         words, counts = list(numbers), count_ids(training(), len(numbers))
@@ -103,17 +103,21 @@ def choose_vocabulary(
 
 
 class Numbers(dict[str, int]):
-    """A dict that gives each new word the next number."""
+    """A dict from each word to its number, in the order in which the words first came."""
 
     def __init__(self) -> None:
         super().__init__()
         self.memo: dict[Any, Any] = {}  # what a kernel keeps from one batch to the next
 
-    def __missing__(self, word: str) -> int:
-        if len(self) >= MOST_WORDS:
+    def of(self, words: Sequence[str]) -> np.ndarray:
+        """Return the number of each word. A new word gets the next number."""
+        number_N = np.fromiter(map(self.get, words, repeat(-1)), np.int32, len(words))
+        new = list(compress(words, (is_new_N := number_N < 0).tolist()))
+        self.update(zip(dict.fromkeys(new), count(len(self))))
+        if len(self) > MOST_WORDS:
             raise FirthError(
                 f"The corpus has more than {MOST_WORDS:,} distinct words. Check that it is text, "
                 "and that the tokenizer suits it, or use tokenizer=unigram."
             )
-        self[word] = number = len(self)
-        return number
+        number_N[is_new_N] = np.fromiter(map(self.__getitem__, new), np.int32, len(new))
+        return number_N

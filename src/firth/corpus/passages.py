@@ -23,7 +23,7 @@ DOCUMENTS = ("line", "paragraph", "file")
 PASSAGE_CHARACTERS = 1024
 LONGEST_WORD = 1_000_000  # characters
 END = "\0"  # ends a document whose white space is kept; the readers refuse text that contains it
-_CHARACTERS_AT_ONCE, _PASSAGES_AT_ONCE, _SECONDS_BETWEEN_LINES = 1 << 22, 64, 10
+_CHARACTERS_AT_ONCE, _PASSAGES_AT_ONCE, _SECONDS_BETWEEN_LINES = 1 << 23, 64, 10
 _PASSAGE_OVERHEAD = 64  # so that a batch of tiny lines stays small too
 
 HAN = "\u3400-\u9fff"

@@ -228,7 +228,7 @@ class Preparation:
         for number, split in with_progress(own, len(own), "shards merged"):
             folder = self.work_folder / str(number)
             if numbers is not None:
-                number_W = np.fromiter(map(numbers.__getitem__, read_json(folder / "words.json")), np.int32)
+                number_W = numbers.of(read_json(folder / "words.json"))
             for ids_N, characters_P, tokens_P, starts_P in read_shard(folder):
                 ids_N = ids_N if numbers is None else number_W.take(ids_N)
                 if split != "train":

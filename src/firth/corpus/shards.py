@@ -51,7 +51,6 @@ def write_shard(folder: Path, passages: Iterable[Passage], tokenizer: Any, fast:
             ids.write(ids_N.astype(dtype, copy=False).data)
             characters_P = np.fromiter(map(len, texts), np.int64, len(texts))
             table.write(np.stack([characters_P, tokens_P, np.array(starts)], 1).astype(np.int64).data)
-    numbers.memo.clear()  # it refers to `numbers`, and the garbage collector is off
     write_json(folder / "words.json", list(numbers))
     write_json(folder / "shard.json", {"dtype": dtype.name, "layout": sorted(layout)})
 

@@ -3,12 +3,12 @@
 Compiled code cuts a batch of text into chunks at the spaces, and finds the distinct ones. Only those go through
 Python and the tokenizer.
 
-Shapes: P passages with N chunks, of which U are distinct.
+Shapes: P passages with N chunks, of which U are distinct, and S of those a single plain word.
 """
 
 from array import array
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any
 
 import numpy as np
@@ -39,31 +39,46 @@ def number_words(texts: Sequence[Any], tokenizer: Words, numbers: Numbers) -> tu
 def _number(
     texts: Sequence[str], ready: bool, split: Callable[[str], list[str]], numbers: Numbers
 ) -> tuple[np.ndarray, np.ndarray]:
+    chunks_U, chunk_N, ends_P = _cut_at_spaces(texts)
+    # A chunk of ASCII letters and digits is one word, so one call of the tokenizer serves all such chunks.
+    plain_U = np.fromiter(map(str.isalnum, chunks_U), bool) & np.fromiter(map(str.isascii, chunks_U), bool)
+    plain_U &= not ready
+    number_S = numbers.of(split(" ".join(compress(chunks_U, plain_U.tolist()))) if plain_U.any() else [])
     spellings = numbers.memo.get(ready)
     if spellings is None or max(len(spellings), spellings.characters // 16) > _REMEMBERED_CHUNKS:
-        spellings = numbers.memo[ready] = _Spellings(split, numbers)
-    chunks_U, chunk_N, ends_P = _cut_at_spaces(texts)
-    row_U = np.fromiter(map(spellings.__getitem__, chunks_U), np.int32, len(chunks_U))
-    return _expand(np.array(spellings.words), np.array(spellings.starts), row_U.take(chunk_N), ends_P)
+        spellings = numbers.memo[ready] = _Spellings(split)
+    row_U = plain_U.cumsum(dtype=np.int32) - 1
+    others = compress(chunks_U, (~plain_U).tolist())
+    row_U[~plain_U] = len(number_S) + np.fromiter(map(spellings.__getitem__, others), np.int32)
+    words = np.concatenate([number_S, spellings.numbered(numbers)])
+    starts = np.append(np.arange(len(number_S)), len(number_S) + np.array(spellings.starts))
+    return _expand(words, starts, row_U.take(chunk_N), ends_P)
 
 
 class _Spellings(dict[str, int]):
-    """Maps a chunk to a row r, such that the chunk's word numbers are `words[starts[r] : starts[r + 1]]`."""
+    """Maps a chunk to a row r, such that the chunk's words are those from `starts[r]` up to `starts[r + 1]`."""
 
-    def __init__(self, split: Callable[[str], list[str]], numbers: Numbers) -> None:
-        self.split, self.number = split, numbers.__getitem__
-        self.words, self.starts, self.characters = array("i"), array("q", [0]), 0
+    def __init__(self, split: Callable[[str], list[str]]) -> None:
+        self.split, self.starts, self.characters = split, array("q", [0]), 0
+        self._numbered, self._waiting = np.empty(0, np.int32), list[str]()
 
     def __missing__(self, chunk: str) -> int:
-        self.words.extend(map(self.number, self.split(chunk)))
-        self.starts.append(len(self.words))
+        self._waiting += self.split(chunk)
+        self.starts.append(len(self._numbered) + len(self._waiting))
         self.characters += len(chunk)
         self[chunk] = row = len(self)
         return row
 
+    def numbered(self, numbers: Numbers) -> np.ndarray:
+        """Return the numbers of the words of all the rows."""
+        self._numbered, self._waiting = np.append(self._numbered, numbers.of(self._waiting)), []
+        return self._numbered
+
 
 def _cut_at_spaces(texts: Sequence[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
-    data = np.frombuffer(("\n".join([text.replace("\n", " ") for text in texts]) + "\n").encode(), np.uint8)
+    data = np.frombuffer("\n".join([*texts, ""]).encode(), np.uint8)
+    if np.count_nonzero(data == ord("\n")) > len(texts):
+        return _cut_at_spaces([text.replace("\n", " ") for text in texts])
     found = _distinct_chunks(data, len(texts), _FEW_SLOTS)  # a small table stays in the cache
     if found is None:  # this larger table has room for a chunk in every two bytes
         found = _distinct_chunks(data, len(texts), 1 << len(data).bit_length())

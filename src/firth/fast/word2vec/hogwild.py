@@ -75,7 +75,7 @@ class Hogwild:
         self.merge_bytes: list[int] = []  # of each merge in the latest step
         self.replicas = None
         if copies * ranks.size > 1:
-            first = first_rows(self.merge_every) * (_ROWS_FOR_A_WORD if word_rows else 1)
+            first = first_rows(self.merge_every, copies * ranks.size) * (_ROWS_FOR_A_WORD if word_rows else 1)
             self.replicas = Replicas(memory, words, dim, ranks, self._run, first)
 
     def compile(self, stream: Stream) -> None:

@@ -8,6 +8,9 @@ Unrelated changes add up, as they would have in one process. Where the replicas 
 sum would overshoot and their mean would waste all but one, so the row moves by c times that change.
 A rare row is far from overshooting, so beyond the first rows c grows as the square root of the row's index.
 
+Word vectors share a large mean, so every replica's changes agree along the mean of the other table. The rule is
+applied once to that component and once to the rest, which would otherwise be scaled down with it.
+
 The more often a row is trained, the sooner its copies drift apart. The frequent rows come first in both tables,
 so a merge covers only the first rows: twice as many every second time, four times as many every fourth time, and
 so on, up to all of them every sixteenth time. Of those, it exchanges the ones that some replica has touched.
@@ -27,17 +30,17 @@ from firth.training.ranks import Ranks
 
 OVERSHOOT = 1.25  # c of the first rows; well above 2, they would swing ever wider
 _FULL_EVERY = 16  # merges
-_ROWS_PER_TASK = 2048
+_ROWS_PER_TASK, _ROWS_IN_THE_MEAN = 2048, 2000
 
 
 def default_interval(replicas: int) -> int:
     """Return the tokens that a replica trains on between merges. Many replicas diverge sooner than a few."""
-    return max((128 // replicas) ** 3, 4096)
+    return max((128 // replicas) ** 3, 4096 if replicas <= 32 else 2048)
 
 
-def first_rows(interval: int) -> int:
-    """Return the number of rows that every merge covers. A longer interval lets more rows drift."""
-    return math.ceil(4 * math.sqrt(interval))
+def first_rows(interval: int, replicas: int) -> int:
+    """Return the number of rows that every merge covers. A longer interval, or more replicas, let more drift."""
+    return math.ceil(max(4, replicas) * math.sqrt(interval))
 
 
 class Replicas:
@@ -55,7 +58,7 @@ class Replicas:
         self.first_rows = first_rows
         place_R = np.r_[:input_rows, : len(self.agreed_RW) - input_rows]
         self._overshoot_R = OVERSHOOT * np.sqrt(np.maximum(place_R / first_rows, 1))
-        self._change = np.empty((len(self.agreed_RW), dim + 1), np.float32)
+        self._change = np.empty((len(self.agreed_RW), dim + 2), np.float32)
 
     def touch(self, copy: int, words: np.ndarray, decisions: np.ndarray, word_rows: Any = None) -> None:
         """Mark the rows of one copy that these words and decisions will change."""
@@ -68,12 +71,19 @@ class Replicas:
         due = np.r_[:inputs, self.input_rows : min(self.input_rows + first, len(self.agreed_RW))]
         touched = self.ranks.max(torch.from_numpy(self.touched_CR[:, due].max(0))).numpy()
         row_N = due[touched > 0]
-        change = self._change[: len(row_N)]  # the sum of the changes, and then the sum of their squares
-        self._in_parts(_gather, row_N, change)
+        # Each row has the sum of the changes, and then the sums of their squares: in all, and along the mean.
+        change, along = self._change[: len(row_N)], (self._directions(), self.input_rows)
+        self._in_parts(_gather, row_N, change, *along)
         if len(row_N):
             self.ranks.sum(torch.from_numpy(change))
-        self._in_parts(_apply, row_N, change, self._overshoot_R)
+        self._in_parts(_apply, row_N, change, *along, self._overshoot_R)
         return touched.nbytes + change.nbytes
+
+    def _directions(self) -> np.ndarray:
+        """Return the unit mean of the output table's first rows, and that of the input table's. Either may be 0."""
+        tables = self.agreed_RW[self.input_rows :], self.agreed_RW[: self.input_rows]
+        sum_2D = np.stack([table[:_ROWS_IN_THE_MEAN, : self.dim].sum(0) for table in tables])
+        return sum_2D / np.linalg.norm(sum_2D, axis=1, keepdims=True).clip(1e-12)
 
     def _in_parts(self, work: Callable[..., None], row_N: np.ndarray, change: np.ndarray, *rest: Any) -> None:
         def part(first: int) -> None:
@@ -105,20 +115,23 @@ def _gather(
     touched_CR: np.ndarray,
     row_N: np.ndarray,
     change: np.ndarray,
+    direction_2D: np.ndarray,
+    input_rows: int,
 ) -> None:
-    dim = change.shape[1] - 1
+    dim = change.shape[1] - 2
     for n, row in enumerate(row_N):
-        summed, agreed, apart = change[n], agreed_RW[row], np.float32(0)
-        for d in range(dim):
-            summed[d] = 0
+        summed, agreed, direction = change[n], agreed_RW[row], direction_2D[np.int64(row >= input_rows)]
+        summed[:] = 0
         for copy in range(len(copies_CRW)):
             if touched_CR[copy, row]:
-                trained = copies_CRW[copy, row]
+                trained, squares, along = copies_CRW[copy, row], np.float32(0), np.float32(0)
                 for d in range(dim):
                     step = trained[d] - agreed[d]
                     summed[d] += step
-                    apart += step * step
-        summed[dim] = apart
+                    squares += step * step
+                    along += step * direction[d]
+                summed[dim] += squares
+                summed[dim + 1] += along * along
 
 
 @njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc"})
@@ -128,19 +141,30 @@ def _apply(
     touched_CR: np.ndarray,
     row_N: np.ndarray,
     change: np.ndarray,
+    direction_2D: np.ndarray,
+    input_rows: int,
     overshoot_R: np.ndarray,
 ) -> None:
-    dim = change.shape[1] - 1
+    dim = change.shape[1] - 2
     for n, row in enumerate(row_N):
-        summed, agreed, together = change[n], agreed_RW[row], np.float32(0)
+        summed, agreed, direction = change[n], agreed_RW[row], direction_2D[np.int64(row >= input_rows)]
+        along = rest = np.float32(0)
         for d in range(dim):
-            together += summed[d] * summed[d]
-        limit = overshoot_R[row] * summed[dim]
-        scale = np.float32(limit / together if together > limit else 1)
+            along += summed[d] * direction[d]
         for d in range(dim):
-            agreed[d] += scale * summed[d]
+            summed[d] -= along * direction[d]
+            rest += summed[d] * summed[d]
+        scale = _scale(overshoot_R[row] * max(summed[dim] - summed[dim + 1], 0), rest)
+        along *= _scale(overshoot_R[row] * summed[dim + 1], along * along)
+        for d in range(dim):
+            agreed[d] += scale * summed[d] + along * direction[d]
         for copy in range(len(copies_CRW)):
             trained = copies_CRW[copy, row]
             for d in range(dim):
                 trained[d] = agreed[d]
             touched_CR[copy, row] = 0
+
+
+@njit(inline="always")
+def _scale(limit: float, together: float) -> np.float32:
+    return np.float32(limit / together if together > limit else 1)
