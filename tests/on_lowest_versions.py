@@ -1,4 +1,4 @@
-"""Uses each dependency once. tests/test_install.py runs this with the lowest versions that pyproject.toml allows."""
+"""Uses the dependencies. tests/test_install.py runs this with the lowest versions that pyproject.toml allows."""
 
 import importlib
 import pkgutil
@@ -26,8 +26,8 @@ assert vectors.most_similar("fruit1")[0][0].startswith("fruit")
 assert firth.load(vectors.to_gensim()).words == vectors.words
 
 for backbone in ("transformer_xl", "rotary"):
-    small = f"backbone={backbone} tokenizer=bpe model.dim=32 loader.seq_len=16 trainer.max_steps=60 run_dir={backbone}"
-    model = firth.train(texts, "model=causal", *small.split())
+    small = f"backbone={backbone} tokenizer=bpe model.dim=32 loader.seq_len=16 trainer.max_steps=60"
+    model = firth.train(texts, "model=causal", *small.split(), run_dir=backbone)
     same, mixed = model.score(["fruit1 fruit2 fruit3 fruit4", "fruit1 tool2 fruit3 tool4"])
     assert same.log_prob > mixed.log_prob
 model.export("exported")

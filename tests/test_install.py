@@ -42,7 +42,10 @@ def test_installed_firth_trains_from_an_empty_folder(tmp_path, source):
 @pytest.mark.network
 def test_lowest_versions_that_the_ranges_allow_train_and_answer(tmp_path):
     """This installs PyTorch's CUDA build with its Triton, which takes several gigabytes."""
-    uv, python = [sys.executable, "-m", "uv", "--native-tls", "--quiet"], tmp_path / "env" / "bin" / "python"
+    uv, python = (
+        [sys.executable, "-m", "uv", "--system-certs", "--quiet"],
+        tmp_path / "env" / "bin" / "python",
+    )
     extras = "dashboard,eval,huggingface,optuna,parquet,slurm,tensorboard"
     subprocess.run([*uv, "venv", "--python", sys.executable, "env"], check=True)
     install = [*uv, "pip", "install", "--no-cache", "--python", python]
