@@ -35,7 +35,7 @@ _ROWS_PER_TASK, _ROWS_IN_THE_MEAN = 2048, 2000
 
 def default_interval(replicas: int) -> int:
     """Return the tokens that a replica trains on between merges. Many replicas diverge sooner than a few."""
-    return max((128 // replicas) ** 3, 4096 if replicas <= 32 else 2048)
+    return max((128 // replicas) ** 3, 4096)
 
 
 def first_rows(interval: int, replicas: int) -> int:
