@@ -1,10 +1,12 @@
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from firth.fast.word2vec.replicas import OVERSHOOT, Replicas
 from firth.training.ranks import Ranks
+from firth.training.records import Setup
 from firth.word2vec import SkipGram, Word2VecData
 from firth.word2vec.data import SpanBatch
 from tests.support import corpus_of, plain_trainer
@@ -80,3 +82,9 @@ def test_agreement_along_the_other_tables_mean_does_not_scale_down_the_rest():
         change(replicas, copy, 0, np.eye(8)[copy] + 5 * np.eye(8)[7])
     replicas.merge()
     np.testing.assert_allclose(copies[:, 0], [[1] * 7 + [5 * OVERSHOOT]] * 7, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("ranks", "lr", "expected"), [(8, None, 0.05), (64, None, 0.075), (64, 0.03, 0.03)])
+def test_default_rate_rises_with_many_replicas(clusters, ranks, lr, expected):
+    (model := SkipGram(dim=8, lr=lr)).prepare(Word2VecData(corpus_of(clusters)), Setup(ranks=ranks))
+    assert model.lr == expected

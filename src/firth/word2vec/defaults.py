@@ -39,7 +39,8 @@ def make_plan(model: "Word2Vec", corpus_tokens: int, setup: Setup) -> Plan:
     if is_adagrad:
         lr = ADAGRAD_RATE / (2 if isinstance(model.approximation, HierarchicalSoftmax) else 1)
     elif not engine.uses_autograd and isinstance(model.approximation, NegativeSampling):
-        lr = model.default_lr["fused_noise"]  # a rate above word2vec.c's helps here, but not with a tree
+        # A rate above word2vec.c's helps here, but not with a tree.
+        lr = round(model.default_lr["fused_noise"] * engine.rate_factor(model, setup), 4)
     else:
         lr = model.default_lr["sgd" if is_sgd else "adam"]
     return Plan(

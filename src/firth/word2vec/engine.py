@@ -46,6 +46,11 @@ class Engine(ABC):
     def default_batch_size(cls, model: "Word2Vec", optimizer: object, tokens: int, setup: Setup) -> int:
         """Return the size of a step, for a corpus of so many tokens."""
 
+    @classmethod
+    def rate_factor(cls, model: "Word2Vec", setup: Setup) -> float:
+        """Return the factor by which the default learning rate is raised on this hardware."""
+        return 1.0
+
     @abstractmethod
     def step(self, batch: SpanBatch) -> Step:
         """Return a loss for Lightning to minimise, or else update the tables and return a constant."""

@@ -59,8 +59,12 @@ class FusedEngine(Engine):
 
     @classmethod
     def default_batch_size(cls, model: Word2Vec, optimizer: object, tokens: int, setup: Setup) -> int:
-        copies = torch.get_num_threads() if model.deterministic else 1
-        return default_batch_size(tokens, setup.ranks * copies)
+        return default_batch_size(tokens, _replicas(model, setup))
+
+    @classmethod
+    def rate_factor(cls, model: Word2Vec, setup: Setup) -> float:
+        """Make up for the merges, which scale down the changes on which many replicas agree."""
+        return min(max(_replicas(model, setup) / 8, 1) ** 0.2, 1.5)
 
     def step(self, batch: SpanBatch) -> Step:
         if not self.trains_both_tables():
@@ -84,6 +88,10 @@ class FusedEngine(Engine):
 
     def close(self) -> None:
         self.hogwild.close()
+
+
+def _replicas(model: Word2Vec, setup: Setup) -> int:
+    return setup.ranks * (torch.get_num_threads() if model.deterministic else 1)
 
 
 def _is_plain_sgd(optimizer: torch.optim.Optimizer | None, model: Word2Vec) -> bool:
