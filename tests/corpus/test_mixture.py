@@ -89,9 +89,7 @@ def test_run_scores_each_source_and_resumes_exactly(clusters, monkeypatch, setti
     assert "Source easy: 75% of the tokens" in firth_command("train", *arguments, "run_dir=whole").ok().err
     result = result_of(Path("whole"))
     assert result["val/easy/nll"] < result["val/topics/nll"] - 1
-    assert result["val/nll"] == pytest.approx(
-        0.75 * result["val/easy/nll"] + 0.25 * result["val/topics/nll"], 0.05
-    )
+    assert result["val/nll"] == pytest.approx((result["val/easy/nll"] + result["val/topics/nll"]) / 2, 0.05)
     words = len(Path("easy.txt").read_text().split())
     assert result["train/easy/epochs"] == pytest.approx(0.75 * result["tokens"] / (0.95 * words), rel=0.12)
     stopped_at(19, monkeypatch, ["train", *arguments, "run_dir=run"])
@@ -122,7 +120,10 @@ def test_tokens_mix_with_text(clusters, hardware):
         ("+data.sources.a.path=absent", "data.sources.a: "),
         ("+data.sources.a.path=PATH +data.sources.a.weight=-1", "data.sources.a.weight"),
         ("+data.sources.a.path=PATH +data.sources.a.weight=0", "Every weight"),
-        ("+data.sources.a.path=PATH +data.sources.a.wieght=2", "data.sources.a.wieght"),
+        (
+            "+data.sources.a.path=PATH +data.sources.a.wieght=2",
+            "wieght is not a setting. Did you mean 'weight'",
+        ),
     ],
 )
 def test_mistake_is_named(clusters, settings, cause):

@@ -81,11 +81,14 @@ def test_shards_of_datatrove_give_the_documents_and_the_batches_of_the_text(text
     assert len(val) == pytest.approx(40, abs=6)
 
 
-@pytest.mark.parametrize("header", [False, True])
-def test_file_of_nanogpt_gives_its_documents(texts, header):
-    ids = write_tokenizer().encode(END.join([*texts, ""])).ids
+@pytest.mark.parametrize(
+    ("header", "dtype", "spare"),
+    [(False, "<u2", 0), (True, "<u2", 0), (False, "<u4", 0), (False, "<u4", 70_000)],
+)
+def test_file_of_nanogpt_gives_its_documents(texts, header, dtype, spare):
+    ids = write_tokenizer(spare).encode(END.join([*texts, ""])).ids
     first = np.pad(np.array([20240520, 1, len(ids)], "<i4"), (0, 253)).tobytes() if header else b""
-    Path("a.bin").write_bytes(first + np.array(ids, "<u2").tobytes())
+    Path("a.bin").write_bytes(first + np.array(ids, dtype).tobytes())
     assert documents_of(data := data_of("a.bin")) == texts
     assert data.counts()[data.vocabulary.eod] == len(texts)
     store = data_of("a.bin", 0.1).corpus.store
@@ -113,6 +116,14 @@ def test_damaged_shard_is_named(texts, damage, cause):
     shard = write_shards(texts)[1]
     damage(shard, shard.with_suffix(".ds.index"))
     with pytest.raises(FirthError, match=f"{shard.name}.*{cause}"):
+        data_of().train_batch(0)
+
+
+def test_shards_of_another_tokenizer_are_refused(texts):
+    write_tokenizer()
+    write_shards(texts)
+    write_tokenizer(spare=100)
+    with pytest.raises(FirthError, match="end with the id 51, which is not this tokenizer's"):
         data_of().train_batch(0)
 
 

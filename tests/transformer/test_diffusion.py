@@ -10,6 +10,7 @@ import torch
 from scipy.stats import chisquare
 
 import firth
+from firth.core.errors import FirthError
 from firth.inference.decoding.predictors import Question
 from firth.inference.decoding.windows import predictor_for
 from firth.transformer import Diffusion, Rotary, TransformerData, TransformerXL, XLNet
@@ -128,3 +129,8 @@ def test_pretrained_bert_continues_as_a_diffusion_model(clusters):
     assert firth.load("out").score("the river")[0].log_prob == pytest.approx(
         model.score("the river")[0].log_prob, abs=1e-4
     )
+
+
+def test_beam_search_in_steps_is_refused():
+    with pytest.raises(FirthError, match="leave steps out"):
+        language_model(Diffusion).fill("a[BLANK:2]c", method="beam", steps=2)

@@ -72,8 +72,8 @@ def _scores(result: dict[str, Any]) -> list[list[object]]:
         if score in ("nll", "novel_nll"):
             baseline = result.get(f"{prefix}/{score[:-3]}unigram_nll")  # a metric of the user's may have none
             rows.append([name, value, "" if baseline is None else f"nats; counts alone give {baseline:.3f}"])
-        elif score == "text_nll":
-            kind = "exact" if result.get(f"{name}_exact") else "an upper bound"
+        elif score == "text_nll" and where:
+            kind = "exact" if result.get(f"{where[0]}/text_nll_exact") else "an upper bound"
             rows.append([name, value, f"nats, {kind}; compare objectives by this"])
         elif score == "accuracy" and where[1:] == ["minimal_pairs"]:
             rows.append([name, value, "of the pairs were ranked rightly"])

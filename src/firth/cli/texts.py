@@ -36,7 +36,7 @@ def add_commands(command: AddCommand) -> None:
     add("text", metavar="TEXT", help="with gaps such as [WORD], [BLANK], [BLANK:2] or [BLANK:1-3]")
     add("-n", "--top", type=int, metavar="N", help="how many fillings (5)")
     add("--tokens", default="1", metavar="N|A-B", help="in a plain [BLANK] (1)")
-    add("--method", choices=("greedy", "beam", "sample"), default="beam")
+    add("--method", choices=("greedy", "beam", "sample"), help="by default beam, or sample with --steps")
     add("--beam", type=int, default=16, metavar="N", help="the width of the beam (16)")
     add("--candidates", nargs="+", action="append", metavar="TEXT", help="to rank; once for each gap")
     add("--length-penalty", type=float, default=0, metavar="X", help="1 ranks by the mean of a token")

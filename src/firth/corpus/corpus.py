@@ -7,7 +7,7 @@ from typing import Any
 from firth.config.instantiation import find_target, instantiate
 from firth.config.trust import Trust
 from firth.core import checks
-from firth.core.errors import FirthError
+from firth.core.errors import FirthError, close_spellings
 from firth.core.workers import cores
 from firth.corpus.mixture import Mixture, Weighted
 from firth.corpus.preparation import Preparation, Text, fingerprint_of
@@ -134,6 +134,13 @@ def _weighted(name: str, node: object, trust_code: Trust) -> Weighted:
     key = f"data.sources.{name}"
     if not isinstance(node, Mapping) or not node.keys() & {"path", "_target_"}:
         raise FirthError(f"{key} needs its text. Add +{key}.path=PATH.")
+    for field in node:
+        if (
+            field not in Weighted._fields
+            and (hint := close_spellings(field, ["weight"]))
+            and "_" not in field
+        ):
+            raise FirthError(f"{key}.{field} is not a setting.{hint}")
     own = {field: node[field] for field in Weighted._fields[1:] if node.get(field) is not None}
     source = {field: value for field, value in node.items() if field not in Weighted._fields[1:]}
     try:

@@ -106,8 +106,7 @@ class Preparation:
             return store
         with cache_lock(self.folder.with_suffix(".lock")):
             if not self.open():  # another process may have prepared the store while this one waited
-                once = "the text" if self.private_folder else f"{self.name} (once: the result is cached)"
-                log.info("Tokenising %s", once)
+                self._announce()
                 with self._discarding_bad_work():
                     self.fit()
                     self.write_shards(self.unfinished(), workers)
@@ -118,6 +117,15 @@ class Preparation:
         raise FirthError(
             f"The prepared corpus in {self.folder} cannot be read back. Set FIRTH_CACHE to another folder."
         )
+
+    def _announce(self) -> None:
+        if done := len(self.shards) - len(self.unfinished()):
+            log.info(
+                "Continuing with %s: %d of its %d shards are tokenised", self.name, done, len(self.shards)
+            )
+        else:
+            once = f"{self.name} (once: the result is cached)"
+            log.info("Tokenising %s", "the text" if self.private_folder else once)
 
     @cached_property
     def shards(self) -> list[Shard]:
@@ -155,8 +163,6 @@ class Preparation:
 
     def write_shards(self, numbers: Sequence[int], workers: int) -> None:
         """Tokenise the shards with these numbers."""
-        if len(numbers) < len(self.shards):
-            log.info("%s of the %s shards are to be done here", f"{len(numbers):,}", f"{len(self.shards):,}")
         with in_workers(self._write_shard, numbers, workers) as finishing:
             for _ in with_progress(finishing, len(numbers), "shards tokenised"):
                 pass

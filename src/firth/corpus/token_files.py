@@ -1,7 +1,7 @@
 """Text that another tool has tokenised, which is memory-mapped where it lies.
 
     NAME.ds     datatrove: little-endian ids of 16 or 32 bits. NAME.ds.index has each document's end as a uint64
-    NAME.bin    nanoGPT: ids of 16 bits with no index. llm.c puts a header of 256 int32 values before them
+    NAME.bin    nanoGPT: ids of 16 or 32 bits with no index. llm.c puts a header of 256 int32 values before them
 
 Opening a file reads a bounded sample of it, so a run starts as soon on billions of tokens as on millions.
 
@@ -37,6 +37,7 @@ NEEDS_ITS_TOKENIZER = (
 _END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<eod>")
 _WIDTH_BY_MAGIC, _HEADER_BYTES = {20240520: 2, 20240801: 4}, 1024  # of llm.c
 _SAMPLED_RUNS, _RUN, _DIGESTED_BYTES = 1024, 2048, 1 << 16
+_ENDS_TO_COMPARE = 32
 
 
 class TokenFiles(Source):
@@ -133,9 +134,12 @@ class TokenFiles(Source):
         known = map(tokenizer.special_id, [self.end_token] if self.end_token else _END_TOKENS)
         if (end := next((own for own in known if own is not None), None)) is None and self.end_token:
             raise FirthError(f"data.end_token={self.end_token} is not a special token of the tokenizer.")
-        return (
-            (split, _File(path, tokenizer.size, end)) for split in self.splits for path in self.files(split)
-        )
+        for split in self.splits:
+            for path in self.files(split):
+                file = _File(path, tokenizer.size, end)
+                if self.end_token is None:
+                    file.check_last_tokens()
+                yield split, file
 
 
 class _File:
@@ -177,6 +181,10 @@ class _File:
             raise FirthError(
                 f"{self.path} has an .idx file, as Megatron writes. Firth does not read that format."
             )
+        # Nothing records the width. Read as 16 bits, ids of 32 bits have an upper half of about 0 after each.
+        start = np.fromfile(self.path, "<u2", _RUN)
+        if len(start) >= 32 and (start[1::2] <= self.vocabulary >> 16).all() and np.median(start[::2]) > 0:
+            return 4, 0, -(-self.status.st_size // 4)
         if self.vocabulary > 1 << 16:
             raise FirthError(
                 f"{self.path} holds ids of 16 bits, and the tokenizer has {self.vocabulary:,} ids. "
@@ -205,6 +213,18 @@ class _File:
         ends = np.array(cuts)
         filled = np.diff(ends, prepend=0) > 0
         return {split: _Piece(self, at, at + 1, ends) for at, split in enumerate(SPLITS) if filled[at]}
+
+    def check_last_tokens(self) -> None:
+        """Refuse a file whose documents end with another tokenizer's end-of-text token, as far as they show it."""
+        if not self.adds_ends or len(ends := self.ends[:_ENDS_TO_COMPARE]) < _ENDS_TO_COMPARE:
+            return
+        self.check_ends(ends)
+        last = self.ids[ends[0] - 1]
+        if np.array_equal(np.flatnonzero(self.ids[: ends[-1]] == last) + 1, ends):
+            raise FirthError(
+                f"The documents of {self.path} end with the id {last:,}, which is not this tokenizer's end-of-text "
+                "token. Check that tokenizer.name made the file. If it did, set data.end_token to its end token."
+            )
 
     def check_ids(self, ids: np.ndarray) -> None:
         if len(ids) and (largest := ids.max()) >= self.vocabulary:

@@ -1,5 +1,6 @@
 """Minimal pairs, as in BLiMP (Warstadt et al. 2020): a model should prefer the acceptable sentence of each pair."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -29,7 +30,14 @@ def read_pairs(path: str | Path) -> list[Pair]:
     pairs = []
     for part in Location("minimal_pairs", str(path)).parts():
         name = PurePosixPath(part.name).name.partition(".")[0]
-        for place, (good, bad, paradigm) in Content(part, "utf-8", "auto", _COLUMNS, literal=False).rows():
+        try:
+            rows = list(Content(part, "utf-8", "auto", _COLUMNS, literal=False).rows())
+        except FirthError as error:  # the reader's advice names settings that pairs do not have
+            advice = " Give UTF-8 JSON Lines or a table, with the columns sentence_good and sentence_bad."
+            raise FirthError(
+                re.sub(r" (Set sentence_|Put one object|Unless it is).*", advice, str(error))
+            ) from error
+        for place, (good, bad, paradigm) in rows:
             if not all(isinstance(text, str) and text.strip() for text in (good, bad)):
                 raise FirthError(f"{place}, needs a text in both sentence_good and sentence_bad.")
             pairs.append(Pair(good.strip(), bad.strip(), str(paradigm or name)))

@@ -125,7 +125,7 @@ class LanguageModel:
         top: int | None = None,
         *,
         tokens: int | str = 1,
-        method: str = "beam",
+        method: str | None = None,
         beam: int = 16,
         candidates: Sequence[Sequence[str]] | Sequence[str] | None = None,
         length_penalty: float = 0.0,
@@ -141,7 +141,8 @@ class LanguageModel:
             text: A text with gaps, such as [WORD], [BLANK] or [BLANK:1-3].
             top: The number of fillings or samples. By default it is 5, or all the combinations of `candidates`.
             tokens: The length of a plain [BLANK], such as 2 or "1-3".
-            method, beam: "greedy", "beam" or "sample", and the width of the beam.
+            method, beam: "greedy", "beam" or "sample", and the width of the beam. The default is "beam", or
+                "sample" with `steps`.
             candidates: A list of texts for each gap, which are ranked instead of searching.
             length_penalty: The ranking divides each log-probability by the number of tokens to this power.
             temperature, top_k, top_p, seed: The settings of the method "sample", as in `stream`.
@@ -151,6 +152,10 @@ class LanguageModel:
         if self._steps(steps):
             if candidates is not None:
                 raise FirthError("Candidates are ranked, not sampled in steps. Leave steps out.")
+            if method not in (None, "greedy", "sample"):
+                raise FirthError(
+                    'With steps, the method is "sample" or "greedy". For a beam search, leave steps out.'
+                )
             if method == "greedy":
                 temperature, top = 0.0, 1
             method = "sample"
@@ -159,7 +164,7 @@ class LanguageModel:
             raise FirthError(
                 "A causal model cannot see the text after a gap. Use generate, or train model=xlnet."
             )
-        checks.choice("method", method, ("greedy", "beam", "sample"))
+        method = checks.choice("method", "beam" if method is None else method, ("greedy", "beam", "sample"))
         if method != "sample" and (sampler != Sampler() or seed is not None):
             raise FirthError('temperature, top_k, top_p and seed need the method "sample".')
         if method != "beam" and candidates is not None:

@@ -1,4 +1,7 @@
-"""Validation on a mixture, which scores each source and weights the overall scores as training does."""
+"""Validation on a mixture, which scores each source and all of them together.
+
+The sources count equally in the overall scores, so that runs with different weights can be compared.
+"""
 
 from collections.abc import Callable, Collection
 from itertools import product
@@ -31,7 +34,7 @@ def batches_by_source(
 ) -> list[OfSource]:
     """Return the held-out batches of each source, which hold at `most` so many tokens."""
     batches = []
-    for (name, share), part in zip(store.shares.items(), store.parts, strict=True):
+    for name, part in zip(store.shares, store.parts, strict=True):
         if tokens := min(len(stream := getattr(part, split)), most):
-            batches += [OfSource(own, name, list(store.shares), share / tokens) for own in batches_of(stream)]
+            batches += [OfSource(own, name, list(store.shares), 1 / tokens) for own in batches_of(stream)]
     return batches

@@ -7,6 +7,7 @@ import torch
 
 from firth.core.errors import FirthError
 from firth.fast import native
+from firth.fast.word2vec import kernel
 from firth.fast.word2vec.hogwild import Hogwild, default_batch_size
 from firth.fast.word2vec.support import kernel_inputs, optimizes_both_tables, unsupported_by_kernels
 from firth.training.records import Setup, Step
@@ -63,7 +64,9 @@ class FusedEngine(Engine):
 
     @classmethod
     def rate_factor(cls, model: Word2Vec, setup: Setup) -> float:
-        """Make up for the merges, which scale down the changes on which many replicas agree."""
+        """Make up for merges that scale down the changes on which many replicas agree. CBOW gains nothing."""
+        if kernel_inputs(model) != kernel.EACH_WORD:
+            return 1.0
         return min(max(_replicas(model, setup) / 8, 1) ** 0.2, 1.5)
 
     def step(self, batch: SpanBatch) -> Step:

@@ -54,6 +54,7 @@ def _fetch(name: str, *patterns: str) -> Path:
         return Path(snapshot_download(repository, revision=revision or None, allow_patterns=list(patterns)))
     except Exception as error:  # each version of the client raises its own types
         cause = str(error).strip().partition("\n")[0]
+        cause += " Check the revision after the @ too." if "@" in name else ""
         raise FirthError(
             f"{name} does not exist here, and the Hugging Face hub did not give it: {cause}"
         ) from error

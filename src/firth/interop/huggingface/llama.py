@@ -94,7 +94,9 @@ def import_llama(config: dict[str, Any], path: Path, name: str) -> Transformer:
 def export_llama(model: Transformer, backbone: Rotary, path: Path) -> None:
     """Write a causal model in the architecture that it came from, or else as Llama, or as Qwen3 with QK-norm."""
     if model.reads_queries or not model.true_likelihood:
-        raise no_form(f"its Llama reads from left to right, and this model is {type(model).__name__}")
+        raise no_form(
+            "a rotary model is exported as a Llama, which reads from left to right. Only model=causal does that"
+        )
     if type(model.approximation) is not Softmax:
         raise no_form(
             f"its output layer is a softmax, and this model's is {type(model.approximation).__name__}"
