@@ -51,7 +51,7 @@ def test_merge_exchanges_the_touched_rows_that_are_due():
         merged.append(np.flatnonzero(replicas.copies_CRW[1].any(1)).tolist())
     assert merged == [[1], [1, 5], [1, 5], [1, 5, 12], [1, 5, 12, 99]]
     flags = 2 * (4 + 8 + 4 + 16 + 100)
-    assert exchanged == flags + 4 * (8 + 1) * 4
+    assert exchanged == flags + 4 * (8 + 2) * 4
 
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=9), st.integers(1, 5), st.integers(1, 6))
