@@ -136,7 +136,7 @@ def test_killed_or_concurrent_preparation_leaves_a_good_cache(clusters, monkeypa
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     both = [subprocess.Popen([sys.executable, "-c", PREPARE, clusters, "live"], **options) for _ in range(2)]
     output = "".join(process.communicate()[0] for process in both)
-    assert (output.count("Tokenising"), output.count("24000\n")) == (1, 2)
+    assert (output.count("Continuing with"), output.count("24000\n")) == (1, 2)
     assert not list(cache_folder().rglob("*.partial"))
     assert corpus_of(clusters, 0, min_count=3).store.counts.sum() == 24_000
 

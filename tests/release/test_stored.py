@@ -81,7 +81,7 @@ def test_stopped_run_resumes_to_the_released_result(name):
 @pytest.mark.parametrize("name", RUNS)
 def test_released_command_gives_the_released_losses(name):
     released = {"skipgram": ["model.lr=0.025"], "cbow": ["model.optimizer=adam"]}  # the defaults of that time
-    released |= {"xlnet": ["experiment=paper"], "prefix": ["experiment=paper"]}
+    released |= {name: ["experiment=paper", "loader.shuffle=false"] for name in ("xlnet", "prefix")}
     firth_command("train", *RUNS[name].split(), *released.get(name, []), "run_dir=again").ok()
     assert_same_to_rounding("again", f"finished/{name}")
 

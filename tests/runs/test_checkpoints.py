@@ -116,7 +116,7 @@ def test_ckpt_path_under_the_same_settings_ends_as_an_uninterrupted_run(command,
 
 
 def test_ckpt_path_takes_the_new_settings_without_a_new_warm_up(command):
-    paper = f"{XLNET} experiment=paper"
+    paper = f"{XLNET} experiment=paper loader.shuffle=false"  # an order in which it does not stop early
     firth_command(*command(f"{paper} trainer.max_steps=10 callbacks=early_stopping", "first")).ok()
     new = f"{paper} ckpt_path=first model.lr=0.009 model.warmup=0.1 model.weight_decay=0 loader.batch_size=6"
     firth_command(*command(new, "second")).ok()

@@ -107,14 +107,14 @@ def occurs(row, circle):
 
 @pytest.mark.parametrize("reuse_len", [None, 5])
 def test_rows_continue_their_text_and_an_epoch_reads_it_once(numbered, reuse_len):
-    data = TransformerData(numbered, batch_size=4, seq_len=12, reuse_len=reuse_len)
+    data = TransformerData(numbered, batch_size=4, seq_len=12, reuse_len=reuse_len, shuffle=False)
     batches = [data.train_batch(step).ids_BT[:, :reuse_len] for step in range(data.steps_per_epoch + 2)]
     assert all(occurs(row, circle_of(data)) for row in np.hstack(batches))
     assert sorted(np.ravel(batches[:-2])) == sorted(circle_of(data))
 
 
 def test_every_other_row_reads_backwards(numbered):
-    data = TransformerData(numbered, batch_size=2, seq_len=12, bidirectional=True)
+    data = TransformerData(numbered, batch_size=2, seq_len=12, bidirectional=True, shuffle=False)
     forwards, backwards = np.hstack([data.train_batch(step).ids_BT for step in range(3)])
     assert occurs(forwards, circle_of(data))
     assert occurs(backwards[::-1], circle_of(data))
@@ -122,7 +122,7 @@ def test_every_other_row_reads_backwards(numbered):
 
 
 def test_pairs_are_a_sep_b_sep_cls_and_b_follows_half_of_the_time(numbered):
-    data = TransformerData(numbered, batch_size=400, seq_len=16, pairs=True)
+    data = TransformerData(numbered, batch_size=400, seq_len=16, pairs=True, shuffle=False)
     text, special, follows = data.train_batch(3), data.vocabulary, []
     for ids, segments, eligible in zip(text.ids_BT, text.segment_BT, text.eligible_BT, strict=True):
         sep = ids.tolist().index(special.sep)
