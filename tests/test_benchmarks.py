@@ -187,6 +187,7 @@ def test_word2vec_compares_with_fasttext_or_with_no_peer(bench, corpus):
 
 
 @smoke_test_of("queries")
+@pytest.mark.matrix
 def test_queries_get_the_same_answers_from_firth_and_gensim(bench, corpus):
     (table,) = bench("queries", "--repeats 1 --corpus", corpus)
     works = [f"Opening a {kind} vector file, and one query" for kind in ("text", "binary")]
@@ -207,6 +208,7 @@ def test_softmax_times_the_kernel_at_each_shape(bench, monkeypatch):
 
 
 @smoke_test_of("decoding")
+@pytest.mark.matrix
 def test_decoding_fills_the_same_tokens_as_hugging_face(bench):
     (table,) = bench(
         "decoding", "--layers 1 --dim 32 --length 24 --gaps 3 --new-tokens 4 --repeats 1 --threads 1"
@@ -245,6 +247,7 @@ def test_vocabulary_times_each_model_with_each_layer(bench, fitted):
     assert (type(fitted[-1].optimizers[0]), fitted[-1].lightning_module.lr) == (torch.optim.AdamW, 2e-3)
 
 
+@pytest.mark.matrix
 def test_xlnet_is_timed_with_its_kernels():
     assert has_kernels(module("xlnet").built_xlnet(layers=1, dim=64, size=50, dropout=0.1))
 

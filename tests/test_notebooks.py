@@ -33,6 +33,7 @@ def test_word2vec_notebook_finds_real_pairs_cheaper():
     assert loss("soviet", "union") < loss("soviet", "wheat")
 
 
+@pytest.mark.matrix
 def test_approximations_notebook_shows_the_bias_of_exclusion():
     names = run("approximations", steps=200)
     errors = [np.abs(shares - names["truth"]).max() for shares in names["learned"].values()]

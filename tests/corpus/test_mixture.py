@@ -97,9 +97,8 @@ def test_run_scores_each_source_and_resumes_exactly(clusters, monkeypatch, setti
     assert_same_run("run", "whole")
 
 
-@pytest.mark.parametrize(
-    "hardware", ["hardware=cpu", pytest.param("hardware=ddp_cpu", marks=pytest.mark.matrix)]
-)
+@pytest.mark.matrix
+@pytest.mark.parametrize("hardware", ["hardware=cpu", "hardware=ddp_cpu"])
 def test_tokens_mix_with_text(clusters, hardware):
     write_tokenizer()
     write_shards(["river1 river2 river3"] * 400)

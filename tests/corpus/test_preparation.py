@@ -18,6 +18,7 @@ from firth.corpus.splits import SPLITS, Splitter
 from tests.support import firth_command, processes_of, wait_for
 
 TOKENIZERS = {"word": lambda: WordTokenizer(min_count=3, phrases=3), "bpe": lambda: BPETokenizer(400)}
+RARER = ["utf-8-sig", "utf-16", "files", "dataset"]
 
 
 def lines(count=900):
@@ -54,7 +55,9 @@ def tokens_of(corpus):
 
 
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)
-@pytest.mark.parametrize("form", ["utf-8", "utf-8-sig", "utf-16", "jsonl", "files", "dataset"])
+@pytest.mark.parametrize(
+    "form", ["utf-8", "jsonl", *(pytest.param(form, marks=pytest.mark.matrix) for form in RARER)]
+)
 def test_tokens_depend_neither_on_the_shards_nor_on_the_workers(monkeypatch, form, tokenizer):
     source, found = source_in(form), []
     for workers, size in [(1, 1 << 25), (1, 3000), (3, 3000)]:

@@ -244,7 +244,8 @@ def test_another_architecture_is_refused_before_its_weights_are_fetched(monkeypa
     config, asked = Path(shutil.copytree(saved("bert"), "hub"), "config.json"), []
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     monkeypatch.setattr(
-        "huggingface_hub.snapshot_download", lambda _, revision, allow_patterns: asked.extend(allow_patterns) or "hub"
+        "huggingface_hub.snapshot_download",
+        lambda _, revision, allow_patterns: asked.extend(allow_patterns) or "hub",
     )
     assert cause in firth_command("embed", "hf://owner/model").refusal()
     assert asked == ["config.json"]

@@ -119,7 +119,9 @@ def test_released_checkpoint_loads_and_a_plain_trainer_goes_on_from_it():
     settings = {"dim": 8, "heads": 2, "mem_len": 6, "dropout": 0.1, "micro_batch_size": 3}
     model = XLNet(permutation=Span(6, 0, 0), optimizer=None, lr=2e-3, **settings)
     corpus = Corpus(TextFiles(STORED / "corpus.txt"), UnigramTokenizer(300), val_fraction=0.1)
-    Trainer(max_steps=14, **QUIET).fit(model, TransformerData(corpus, 4, 12, shuffle=False), ckpt_path=stopped)
+    Trainer(max_steps=14, **QUIET).fit(
+        model, TransformerData(corpus, 4, 12, shuffle=False), ckpt_path=stopped
+    )
     for released in (XLNet.load_from_checkpoint(finished), XLNet.load_from_checkpoint(finished, "cpu")):
         torch.testing.assert_close(model.state_dict(), released.state_dict(), rtol=0, atol=2e-4)
 

@@ -137,6 +137,7 @@ def started(arguments):
     return subprocess.Popen([sys.executable, "-m", "firth", *arguments], stderr=subprocess.PIPE, text=True)
 
 
+@pytest.mark.matrix
 def test_sigterm_to_every_process_of_a_job_with_wandb_saves(clusters):
     arguments = [*command(clusters, "fused"), "logger=wandb", "trainer.max_epochs=1000000"]
     with started([*arguments, "checkpoint.every_n_steps=null", "trainer.log_every_n_steps=1"]) as job:

@@ -149,6 +149,7 @@ def test_submitit_job_saves_on_notice_and_is_requeued(clusters):
 
 
 @pytest.mark.parametrize("jobs", ["seed=1", pytest.param("seed=1,2", marks=pytest.mark.matrix)])
+@pytest.mark.matrix
 def test_sweep_goes_through_submitit(clusters, jobs):
     settings = ["data=text", f"data.path={clusters}", "debug=fast", "run_dir=out", jobs]
     firth_command(

@@ -124,6 +124,7 @@ def test_grid_recipe_gives_way_to_the_command_line(common, monkeypatch):
 
 
 @pytest.mark.parametrize(("metric", "sign"), [("val/nll", 1), ("val/accuracy", -1)])
+@pytest.mark.matrix
 def test_search_closes_in_on_the_best_value_across_resumes(common, monkeypatch, metric, sign):
     monkeypatch.setattr("firth.cli.resume.run_jobs", lambda *_: None)
     monkeypatch.setattr(Sweep, "caveat", lambda _: None)

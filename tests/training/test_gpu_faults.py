@@ -58,7 +58,7 @@ def test_f1_equals_that_of_torchmetrics_in_little_memory():
     assert largest.size < 100 * 1500  # the tensors of a batch x labels would be larger
 
 
-@pytest.mark.parametrize("backbone", [TransformerXL, Rotary])
+@pytest.mark.parametrize("backbone", [pytest.param(TransformerXL, marks=pytest.mark.matrix), Rotary])
 def test_layer_with_kernels_compiles_as_one_graph(backbone):
     network, ids = random_model(9, backbone=backbone()).backbone.train(), torch.arange(6)[None]
     expected, _ = network(Tokens(ids, ids))

@@ -37,7 +37,7 @@ def test_gpu_tests_pass_under_the_interpreter(file, chosen):
     ("capability", "settings"),
     [
         (80, {"name": "skipgram", "dim": 100, "subwords": True, "deterministic": True}),
-        (90, {"name": "cbow, divided", "dim": 13, "subwords": True}),
+        pytest.param(90, {"name": "cbow, divided", "dim": 13, "subwords": True}, marks=pytest.mark.matrix),
         pytest.param(90, {"name": "skipgram", "dim": 300, "subwords": True}, marks=pytest.mark.matrix),
         pytest.param(90, {"name": "cbow", "subwords": True, "deterministic": True}, marks=pytest.mark.matrix),
         pytest.param(80, {"name": "cbow", "dim": 4096, "subwords": True}, marks=pytest.mark.matrix),
