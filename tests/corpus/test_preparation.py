@@ -1,7 +1,9 @@
 """Preparing a corpus in shards gives the tokens of one pass, whoever does the work and however often it stops."""
 
+import errno
 import gzip
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -167,3 +169,28 @@ def test_command_prepares_what_training_uses(monkeypatch, where):
 def test_command_refuses_what_it_cannot_keep():
     assert "never cached" in firth_command("prepare", "data=text", "data.path=-", stdin="a b\n").refusal()
     assert "data.workers" in firth_command("prepare", "data.workers=0").refusal()
+
+
+def test_full_disk_in_a_worker_keeps_the_finished_shards(monkeypatch):
+    source, write = source_in("utf-8"), preparation.write_shard
+
+    def failing(folder, *rest):
+        if folder.name.startswith(".5."):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(folder, *rest)
+
+    monkeypatch.setattr("firth.corpus.sources.SHARD_BYTES", 3000)
+    monkeypatch.setenv("FIRTH_CACHE", "cache")
+    monkeypatch.setattr(preparation, "write_shard", failing)
+    with pytest.raises(FirthError, match="No space left"):
+        _ = Corpus(source(), WordTokenizer(), workers=2).store
+    assert len(list(Path("cache").glob("corpora/*-shards/[0-4]"))) == 5
+
+
+def test_worker_of_the_users_own_pool_can_prepare(monkeypatch):
+    source = source_in("utf-8")
+    expected = tokens_of(Corpus(source(), WordTokenizer()))
+    monkeypatch.setattr("firth.corpus.sources.SHARD_BYTES", 3000)
+    monkeypatch.setenv("FIRTH_CACHE", "cache")
+    monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
+    assert tokens_of(Corpus(source(), WordTokenizer(), workers=3)) == expected

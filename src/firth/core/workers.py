@@ -29,7 +29,9 @@ def in_workers(work: Callable[[int], None], numbers: Sequence[int], workers: int
         yield map(work, numbers)
         return
     pool: Executor
-    if sys.platform == "linux":
+    if (
+        sys.platform == "linux" and not multiprocessing.current_process().daemon
+    ):  # a daemon cannot fork workers
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (work,))
         work = _run
     else:

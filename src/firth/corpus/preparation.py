@@ -182,7 +182,7 @@ class Preparation:
         try:
             yield
         except FirthError as error:
-            if not isinstance(error.__cause__, OSError):
+            if not str(error).startswith("Cannot "):  # a full disk or a lost connection may recover
                 shutil.rmtree(self.work_folder, ignore_errors=True)
             raise
 
