@@ -39,7 +39,7 @@ MODELS = {
     "xlnet": f"model=xlnet {TRANSFORMER} model.micro_batch_size=3",
     "causal": f"model=causal {TRANSFORMER} approximation=negative_sampling",
     "masked": f"model=masked {TRANSFORMER} {TREE} model.activation_checkpointing=true",
-    "mpnet": f"model=mpnet permutation.every_token=0 {TRANSFORMER}",
+    "mpnet": f"model=mpnet permutation.every_token=0 loader.shuffle=false {TRANSFORMER}",
     "rotary": f"model=xlnet {TRANSFORMER} backbone=rotary backbone.kv_heads=2 loader.document_mask=true",
     "diffusion": f"model=diffusion {TRANSFORMER} backbone=rotary",
     "published": "model=mpnet model.dropout=0 model.lr=0.01 loader.seq_len=16 loader.val_tokens=256",

@@ -87,7 +87,7 @@ def test_hung_rank_ends_the_job(clusters):
         os.kill(ranks[1], signal.SIGSTOP)
         errors = job.communicate(timeout=120)[1]
     assert job.returncode == 1
-    assert "Timed out" in errors
+    assert any(words in errors for words in ("Timed out", "Application timeout"))
 
 
 @pytest.mark.matrix
