@@ -6,4 +6,4 @@ defaults:
 
 model:
   _target_: firth.word2vec.CBOW
-  input_gradient: null # divided (by the window size), or undivided, as in gensim, which is the default with sgd and adagrad
+  input_gradient: null # divided (by the window size), or undivided, as in gensim, which is the default with sgd and adagrad, except for subwords in the fused CPU kernel

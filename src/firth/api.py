@@ -20,6 +20,7 @@ from firth.io.private import temporary_folder
 from firth.io.tables import Column
 from firth.runs.claiming import check_free
 from firth.runs.folder import RunFolder
+from firth.runs.head_start import head_start
 from firth.runs.launch.launcher import launch_distributed
 from firth.runs.launch.placement import is_rank_zero
 from firth.runs.planning import plan
@@ -72,9 +73,10 @@ def run_job(job: Planned) -> RunFolder:
     """Train a job in this process, on new ranks or on a cluster, as its config says. Return its folder."""
     if folder := launch_distributed(job.config, job.trust_code):
         return folder
-    from firth.runs import run  # imports torch, which a process that only launches others does not need
+    with head_start(job.config):
+        from firth.runs import run  # imports torch, which a process that only launches others does not need
 
-    return run.train(job.config, job.trust_code)
+        return run.train(job.config, job.trust_code)
 
 
 def _checked_columns(job: Planned) -> list[Column]:

@@ -84,10 +84,19 @@ def fused_decisions(counts, exclude, words, positions):
 @pytest.mark.parametrize(("exclude", "absent"), [("window", [1, 3, 4]), ("target", [1]), ("none", [])])
 def test_fused_noise_follows_its_distribution(exclude, absent):
     counts = np.array([500, 300, 100, 50, 20, 10, 5])
-    seen = np.bincount(fused_decisions(counts, exclude, [4, 1, 3, 4], 20_000)[:, 1:].ravel() // 2)
-    expected = np.delete(counts**0.75, absent)
-    assert not seen[absent].any()
-    assert chisquare(np.delete(seen, absent), expected / expected.sum() * seen.sum()).pvalue > 0.001
+    noise = fused_decisions(counts, exclude, [4, 1, 3, 4], 100_000)[:, 1:] // 2
+    assert not np.isin(noise, absent).any()
+    share = np.delete(counts**0.75, absent) / np.delete(counts**0.75, absent).sum()
+    for place in noise.T:  # positions share draws only between different places
+        assert chisquare(np.delete(np.bincount(place), absent), share * len(place)).pvalue > 0.001
+
+
+def test_fused_noise_words_of_one_position_are_independent():
+    layer = NegativeSampling(12, exclude="none")
+    layer.build(np.array([5, 5]), 1)
+    windows = Windows(np.int32([0, 1]), np.tile(np.int32([0, 0, 2]), (50_000, 1)))
+    correlations = np.corrcoef(planner(layer)(windows, 0)[:, 1:].T)
+    np.testing.assert_allclose(correlations, np.eye(12), atol=0.02)
 
 
 def test_fused_noise_is_exact_when_the_window_holds_nearly_all_the_probability():

@@ -12,9 +12,10 @@ from firth.approximation import HierarchicalSoftmax, NegativeSampling
 from firth.corpus import WhitespaceTokenizer
 from firth.fast.word2vec.hogwild import Hogwild
 from firth.fast.word2vec.support import kernel_inputs
-from firth.word2vec import CBOW, SkipGram
+from firth.word2vec import CBOW, SkipGram, Word2VecData
+from firth.training.records import Setup
 from firth.word2vec.windows import PaddedWindows, Windows
-from tests.support import TOPICS, firth_command, write_labelled
+from tests.support import TOPICS, corpus_of, firth_command, write_labelled
 
 VOCABULARY = ["banana", "bandana", "a", "größe", "nanana", "band"]
 SMALL = {"subwords": True, "dim": 16, "subsample": 0, "epochs": 3, "similarity": [], "analogies": []}
@@ -49,7 +50,7 @@ def test_vector_is_the_mean_of_its_rows_and_each_gets_the_whole_gradient(buckets
 
 
 @pytest.mark.parametrize("approximation", [NegativeSampling, HierarchicalSoftmax])
-@pytest.mark.parametrize(("kind", "settings"), [(SkipGram, {}), (CBOW, {"input_gradient": "undivided"})])
+@pytest.mark.parametrize(("kind", "settings"), [(SkipGram, {}), (CBOW, {"input_gradient": "undivided"}), (CBOW, {"input_gradient": "divided"})])
 def test_fused_update_equals_autograd_sgd(kind, settings, approximation):
     windows = Windows(np.array([0, 1, 0, 5, 4, 2], np.int32), np.array([[0, 3, 6]], np.int32))
     model, padded = (
@@ -92,6 +93,22 @@ def test_unseen_words_find_their_topic(clusters, model, settings):
     vectors = firth.train(clusters, *settings.split(), model=model, **SMALL)
     for topic in TOPICS:
         assert {near.word[:-1] for near in vectors.similar(f"{topic}s", 10)} == {topic}
+
+
+@pytest.mark.parametrize(
+    ("settings", "gradient", "lr"),
+    [
+        ({}, "divided", 0.2),
+        ({"lr": 0.1}, "divided", 0.1),
+        ({"input_gradient": "undivided"}, "undivided", 0.075),
+        ({"engine": "autograd"}, "undivided", 0.6),
+    ],
+)
+def test_cbow_with_subwords_takes_the_true_gradient_in_the_kernel(clusters, settings, gradient, lr):
+    model = CBOW(subwords=True, similarity=[], analogies=[], **settings)
+    for _ in range(2):
+        model.prepare(Word2VecData(corpus_of(clusters)), Setup())
+        assert (model.input_gradient, model.lr) == (gradient, lr)
 
 
 def test_misspelt_word_has_a_vector_in_every_query(trained):

@@ -2,10 +2,17 @@
 
 import atexit
 import gc
+import importlib.util
 import logging
 import os
 import sys
 from contextlib import suppress
+
+_OF_TORCHMETRICS = {  # the modules to import for each name, in order; the last one defines it
+    "Metric": ["torchmetrics.utilities", "torchmetrics.metric"],
+    "MetricCollection": ["torchmetrics.utilities", "torchmetrics.collections"],
+    "__version__": ["torchmetrics.__about__"],
+}
 
 
 def in_notebook() -> bool:
@@ -20,6 +27,29 @@ def set_up_process() -> None:
     # Garbage collection over torch's million objects takes seconds, both on import and at exit.
     gc.set_threshold(50_000, 20, 20)
     atexit.register(_skip_last_collection)
+    if "torchmetrics" not in sys.modules:
+        _defer_torchmetrics()
+
+
+def _defer_torchmetrics() -> None:
+    """Put off the import of all of torchmetrics until some code asks for more than Lightning and Firth use.
+
+    Its metrics import SciPy and transformers if those are installed, which takes as long as importing torch.
+    """
+    if not ((spec := importlib.util.find_spec("torchmetrics")) and (loader := spec.loader)):
+        return
+    package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+
+    def find(name: str) -> object:
+        if name in _OF_TORCHMETRICS:
+            return getattr([*map(importlib.import_module, _OF_TORCHMETRICS[name])][-1], name)
+        if name.startswith("__") and name != "__all__":  # some libraries probe every module for such names
+            raise AttributeError(name)
+        del package.__getattr__
+        loader.exec_module(package)
+        return getattr(package, name)
+
+    vars(package).update(__getattr__=find, _logger=logging.getLogger(spec.name))
 
 
 def _skip_last_collection() -> None:

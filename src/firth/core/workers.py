@@ -8,10 +8,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 from firth.core.errors import Failed
 
-_work: list[Callable[[int], None]] = []  # in a worker, the function that it inherited from its parent
+_work: list[Callable[..., None]] = []  # in a worker, the function that it inherited from its parent
 
 
 def cores() -> int:
@@ -29,9 +30,7 @@ def in_workers(work: Callable[[int], None], numbers: Sequence[int], workers: int
         yield map(work, numbers)
         return
     pool: Executor
-    if (
-        sys.platform == "linux" and not multiprocessing.current_process().daemon
-    ):  # a daemon cannot fork workers
+    if _can_fork():
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (work,))
         work = _run
     else:
@@ -46,7 +45,30 @@ def in_workers(work: Callable[[int], None], numbers: Sequence[int], workers: int
         pool.shutdown(cancel_futures=True)
 
 
-def _start(work: Callable[[int], None]) -> None:
+@contextmanager
+def in_background(work: Callable[[], object]) -> Iterator[None]:
+    """Run `work` in a forked process until it ends or the block does. Where there is no fork, it is not run."""
+    if not _can_fork():
+        yield
+        return
+
+    def run() -> None:
+        _start(work)
+        work()
+
+    (process := multiprocessing.get_context("fork").Process(target=run)).start()
+    try:
+        yield
+    finally:
+        process.kill()
+        process.join()
+
+
+def _can_fork() -> bool:
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon  # a daemon has no children
+
+
+def _start(work: Callable[..., Any]) -> None:
     _work.append(work)
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the library's threads do not survive a fork
     for number in (signal.SIGINT, signal.SIGTERM):

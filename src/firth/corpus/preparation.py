@@ -24,7 +24,7 @@ import numpy as np
 from firth.core.errors import FirthError
 from firth.core.progress import with_progress
 from firth.core.workers import in_workers
-from firth.corpus.counting import Numbers, choose_vocabulary, gc_disabled
+from firth.corpus.counting import Numbers, choose_vocabulary, gc_disabled, word_numberer
 from firth.corpus.overlap import count_repeated
 from firth.corpus.shards import counts_words, read_shard, write_shard
 from firth.corpus.sources import Reader, Source
@@ -163,6 +163,8 @@ class Preparation:
 
     def write_shards(self, numbers: Sequence[int], workers: int) -> None:
         """Tokenise the shards with these numbers."""
+        if isinstance(tokenizer := self.tokenizer, WordLevelTokenizer) and counts_words(tokenizer):
+            word_numberer(tokenizer, self.fast)(["a"], tokenizer, Numbers())  # the workers inherit the loaded kernel
         with in_workers(self._write_shard, numbers, workers) as finishing:
             for _ in with_progress(finishing, len(numbers), "shards tokenised"):
                 pass

@@ -21,6 +21,7 @@ from numba.extending import intrinsic, models, overload, register_model
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # A vector may fill REGISTERS registers, which leaves a few for other operands. Numba caches by the same features.
 LANES, REGISTERS = (16, 26) if "+avx512f" in _FEATURES else (8, 13)
+unsigned = np.uint64  # Numba skips its test for a negative index if the index is unsigned
 _INT = ir.IntType(32)
 _REGISTER = ir.VectorType(ir.FloatType(), LANES)
 
@@ -125,18 +126,27 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Intrinsic:
     return types.void(array, types.intp, vector), emit
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any, length: Any) -> Intrinsic:
-    """Prefetch the cache lines that `load` will read. They go to the L2 cache, to leave room in L1."""
-
+def _prefetch(array: Any, length: Any, write: int, locality: int) -> Intrinsic:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         byte = ir.IntType(8).as_pointer()
         signature = ir.FunctionType(ir.VoidType(), [byte, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
         for address in _addresses(context, builder, array, args[0], args[1], length.count)[:: 16 // LANES]:
-            builder.call(function, [builder.bitcast(address, byte), _INT(0), _INT(2), _INT(1)])
+            builder.call(function, [builder.bitcast(address, byte), _INT(write), _INT(locality), _INT(1)])
 
     return types.void(array, types.intp, length), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any, length: Any) -> Intrinsic:
+    """Prefetch the cache lines that `load` will read. They go to the L2 cache, to leave room in L1."""
+    return _prefetch(array, length, write=0, locality=2)
+
+
+@intrinsic
+def prefetch_own(_: Any, array: Any, index: Any, length: Any) -> Intrinsic:
+    """Prefetch the cache lines that `store` will write, and take them from any other core's cache."""
+    return _prefetch(array, length, write=1, locality=3)
 
 
 @intrinsic

@@ -107,7 +107,7 @@ class Checkpoint(StoredModel):
         return self.state
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return arrays_of(self.state)
+        return {name: np.asarray(array, order="C") for name, array in arrays_of(self.state).items()}
 
     def module_of(
         self, kind: type, hparams_file: str | Path | None, strict: bool, settings: Mapping[str, Any]

@@ -1,7 +1,7 @@
 """The model folder, which holds weights, a tokenizer and a description. It contains no pickles."""
 
+import json
 import math
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from firth.config.trust import Trust
 from firth.core import checks
@@ -24,6 +23,7 @@ from firth.storage.stored import DERIVED, Arrays, StoredModel
 DESCRIPTION_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 _TYPES = {f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "FIU" for bits in (8, 16, 32, 64)}
 _TYPES["BOOL"] = "?"
+_BYTES_AT_ONCE = 1 << 22
 
 
 def save(model: Any, path: str | Path) -> None:
@@ -55,12 +55,26 @@ def save(model: Any, path: str | Path) -> None:
 
 def _write(path: Path, description: dict[str, Any], tokenizer: Tokenizer, arrays: Arrays) -> None:
     with atomic_folder(path) as stage:
-        contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-        save_file(contiguous, stage / WEIGHTS_FILE)
+        _write_arrays(stage / WEIGHTS_FILE, arrays)
         tokenizer.save(stage)
         checksums = {"sha256": {file.name: checksum(file) for file in sorted(stage.iterdir())}}
         write_json(stage / DESCRIPTION_FILE, stamp("firth-model") | description | checksums)
-        shutil.copymode(stage / DESCRIPTION_FILE, stage / WEIGHTS_FILE)  # save_file ignores the umask
+
+
+def _write_arrays(path: Path, arrays: Arrays) -> None:
+    """Write a safetensors file piece by piece. The library would need a whole copy of a table with padded rows."""
+    header, end, names = {}, 0, {np.dtype(kind): name for name, kind in _TYPES.items() if name != "F8"}
+    for name in sorted(arrays, key=lambda name: (-arrays[name].itemsize, name)):  # this keeps each one aligned
+        array = arrays[name]
+        offsets = [end, end := end + array.nbytes]
+        header[name] = {"dtype": names[array.dtype], "shape": array.shape, "data_offsets": offsets}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for array in (np.atleast_1d(arrays[name]) for name in header):
+            for piece in np.array_split(array, 1 + array.nbytes // _BYTES_AT_ONCE):
+                file.write(piece.tobytes())
 
 
 class ModelFolder(StoredModel):

@@ -69,7 +69,7 @@ def checkpoint(content: dict[str, Any]) -> None:
     content["firth"] = current = model(firth)
     settings, rules, defaults = current["model"], firth.get("text_rules", 1), firth.get("defaults", 1)
     # A new run takes these in place of today's defaults, if it continues from the checkpoint by `ckpt_path`.
-    keys = ["task", "pooling", "max_len", "truncate"]
+    keys = ["task", "pooling", "max_len", "truncate", "input_gradient"]
     current["reading"] = {
         "data": _data_settings(settings, "design" in settings, rules),
         "tokenizer": {"segment": False, "keep_invisible": rules == 1},
@@ -154,6 +154,9 @@ def run_settings(config: Record, marker: Record, trust_code: Trust) -> Settings:
     added["tokenizer"] = _tokenizer_settings(config["tokenizer"] or {}, rules)
     if "engine" in settings:
         added["model"] = _word2vec_settings(config, marker.get("defaults", 1))
+        is_undecided = settings.get("subwords") and settings.get("input_gradient", "") is None
+        if is_undecided and settings.get("optimizer") != "adam":
+            added["model"]["input_gradient"] = "undivided"
     elif "optimizer" not in config:
         added["optimizer"] = _ADAMW
     if "seq_len" in (config.get("loader") or {}):

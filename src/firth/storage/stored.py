@@ -100,9 +100,9 @@ def has_finite_weights(model: "StoredModule") -> bool:
 
 
 def arrays_of(tensors: Mapping[str, Any]) -> Arrays:
-    """Return tensors as contiguous NumPy arrays, with floating-point values as float32."""
+    """Return tensors as NumPy arrays, with floating-point values as float32."""
     plain = {k: v.detach().float() if v.is_floating_point() else v for k, v in tensors.items()}
-    return {name: tensor.cpu().contiguous().numpy() for name, tensor in plain.items()}
+    return {name: tensor.cpu().numpy() for name, tensor in plain.items()}
 
 
 class InMemory(StoredModel):

@@ -3,7 +3,9 @@
     loss = sum over the windows of -log P(c | mean of u_o)
 
 The true gradient of each u_o is the mean's gradient divided by the number of words. word2vec.c and gensim
-leave it undivided, and the usual learning rate for SGD assumes that.
+leave it undivided, and the usual learning rate for SGD assumes that. With subwords, the words of a window share many
+rows, and SGD with the undivided gradient moves those rows so far that spelling outweighs meaning. The fused SGD
+kernel then takes the true gradient by default, at a higher rate.
 
 Shapes: B windows of up to W words around a centre, with vectors of width D.
 """
@@ -20,12 +22,14 @@ from firth.word2vec.data import Word2VecData
 from firth.word2vec.module import Word2Vec
 from firth.word2vec.windows import PaddedWindows, Windows
 
+_RATE_FOR_SUBWORDS = 8 / 3
+
 
 class CBOW(Word2Vec):
     """The mean of a window's words predicts its centre.
 
     Args:
-        input_gradient: "divided" by the number of words, or "undivided", which is the default with SGD and Adagrad.
+        input_gradient: "divided" by the number of words, or "undivided". See the top of this file for the default.
         approximation, settings: As for `Word2Vec`.
     """
 
@@ -48,7 +52,14 @@ class CBOW(Word2Vec):
         return self.input_gradient == "undivided" if self.input_gradient else self.sums_loss
 
     def prepare(self, data: Word2VecData, setup: Setup) -> None:  # type: ignore[override]
+        has_rate = self.lr is not None
         super().prepare(data, setup)
+        assert self.plan
+        assert self.lr
+        if self.subwords and self.engine == "fused" and self.plan.optimizer_name == "SGD":
+            self.input_gradient = self.input_gradient or "divided"
+            if not (has_rate or self.undivided):
+                self.lr = round(self.lr * _RATE_FOR_SUBWORDS, 4)
         self.input_gradient = "undivided" if self.undivided else "divided"
 
     def forward(self, ids: Tensor) -> Tensor:

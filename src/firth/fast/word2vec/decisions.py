@@ -1,4 +1,4 @@
-"""The binary decisions that each position trains, encoded as `kernel.descend` reads them."""
+"""The binary decisions that each position trains, encoded as `kernel.py` reads them."""
 
 from collections.abc import Callable
 
@@ -6,12 +6,14 @@ import numpy as np
 from numba import njit
 
 from firth.approximation import Approximation, HierarchicalSoftmax, NegativeSampling
+from firth.fast.simd import unsigned
 from firth.fast.word2vec.splitmix import random_pair
 from firth.fast.word2vec.windows import interval_at
 from firth.word2vec.windows import Windows
 
 Planner = Callable[[Windows, int], np.ndarray]
-_SLOTS, _STOCK = 4096, 256  # powers of two
+_USES, _LAG = 5, 101  # a draw of noise serves so many positions, which lie so far apart
+_SLOTS = 4096  # a power of two
 _TRIES = 4  # quick draws for each noise word, before falling back to `_draw_outside`
 
 
@@ -29,7 +31,10 @@ def planner(approximation: Approximation) -> Planner:
 
 
 def alias_table(weight_V: np.ndarray) -> np.ndarray:
-    """Build Walker's alias table. A draw picks a row, and takes the row's alias if it exceeds the threshold."""
+    """Build Walker's alias table. A draw picks a row, and takes the row's alias if it exceeds the threshold.
+
+    A row holds the alias in its upper 32 bits, and the threshold in its lower ones.
+    """
     share = (weight_V / weight_V.mean()).tolist()
     alias = list(range(len(share)))
     poor = [word for word, value in enumerate(share) if value < 1]
@@ -40,7 +45,7 @@ def alias_table(weight_V: np.ndarray) -> np.ndarray:
         share[donor] -= 1 - share[word]
         if share[donor] < 1:
             poor.append(rich.pop())
-    return np.stack([np.ceil(np.clip(share, 0, 1) * (2**32 - 1)), alias], 1).astype(np.uint32)
+    return np.array(alias, np.int64) << 32 | np.ceil(np.clip(share, 0, 1) * (2**32 - 1)).astype(np.int64)
 
 
 @njit(nogil=True, cache=True)
@@ -54,45 +59,39 @@ def _draw(
     not_window: bool,
     key: int,
 ) -> np.ndarray:
-    """Return each position's target, followed by `count` noise words."""
+    """Return each position's target, followed by `count` noise words.
+
+    Position p reads the draws p, p + _LAG, p + 2 _LAG and so on. Its noise words are thus independent draws, as in
+    the definition, but distant positions share them, so most of their rows are still in the cache. The few words
+    that a window excludes are drawn again.
+    """
     decisions = np.empty((len(bounds), 1 + count), np.int32)
-    reach = 0
+    span = len(bounds) + _USES * _LAG
+    first_K = np.arange(count) // _USES * span + np.arange(count) % _USES * _LAG
+    noise = _noise(aliases, key, -(-count // _USES) * span)
+    latest = np.full(_SLOTS, -1, np.int32)  # where in `words` a word of each slot last occurred
+    draws, noted, reach = len(noise), 0, 0
     for p in range(len(bounds)):
         reach = max(reach, bounds[p, 2] - bounds[p, 1])
-    latest = np.full(_SLOTS, -1, np.int32)  # where in `words` a word of each slot last occurred
-    stock = np.empty(_STOCK, np.int32)
-    draws = stocked = noted = 0
     for p in range(len(bounds)):
         centre = bounds[p, 1]
         start, stop = (bounds[p, 0], bounds[p, 2]) if not_window else (centre, centre + not_target)
         while noted < min(centre + reach, len(words)):
-            latest[words[noted] & (_SLOTS - 1)] = noted
+            latest[unsigned(words[unsigned(noted)] & (_SLOTS - 1))] = noted
             noted += 1
-        decisions[p, 0] = 2 * words[centre]
-        if draws + count <= stocked:  # usually no draw is near the window, which a single test confirms
-            nearest = -1
-            for k in range(count):
-                word = stock[np.uint64((draws + k) & (_STOCK - 1))]
-                nearest = max(nearest, latest[np.uint64(word & (_SLOTS - 1))])
-                decisions[p, np.uint64(1 + k)] = 2 * word + 1
-            if nearest < start:
-                draws += count
-                continue
-        last_try = draws + _TRIES * count
+        decisions[p, 0] = 2 * words[unsigned(centre)]
         for k in range(count):
-            while draws < last_try:
-                while draws >= stocked:
-                    _restock(stock, aliases, key, stocked)
-                    stocked += _STOCK
-                word = stock[draws & (_STOCK - 1)]
-                draws += 1
-                if latest[word & (_SLOTS - 1)] < start or not _among(words, start, stop, word):
-                    break
-            else:  # the window holds most of the probability, or all of it
-                high, low = random_pair(key, draws)
-                draws += 1
-                word = _draw_outside(words[start:stop], edges, high << 31 ^ low)
-            decisions[p, 1 + k] = 2 * word + 1 if word >= 0 else -1
+            word = np.int64(noise[unsigned(first_K[k] + p)])
+            if latest[unsigned(word & (_SLOTS - 1))] >= start:
+                last_try = draws + _TRIES
+                while draws < last_try and _among(words, start, stop, word):
+                    word = _from_aliases(aliases, key, draws)
+                    draws += 1
+                if draws == last_try:  # the window holds most of the probability, or all of it
+                    high, low = random_pair(key, draws)
+                    draws += 1
+                    word = _draw_outside(words[start:stop], edges, high << 31 ^ low)
+            decisions[p, unsigned(1 + k)] = 2 * word + 1
     return decisions
 
 
@@ -103,14 +102,21 @@ def _among(words: np.ndarray, start: int, stop: int, word: int) -> bool:
     return start < stop
 
 
+@njit(nogil=True, cache=True)
+def _noise(aliases: np.ndarray, key: int, size: int) -> np.ndarray:
+    """Return so many draws from the noise distribution. The loop has no branch, so it is vectorised."""
+    noise = np.empty(size, np.int32)
+    for at in range(size):
+        noise[at] = _from_aliases(aliases, key, at)
+    return noise
+
+
 @njit(inline="always")
-def _restock(stock: np.ndarray, aliases: np.ndarray, key: int, first: int) -> None:
-    """Refill `stock` with draws from the noise distribution. It has no branch, so the table reads overlap."""
-    for at in range(len(stock)):
-        row, chance = random_pair(key, first + at)
-        row = row * len(aliases) >> 32
-        other = np.int64(aliases[np.uint64(row), 1])
-        stock[at] = other + (row - other) * (chance < aliases[np.uint64(row), 0])
+def _from_aliases(aliases: np.ndarray, key: int, counter: int) -> int:
+    row, chance = random_pair(key, counter)
+    row = row * len(aliases) >> 32
+    entry = aliases[unsigned(row)]
+    return row if chance < entry & 0xFFFFFFFF else entry >> 32
 
 
 @njit(inline="always")

@@ -6,6 +6,7 @@ what another is writing and the result does not depend on their timing.
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -17,14 +18,14 @@ from firth.approximation import Approximation, HierarchicalSoftmax
 from firth.core import random
 from firth.corpus.streams import Stream
 from firth.fast.simd import LANES, REGISTERS, aligned, ruler
-from firth.fast.word2vec import kernel
+from firth.fast.word2vec import hot_rows, kernel
 from firth.fast.word2vec.decisions import planner
 from firth.fast.word2vec.replicas import Replicas, default_interval, first_rows
 from firth.training.ranks import Ranks
 from firth.word2vec.data import SpanBatch
 from firth.word2vec.windows import Windows, WindowSampler
 
-_HOT_NODES = 511  # each thread has its own copy of the top nodes of a tree, which are its first rows
+_HOT_INPUTS, _HOT_OUTPUTS = 127, 511  # each thread has its own copy of so many rows
 _BLOCK_INPUTS, _BLOCK_OUTPUTS = 10, 6
 _ROWS_FOR_A_WORD = 4  # subwords multiply the number of frequent rows by about this much
 _ALONE = Ranks()
@@ -59,7 +60,10 @@ class Hogwild:
         word_rows: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
         tree = isinstance(approximation, HierarchicalSoftmax)  # a path repeats no node
-        self.block, self.word_rows = (_BLOCK_INPUTS, 1 << 30 if tree else _BLOCK_OUTPUTS), word_rows
+        self.kernel = partial(kernel.cbow, divided=inputs == kernel.MEAN_DIVIDED)
+        if inputs == kernel.EACH_WORD:
+            self.kernel = partial(kernel.skipgram, block_inputs=_BLOCK_INPUTS)
+        self.word_rows = word_rows
         self.plan, self.sampler, self.inputs = planner(approximation), sampler, inputs
         self.threads, self.ranks, copies = threads, ranks, threads if deterministic else 1
         self.merge_every = merge_every or default_interval(copies * ranks.size)
@@ -67,11 +71,13 @@ class Hogwild:
         self._run: Any = self._pool.map if self._pool else map
 
         words, (rows, dim) = len(embedding), approximation.weight.shape
-        self.shape, width = layout(dim)
-        self.hot = min(_HOT_NODES, rows) if tree and threads > copies else 0
-        self._spares = [rows + thread * self.hot for thread in range(threads)]
-        memory = _move([embedding, approximation.weight], copies, width, threads * self.hot)
-        self.tables = [(copy[:words], copy[words:]) for copy in memory]
+        shape, width = layout(dim)
+        self.settings = *shape, *(word_rows or (None, None)), 1 << 30 if tree else _BLOCK_OUTPUTS
+        self.hot = (0 if word_rows else min(_HOT_INPUTS, words)), min(_HOT_OUTPUTS, rows)
+        spare_rows = sum(self.hot) if threads > copies else 0
+        self._spares = [rows + thread * spare_rows for thread in range(threads)]
+        memory = _move([embedding, approximation.weight], copies, width, threads * spare_rows)
+        self.tables = [(copy, copy[words:]) for copy in memory]  # both reach to the spare rows at the end
         self.merge_bytes: list[int] = []  # of each merge in the latest step
         self.replicas = None
         if copies * ranks.size > 1:
@@ -122,10 +128,19 @@ class Hogwild:
     def descend(self, windows: Windows, decisions: np.ndarray, lr: float, copy: int = 0) -> float:
         if self.replicas:
             self.replicas.touch(copy, windows.words, decisions, self.word_rows)
-        spare, word_rows = self._spares.pop(), self.word_rows or (None, None)
+        inputs, outputs = self.tables[copy]
+        if self.threads == len(self.tables):
+            return self.kernel(inputs, outputs, *windows, decisions, float(lr), *self.settings)
+        spare, (hot_inputs, hot_outputs) = self._spares.pop(), self.hot
+        input_spare = len(inputs) - len(outputs) + spare + hot_outputs
         try:
-            settings = self.inputs, float(lr), *self.shape, self.hot, spare, *self.block
-            return kernel.descend(*self.tables[copy], *windows, decisions, *settings, *word_rows)
+            words = hot_rows.redirected(windows.words, hot_inputs, input_spare)
+            decisions = hot_rows.redirected(decisions.ravel(), 2 * hot_outputs, 2 * spare).reshape(decisions.shape)
+            before = hot_rows.borrow(inputs, hot_inputs, input_spare), hot_rows.borrow(outputs, hot_outputs, spare)
+            loss = self.kernel(inputs, outputs, words, windows.bounds, decisions, float(lr), *self.settings)
+            hot_rows.give_back(inputs, before[0], input_spare)
+            hot_rows.give_back(outputs, before[1], spare)
+            return loss
         finally:
             self._spares.append(spare)
 

@@ -27,171 +27,214 @@ from firth.fast.simd import (
     load,
     magnitude,
     partial_dot,
-    prefetch,
+    prefetch_own,
     row_sums,
     ruler,
     store,
     total,
+    unsigned,
     zeros,
 )
-from firth.fast.word2vec.ring import enter, leave
+from firth.fast.word2vec.ring import advance, leave
 
 EACH_WORD, MEAN_UNDIVIDED, MEAN_DIVIDED = range(3)
 _ONE = ruler(LANES)  # the length of one register
-unsigned = np.uint64  # Numba skips its test for a negative index if the index is unsigned
+_LANE = np.arange(LANES, dtype=np.float32)
+_SUM_EVERY = 64  # the positions whose losses are added in single precision
 _AHEAD = 4  # the number of positions by which prefetching runs ahead
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
-def descend(
+def skipgram(
     input_table: np.ndarray,
     output_table: np.ndarray,
     words: np.ndarray,
     bounds: np.ndarray,
     decisions: np.ndarray,
-    inputs: int,
     lr: float,
     tile: tuple[int, ...],
     tiles: tuple[int, ...],
-    hot: int,
-    spare: int,
-    block_inputs: int,
-    block_outputs: int,
     starts: np.ndarray | None,
     rows: np.ndarray | None,
+    block_outputs: int,
+    block_inputs: int,
 ) -> float:
     """Train on each position in turn, and return the sum of their losses.
 
     Position p has its window at `bounds[p]` in `words` (see `Windows`). `decisions[p]` lists its outputs as
-    2 * row for the sign +1 and 2 * row + 1 for -1, padded with -1. `inputs` is one of the constants above.
-
-    Every position writes to the top of a tree, and threads that shared those rows would spend their time
-    passing them between caches. The first `hot` output rows are therefore trained in a copy, at row `spare`.
+    2 * row for the sign +1 and 2 * row + 1 for -1, padded with -1.
 
     With subwords, word w is the mean of the input rows `rows[starts[w] : starts[w + 1]]`.
     """
-    length = LANES * len(tile)
+    length, reach, most_outputs = LANES * len(tile), _reach(bounds), decisions.shape[1]
     width = length * len(tiles)
-    reach, most_outputs = 1, decisions.shape[1]
-    for p in range(len(bounds)):
-        reach = max(reach, bounds[p, 1] - bounds[p, 0], bounds[p, 2] - bounds[p, 1] - 1)
     x = aligned(min(2 * reach, block_inputs) * width)  # the inputs, as they were before the update
     pairs = min(2 * reach, block_inputs) * min(most_outputs, block_outputs) + LANES
     g, y, dots = aligned(pairs), aligned(pairs), aligned(pairs * LANES)
-    window, output, lane = np.zeros(2 * reach, np.int64), np.empty(most_outputs, np.int64), aligned(LANES)
-    for i in range(LANES):
-        lane[i] = i
+    window, output = np.zeros(2 * reach, np.int64), np.empty(most_outputs, np.int64)
     slots = np.zeros(1 << int(np.log2(2 * reach) + 1), np.int64)
     source = input_table.reshape(-1) if starts is None else aligned(2 * len(slots) * width)
-    before = aligned(hot * width)
-    for at in range(0, hot * width, length):
-        vector = load(output_table, at, tile)
-        store(before, at, vector)
-        store(output_table, spare * width + at, vector)
 
-    loss, oldest, newest = 0.0, 0, 0  # the places from `oldest` up to `newest` are in the ring
+    losses, loss, oldest, newest = zeros(_ONE), 0.0, 0, 0  # the places from `oldest` to `newest` are in the ring
     for p in range(len(bounds)):
         start, centre, stop = bounds[p, 0], bounds[p, 1], bounds[p, 2]
-        size, later = stop - start - 1, min(p + _AHEAD, len(bounds) - 1)
+        size, later = stop - start - 1, unsigned(min(p + _AHEAD, len(bounds) - 1))
         if starts is not None:
-            while oldest < min(centre - reach, newest):
-                leave(input_table, starts, rows, words, oldest, source, slots, tile, width)
-                oldest += 1
-            oldest, newest = max(oldest, centre - reach), max(newest, centre - reach)
-            while newest < min(centre + reach + 1, len(words)):
-                enter(input_table, starts, rows, words, newest, oldest, source, slots, tile, width)
-                newest += 1
+            oldest, newest = advance(
+                input_table, starts, rows, words, centre, reach, oldest, newest, source, slots, tile, width
+            )
         for i in range(size):
             place = start + i + (start + i >= centre)
             row = words[unsigned(place)] if starts is None else slots[unsigned(place & (len(slots) - 1))]
             window[unsigned(i)] = row * width
 
         first_i = first_j = 0
-        while first_j < most_outputs and decisions[p, first_j] >= 0:
-            n, m = min(size - first_i, block_inputs) if inputs == EACH_WORD else 1, 0
-            while m < min(most_outputs - first_j, block_outputs) and decisions[p, first_j + m] >= 0:
-                output[m] = _place(decisions[p, first_j + m], hot, spare) * width
+        while first_j < most_outputs and decisions[p, unsigned(first_j)] >= 0:
+            n, m = min(size - first_i, block_inputs), 0
+            while m < min(most_outputs - first_j, block_outputs) and decisions[p, unsigned(first_j + m)] >= 0:
+                decision = decisions[p, unsigned(first_j + m)]
+                output[unsigned(m)] = (decision >> 1) * width
+                for i in range(0, n, LANES):  # the pair (i, j) has the index j n + i
+                    store(y, m * n + i, zeros(_ONE) + np.float32(1 - 2 * (decision & 1)))
                 m += 1
-            for t in range(0, width, length):
-                if inputs == EACH_WORD:
-                    for i in range(n):
-                        store(x, i * width + t, load(source, window[unsigned(first_i + i)] + t, tile))
-                else:
-                    vector = zeros(tile)
-                    for i in range(size):
-                        vector = vector + load(source, window[i] + t, tile)
-                    store(x, t, vector * (1 / size))
 
-            # Compute the scores, the losses and g. The pair (i, j) has the index j n + i.
             for t in range(0, width, length):
-                for j in range(m):
-                    vector = load(output_table, output[j] + t, tile)
-                    sign = np.float32(1 - 2 * (decisions[p, unsigned(first_j + j)] & 1))
-                    for i in range(n):
-                        pair, part = j * n + i, partial_dot(vector, load(x, i * width + t, tile))
-                        store(dots, pair * LANES, part + load(dots, pair * LANES, _ONE) if t else part)
-                        y[unsigned(pair)] = sign
-            losses = zeros(_ONE)
-            for pair in range(0, n * m, LANES):
-                miss, cost = _logistic(row_sums(dots, pair * LANES) * load(y, pair, _ONE))
-                store(g, pair, miss * load(y, pair, _ONE) * lr)
-                losses = losses + if_below(load(lane, 0, _ONE), n * m - pair, cost, 0)
-            loss += total(losses)
+                for i in range(n):
+                    vector = load(source, window[unsigned(first_i + i)] + t, tile)
+                    store(x, i * width + t, vector)
+                    for j in range(m):
+                        at = (j * n + i) * LANES
+                        part = partial_dot(vector, load(output_table, output[unsigned(j)] + t, tile))
+                        store(dots, at, part + load(dots, at, _ONE) if t else part)
+            losses = losses + _gradients(dots, y, n * m, lr, g)
 
             # Update the rows, and prefetch a later position's rows one at a time, since a burst would stall.
             for t in range(0, width, length):
                 if starts is None:
-                    prefetch(source, words[min(centre + _AHEAD + reach, len(words) - 1)] * width + t, tile)
+                    prefetch_own(source, words[unsigned(min(centre + _AHEAD + reach, len(words) - 1))] * width + t, tile)
                 for i in range(n):
-                    vector = zeros(tile)
+                    at = window[unsigned(first_i + i)] + t
+                    vector = load(source, at, tile)
                     for j in range(m):
-                        vector = vector + g[unsigned(j * n + i)] * load(output_table, output[j] + t, tile)
-                    if inputs == MEAN_DIVIDED:
-                        vector = vector * (1 / size)
-                    for k in range(first_i + i, first_i + i + 1 if inputs == EACH_WORD else size):
-                        at = window[unsigned(k)] + t
-                        store(source, at, load(source, at, tile) + vector)
+                        vector = vector + g[unsigned(j * n + i)] * load(output_table, output[unsigned(j)] + t, tile)
+                    store(source, at, vector)
                 for j in range(m):
-                    coming = max(decisions[later, unsigned(first_j + j)], 0)
-                    prefetch(output_table, _place(coming, hot, spare) * width + t, tile)
-                    vector = zeros(tile)
+                    prefetch_own(output_table, max(decisions[later, unsigned(first_j + j)] >> 1, 0) * width + t, tile)
+                    vector = load(output_table, output[unsigned(j)] + t, tile)
                     for i in range(n):
                         vector = vector + g[unsigned(j * n + i)] * load(x, i * width + t, tile)
-                    store(output_table, output[j] + t, load(output_table, output[j] + t, tile) + vector)
+                    store(output_table, output[unsigned(j)] + t, vector)
             first_i += block_inputs
-            if inputs != EACH_WORD or first_i >= size:
+            if first_i >= size:
                 first_i, first_j = 0, first_j + m
+        if p % _SUM_EVERY == 0:
+            losses, loss = zeros(_ONE), loss + total(losses)
 
     if starts is not None:
         for place in range(oldest, newest):
             leave(input_table, starts, rows, words, place, source, slots, tile, width)
-    for at in range(0, hot * width, width):
-        _merge(output_table, before, at, spare * width + at, width)
-    return loss
+    return loss + total(losses)
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def cbow(
+    input_table: np.ndarray,
+    output_table: np.ndarray,
+    words: np.ndarray,
+    bounds: np.ndarray,
+    decisions: np.ndarray,
+    lr: float,
+    tile: tuple[int, ...],
+    tiles: tuple[int, ...],
+    starts: np.ndarray | None,
+    rows: np.ndarray | None,
+    block_outputs: int,
+    divided: bool,
+) -> float:
+    """Train as `skipgram` does, but with the mean of the window as the only input."""
+    length, reach, most_outputs = LANES * len(tile), _reach(bounds), decisions.shape[1]
+    width = length * len(tiles)
+    x, pairs = aligned(width), min(most_outputs, block_outputs) + LANES
+    g, y, dots = aligned(pairs), aligned(pairs), aligned(pairs * LANES)
+    window, output = np.zeros(2 * reach, np.int64), np.empty(most_outputs, np.int64)
+    slots = np.zeros(1 << int(np.log2(2 * reach) + 1), np.int64)
+    source = input_table.reshape(-1) if starts is None else aligned(2 * len(slots) * width)
+
+    losses, loss, oldest, newest = zeros(_ONE), 0.0, 0, 0
+    for p in range(len(bounds)):
+        start, centre, stop = bounds[p, 0], bounds[p, 1], bounds[p, 2]
+        size, later = stop - start - 1, unsigned(min(p + _AHEAD, len(bounds) - 1))
+        share = np.float32(1) / np.float32(size)
+        if starts is not None:
+            oldest, newest = advance(
+                input_table, starts, rows, words, centre, reach, oldest, newest, source, slots, tile, width
+            )
+
+        first_j = 0
+        while first_j < most_outputs and decisions[p, unsigned(first_j)] >= 0:
+            m = 0
+            for t in range(0, width, length):
+                vector = zeros(tile)
+                for i in range(size):
+                    place = start + i + (start + i >= centre)
+                    row = words[unsigned(place)] if starts is None else slots[unsigned(place & (len(slots) - 1))]
+                    window[unsigned(i)] = row * width
+                    vector = vector + load(source, row * width + t, tile)
+                vector = vector * share
+                store(x, t, vector)
+                m = 0
+                while m < min(most_outputs - first_j, block_outputs) and decisions[p, unsigned(first_j + m)] >= 0:
+                    decision = decisions[p, unsigned(first_j + m)]
+                    output[unsigned(m)], y[unsigned(m)] = (decision >> 1) * width, 1 - 2 * (decision & 1)
+                    part = partial_dot(vector, load(output_table, (decision >> 1) * width + t, tile))
+                    store(dots, m * LANES, part + load(dots, m * LANES, _ONE) if t else part)
+                    m += 1
+            losses = losses + _gradients(dots, y, m, lr, g)
+
+            for t in range(0, width, length):
+                if starts is None:
+                    prefetch_own(source, words[unsigned(min(centre + _AHEAD + reach, len(words) - 1))] * width + t, tile)
+                vector = zeros(tile)
+                for j in range(m):
+                    vector = vector + g[unsigned(j)] * load(output_table, output[unsigned(j)] + t, tile)
+                if divided:
+                    vector = vector * share
+                for i in range(size):
+                    at = window[unsigned(i)] + t
+                    store(source, at, load(source, at, tile) + vector)
+                vector = load(x, t, tile)
+                for j in range(m):
+                    prefetch_own(output_table, max(decisions[later, unsigned(first_j + j)] >> 1, 0) * width + t, tile)
+                    at = output[unsigned(j)] + t
+                    store(output_table, at, load(output_table, at, tile) + g[unsigned(j)] * vector)
+            first_j += m
+        if p % _SUM_EVERY == 0:
+            losses, loss = zeros(_ONE), loss + total(losses)
+
+    if starts is not None:
+        for place in range(oldest, newest):
+            leave(input_table, starts, rows, words, place, source, slots, tile, width)
+    return loss + total(losses)
 
 
 @njit(inline="always")
-def _place(decision: int, hot: int, spare: int) -> int:
-    """Return the output row of a decision, which for a hot row is this thread's copy."""
-    return (decision >> 1) + spare * (decision >> 1 < hot)
+def _reach(bounds: np.ndarray) -> int:
+    """Return the most words that any window has on one side of its centre."""
+    reach = 1
+    for p in range(len(bounds)):
+        reach = max(reach, bounds[p, 1] - bounds[p, 0], bounds[p, 2] - bounds[p, 1] - 1)
+    return reach
 
 
-@njit(inline="always")
-def _merge(table: np.ndarray, before: np.ndarray, shared: int, copy: int, width: int) -> None:
-    """Join the change a of a row's copy with the change b that other threads made to the row meanwhile.
-
-    Unrelated changes add up. Where both made the same change, their sum would overshoot, so it is scaled by
-    min(1, (|a|^2 + |b|^2) / |a + b|^2).
-    """
-    apart = together = zeros(_ONE)
-    for t in range(0, width, LANES):
-        start = load(before, shared + t, _ONE)
-        a, b = load(table, copy + t, _ONE) - start, load(table, shared + t, _ONE) - start
-        apart, together = apart + a * a + b * b, together + (a + b) * (a + b)
-        store(table, copy + t, a + b)
-    scale = total(apart) / total(together) if total(together) > total(apart) else 1
-    for t in range(0, width, LANES):
-        store(table, shared + t, load(before, shared + t, _ONE) + load(table, copy + t, _ONE) * scale)
+@njit(error_model="numpy", forceinline=True, _nrt=False)
+def _gradients(dots: np.ndarray, y: np.ndarray, pairs: int, lr: float, g: np.ndarray) -> Any:
+    """Write g for each pair, given a register of `dots` that sums to its score. Return the losses as a register."""
+    losses = zeros(_ONE)
+    for pair in range(0, pairs, LANES):
+        miss, cost = _logistic(row_sums(dots, pair * LANES) * load(y, pair, _ONE))
+        store(g, pair, miss * (load(y, pair, _ONE) * lr))
+        losses = losses + if_below(load(_LANE, 0, _ONE), pairs - pair, cost, 0)
+    return losses
 
 
 @njit(inline="always")

@@ -13,6 +13,30 @@ from numba import njit
 from firth.fast.simd import LANES, load, prefetch, store, zeros
 
 
+@njit(forceinline=True, _nrt=False)
+def advance(
+    table: np.ndarray,
+    starts: np.ndarray,
+    rows: np.ndarray,
+    words: np.ndarray,
+    centre: int,
+    reach: int,
+    oldest: int,
+    newest: int,
+    ring: np.ndarray,
+    slots: np.ndarray,
+    tile: tuple[int, ...],
+    width: int,
+) -> tuple[int, int]:
+    """Move the ring, which holds the places from `oldest` up to `newest`, to a centre. Return its new ends."""
+    for place in range(oldest, min(centre - reach, newest)):
+        leave(table, starts, rows, words, place, ring, slots, tile, width)
+    oldest, stop = max(oldest, centre - reach), min(centre + reach + 1, len(words))
+    for place in range(max(newest, oldest), stop):
+        enter(table, starts, rows, words, place, oldest, ring, slots, tile, width)
+    return oldest, stop
+
+
 @njit(inline="always")
 def enter(
     table: np.ndarray,
