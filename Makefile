@@ -34,6 +34,7 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks.run $(ON_CORPUS)
 	$(BIN)/python -m benchmarks.preparation $(ON_CORPUS)
 	$(BIN)/python -m benchmarks.queries $(ON_CORPUS)
+	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.xlnet $(ON_DEVICE)
 	$(BIN)/python -m benchmarks.rotary $(ON_DEVICE)
 	$(BIN)/python -m benchmarks.speedrun

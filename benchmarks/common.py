@@ -1,6 +1,7 @@
 """Helpers that the benchmarks share, for options, corpora, timing, tables and the record of results."""
 
 import argparse
+import compileall
 import logging
 import os
 import platform
@@ -20,6 +21,7 @@ from typing import Any
 import torch
 from lightning import LightningDataModule, LightningModule, Trainer
 
+import firth
 from firth import WordVectors
 from firth.corpus import Corpus, StateOfTheUnion, TextFiles, WhitespaceTokenizer, WordTokenizer
 from firth.io.formats import read_json, write_json
@@ -28,6 +30,12 @@ from firth.word2vec import Word2Vec
 
 RESULTS = Path("runs/benchmarks.json")
 CPU_MATRIX_SIZE, GPU_MATRIX_SIZE = 2048, 8192  # `machine_flops` multiplies square matrices of these sizes
+# A process inherits the peak memory of its parent, so each command is started from this small script.
+_MEASURED = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def parser_for(description: str | None, corpus: bool = True, **counts: int) -> argparse.ArgumentParser:
@@ -80,6 +88,19 @@ def python(*arguments: object) -> None:
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
+
+
+def measured(*command: object) -> tuple[bytes, float]:
+    """Run a command, and return its output and its peak memory in MB."""
+    done = subprocess.run([sys.executable, "-c", _MEASURED, *map(str, command)], capture_output=True)
+    if done.returncode:
+        sys.exit(os.fsdecode(done.stderr))
+    return done.stderr, int(done.stdout) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def compile_firth() -> None:
+    """Write Firth's bytecode, as pip does for an installed package, so that no timed process compiles it."""
+    compileall.compile_dir(Path(firth.__file__).parent, quiet=1)
 
 
 def bare_trainer(**settings: Any) -> Trainer:

@@ -6,25 +6,16 @@ training speed. Memory is the peak of the whole process. Analogies use the 30,00
 """
 
 import argparse
-import os
 import re
 import shutil
 import statistics
-import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import firth
-from benchmarks.common import parser_for, print_header, print_row, processor, record, words_of
+from benchmarks.common import measured, parser_for, print_header, print_row, processor, record, words_of
 from firth.io.formats import read_json
-
-# A process inherits the peak memory of its parent, so each command is started from this small script.
-_MEASURED = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 class Result(NamedTuple):
@@ -34,14 +25,6 @@ class Result(NamedTuple):
     semantic: float
     syntactic: float
     wordsim: float
-
-
-def measured(*command: object) -> tuple[bytes, float]:
-    """Run a command, and return its output and its peak memory in MB."""
-    done = subprocess.run([sys.executable, "-c", _MEASURED, *map(str, command)], capture_output=True)
-    if done.returncode:
-        sys.exit(os.fsdecode(done.stderr))
-    return done.stderr, int(done.stdout) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def scored(speed: float, megabytes: float, model: Path) -> Result:

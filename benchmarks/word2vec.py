@@ -62,7 +62,7 @@ VARIANTS = {
     "skipgram-autograd": Variant("Skip-gram on the autograd engine", 1, engine="autograd"),
     "skipgram-ns-300": Variant("Skip-gram, negative sampling, 300 dimensions", 8, dim=300),
     "skipgram-hs": Variant("Skip-gram, hierarchical", 7, hierarchical=True),
-    "cbow-ns": Variant("CBOW, negative sampling", 5, skipgram=False),
+    "cbow-ns": Variant("CBOW, negative sampling", 8, skipgram=False),
     "cbow-autograd": Variant("CBOW on the autograd engine", None, skipgram=False, engine="autograd"),
     "cbow-hs": Variant("CBOW, hierarchical", 5, skipgram=False, hierarchical=True),
 }

@@ -270,8 +270,39 @@ def test_xlnet_reaches_the_same_loss_as_hugging_face(bench):
 def test_command_goes_from_text_to_vectors(bench, corpus, monkeypatch):
     run_firth_in_this_process("command", monkeypatch)
     (table,) = bench("command", "--seeds 1 --epochs 1 --threads 1 --corpus", corpus)
-    assert column(table, "Peer") == ["gensim"]
-    assert_recorded("The whole command, from text to vectors / gensim")
+    assert_positive(table, "Seconds")
+    assert_recorded("Skip-gram, the whole job / gensim", "CBOW, the whole job / gensim")
+
+
+@smoke_test_of("classifier")
+@pytest.mark.matrix
+def test_classifier_is_compared_with_each_peer(bench, monkeypatch):
+    run_firth_in_this_process("classifier", monkeypatch)
+    Path("topics").mkdir()
+    for split in ("train", "test"):
+        write_labelled(Path("topics", f"{split}.csv"))
+    (table,) = bench("classifier", ". --sets topics --seeds 1 --threads 1")
+    assert len(table) == (5 if shutil.which("fasttext") else 3)
+    assert {row["Accuracy %"] for row in table if "fastText" not in row["System"]} == {"100.0"}
+    assert_positive(table, "Accuracy %")
+
+
+@smoke_test_of("serving")
+@pytest.mark.matrix
+def test_serving_measures_a_first_prediction_and_two_tables(bench):
+    first, tables = bench("serving", "--repeats 1 --rows 50 --data", write_labelled(Path("t.csv")))
+    assert (len(first), column(tables, "Rows of `firth predict --out`")) == (3, ["5", "50"])
+    assert_positive([*first, *tables], "Peak MB")
+
+
+@smoke_test_of("text_vectors")
+@pytest.mark.matrix
+def test_text_vectors_are_scored_with_each_pooling(bench, clusters, monkeypatch):
+    run_firth_in_this_process("text_vectors", monkeypatch)
+    rows = [f"{a}1 {a}2,{b}3 {b}4,{int(a == b)}\n" for a in TOPICS for b in TOPICS]
+    Path("pairs.csv").write_text("sentence1,sentence2,score\n" + "".join(rows))
+    (table,) = bench("text_vectors", "pairs.csv --threads 1 --corpus", clusters)
+    assert_positive(table, "Mean", "SIF")
 
 
 @smoke_test_of("run")

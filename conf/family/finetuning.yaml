@@ -1,12 +1,16 @@
 # @package _global_
-# Settings shared by the classifier, the tagger and question answering. Each is built on the model in `init_from`.
+# Settings shared by the classifier, the tagger and question answering. Each is built on the model in `init_from`,
+# but a classifier can also do without one.
 defaults:
+  - /tokenizer: null # only for a classifier with no init_from; by default words, however rare
   - /optimizer: adamw
   - /scheduler: linear
   - _self_
 
 model:
-  frozen: null # train only the head; by default true for word vectors, and false for a Transformer
+  frozen: null # train only the head; by default true only for a tagger on word vectors
+  sparse: true # word vectors are trained by row-wise Adagrad; with false they are frozen by default, or else trained like the head
+  vectors_lr: null # the peak rate of that Adagrad; the default depends on the model
   pretrained: true # false keeps the shape and the tokenizer but starts from random weights, as a baseline
   truncate: false # true reads only the start of a text or question that exceeds max_len; false reads it all, in windows
   dropout: 0.1
@@ -19,4 +23,4 @@ model:
 
 loader:
   _target_: firth.finetune.LabelledData
-  batch_size: 32 # examples in a step
+  batch_size: null # examples in a step; by default 32, or 128 when row-wise Adagrad trains word vectors

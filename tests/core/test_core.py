@@ -59,3 +59,20 @@ def test_description_makes_the_same_object_again():
 def test_stored_name_cannot_run_foreign_code(target):
     with pytest.raises(FirthError, match="--trust-code"):
         instantiate("model", {"_target_": target})
+
+
+def test_a_run_imports_no_more_of_torchmetrics_until_it_is_asked_for(clusters):
+    program = """
+import sys
+from firth.cli.main import main
+main(["train", "data=text", f"data.path={sys.argv[1]}", "trainer.max_steps=2", "run_dir=run"])
+assert not (heavy := {"transformers", "scipy.signal", "torchmetrics.functional"} & set(sys.modules)), heavy
+import torch
+from torchmetrics.functional.classification import binary_accuracy
+from torchmetrics import Accuracy, Metric
+assert isinstance(metric := Accuracy("binary"), Metric)
+assert metric(*torch.eye(2)) == binary_accuracy(*torch.eye(2)) == 0
+"""
+    python_process("-c", program, clusters).ok()
+    firth_command("train", "data=text", f"data.path={clusters}", "trainer.max_steps=2", "run_dir=inline").ok()
+    assert len({Path(run, "model", "vocabulary.json").read_text() for run in ("run", "inline")}) == 1

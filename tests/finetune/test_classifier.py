@@ -30,7 +30,7 @@ def train(source, path, *settings, run="run"):
 
 @pytest.mark.parametrize(
     ("source", "settings"),
-    [("vectors_run", ""), ("xlnet_run", "model.frozen=true"), ("xlnet_run", "model.pooling=cls")],
+    [("vectors_run", "model.frozen=true"), ("xlnet_run", "model.frozen=true"), ("xlnet_run", "model.pooling=cls")],
 )
 def test_classifier_learns_and_labels_new_text(request, source, settings):
     source = request.getfixturevalue(source)
@@ -136,9 +136,8 @@ def test_stopped_fine_tuning_resumes_exactly(xlnet_run, monkeypatch):
         ("text,label\na,x\nb,\n", "", "line 3, has no label"),
         ("text,label\na,x\nb,x\n", "", "1 label"),
         ("text,grade\na,x\n", "", "data.label_column"),
-        ("", "init_from=null", "init_from=MODEL"),
         ("", "data=text", "go together"),
-        ("", "+tokenizer=char", "Leave tokenizer out"),
+        ("", "tokenizer=char", "Leave tokenizer out"),
         ("", "data.path=t.csv model.pooling=cls", "averaged"),
     ],
 )

@@ -12,8 +12,8 @@ from firth.approximation import HierarchicalSoftmax, NegativeSampling
 from firth.corpus import WhitespaceTokenizer
 from firth.fast.word2vec.hogwild import Hogwild
 from firth.fast.word2vec.support import kernel_inputs
-from firth.word2vec import CBOW, SkipGram, Word2VecData
 from firth.training.records import Setup
+from firth.word2vec import CBOW, SkipGram, Word2VecData
 from firth.word2vec.windows import PaddedWindows, Windows
 from tests.support import TOPICS, corpus_of, firth_command, write_labelled
 
@@ -50,7 +50,10 @@ def test_vector_is_the_mean_of_its_rows_and_each_gets_the_whole_gradient(buckets
 
 
 @pytest.mark.parametrize("approximation", [NegativeSampling, HierarchicalSoftmax])
-@pytest.mark.parametrize(("kind", "settings"), [(SkipGram, {}), (CBOW, {"input_gradient": "undivided"}), (CBOW, {"input_gradient": "divided"})])
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [(SkipGram, {}), (CBOW, {"input_gradient": "undivided"}), (CBOW, {"input_gradient": "divided"})],
+)
 def test_fused_update_equals_autograd_sgd(kind, settings, approximation):
     windows = Windows(np.array([0, 1, 0, 5, 4, 2], np.int32), np.array([[0, 3, 6]], np.int32))
     model, padded = (

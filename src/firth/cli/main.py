@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from firth import __version__
-from firth.cli import queries, resume, texts
+from firth.cli import applying, queries, resume, texts
 from firth.core.errors import Failed, Stopped, mistake_in
 from firth.core.process import abandon_group, set_up_process
 from firth.runs.report import write_report
@@ -19,7 +19,7 @@ from firth.tracking.dashboard import publish
 
 _OTHERWISE = {  # each command's advice for a table that lacks a column
     "eval": "choose them with --column, --pair-column and --label-column",
-    "predict": "an example on each line of standard input",
+    "predict": "choose them with --column and --pair-column, or give an example on each line of standard input",
 }
 
 
@@ -48,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         if isinstance(error, OSError):
             _discard_stdout()
-        if arguments[:1] in (["eval"], ["predict"]):
+        if arguments[:1] in (["eval"], ["predict"], ["embed"], ["score"]):
             mistake = _with_options(mistake, arguments[0])
         print(f"firth: {mistake}", file=sys.stderr)
         sys.exit(2)
@@ -66,6 +66,8 @@ def _with_options(mistake: str, command: str) -> str:
     mistake = re.sub(r"quoting=(True|False)", lambda found: f"--quoting {found[1].lower()}", mistake)
     mistake = re.sub(r"Set data\.format=text to.*", "Name it .csv to read one column.", mistake)
     mistake = re.sub(r"data\.(\w*column)(?= to| and)", lambda found: queries.flag_of(found[1]), mistake)
+    if command not in _OTHERWISE:
+        return re.sub(r"Set data\.column\.", "Choose one with --column.", mistake)
     advice = f"Give a table with the columns of the training data, or {_OTHERWISE[command]}"
     return re.sub(r"Set data\.\w*column\..*", f"{advice}.", mistake)
 
@@ -105,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(run=run)
         return subparser
 
-    for module in (resume, queries, texts):
+    for module in (resume, queries, applying, texts):
         module.add_commands(command)
 
     help = "write one HTML page on a run, or comparing several runs or sweeps"

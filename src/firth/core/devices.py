@@ -2,6 +2,8 @@
 
 import torch
 
+from firth.core.errors import FirthError
+
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy a tensor to a device, asynchronously only on CUDA, since MPS could read a tensor that has been freed."""
@@ -33,3 +35,11 @@ def avoid_cudnn_attention(device: torch.device) -> None:
     """Keep attention on CUDA off cuDNN, which takes long to plan each new shape. Most batches here have one."""
     if device.type == "cuda":
         torch.backends.cuda.enable_cudnn_sdp(False)
+
+
+def move(module: torch.nn.Module, device: str) -> None:
+    try:
+        module.to(device)
+        avoid_cudnn_attention(torch.device(device))
+    except (RuntimeError, AssertionError) as error:  # torch raises either
+        raise FirthError(f"Cannot use the device {device}: {str(error).splitlines()[0]}") from error

@@ -65,7 +65,8 @@ def in_background(work: Callable[[], object]) -> Iterator[None]:
 
 
 def _can_fork() -> bool:
-    return sys.platform == "linux" and not multiprocessing.current_process().daemon  # a daemon has no children
+    """Return whether workers can be forked. A daemon may have no children."""
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
 def _start(work: Callable[..., Any]) -> None:

@@ -164,7 +164,9 @@ class Preparation:
     def write_shards(self, numbers: Sequence[int], workers: int) -> None:
         """Tokenise the shards with these numbers."""
         if isinstance(tokenizer := self.tokenizer, WordLevelTokenizer) and counts_words(tokenizer):
-            word_numberer(tokenizer, self.fast)(["a"], tokenizer, Numbers())  # the workers inherit the loaded kernel
+            word_numberer(tokenizer, self.fast)(
+                ["a"], tokenizer, Numbers()
+            )  # the workers inherit the loaded kernel
         with in_workers(self._write_shard, numbers, workers) as finishing:
             for _ in with_progress(finishing, len(numbers), "shards tokenised"):
                 pass

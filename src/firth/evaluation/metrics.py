@@ -40,6 +40,23 @@ class Ratio(Metric):
         return total / count
 
 
+class Gathered(Metric):
+    """The rows of all the updates, on all ranks. Importing torchmetrics' `CatMetric` would take seconds."""
+
+    full_state_update = False
+    parts: list[Tensor]
+
+    def __init__(self) -> None:
+        super().__init__(compute_with_cache=False)
+        self.add_state("parts", [], dist_reduce_fx="cat")
+
+    def update(self, rows: Tensor) -> None:
+        self.parts.append(rows.detach())
+
+    def compute(self) -> Tensor:
+        return torch.cat(self.parts) if isinstance(self.parts, list) else self.parts
+
+
 class LabelCounts(Metric):
     """Accuracy and macro F1, from three counts for each label. F1 leaves out labels that never occur.
 

@@ -48,7 +48,12 @@ def named_sets_installed() -> bool:
 
 def similarity_sets(names: SetNames) -> list[SimilaritySet]:
     """Read the given similarity sets. None reads all the named sets, if they are installed."""
-    return [SimilaritySet(name, _read_pairs(path)) for name, path in _locate(names, _SIMILARITY).items()]
+    return [SimilaritySet(name, read_word_pairs(path)) for name, path in locate_similarity(names).items()]
+
+
+def locate_similarity(names: SetNames) -> dict[str, Path]:
+    """Return the name and the file of each of these similarity sets."""
+    return _locate(names, _SIMILARITY)
 
 
 def analogy_sets(names: SetNames) -> list[AnalogySet]:
@@ -102,7 +107,7 @@ def _fields(line: str) -> list[str]:
     return [field.strip().strip('"') for field in fields]
 
 
-def _read_pairs(path: Path) -> list[tuple[str, str, float]]:
+def read_word_pairs(path: Path) -> list[tuple[str, str, float]]:
     """Read two words and a score from each line, which may also have a row number and other columns."""
     rows = [(number, line, fields) for number, line in _lines(path) if any(fields := _fields(line))]
     header: list[str] = []
@@ -121,7 +126,7 @@ def _read_pairs(path: Path) -> list[tuple[str, str, float]]:
     if len(named) == 2 and column >= len(header):  # no column follows the words
         column = next((at for at, name in enumerate(header) if _SCORE_NAME.search(name)), column)
     for number, line, fields in rows:
-        score = _number(fields[column]) if max(column, second) < len(fields) else None
+        score = finite_number(fields[column]) if max(column, second) < len(fields) else None
         if score is None or not (fields[first] and fields[second]):
             raise FirthError(f"{path}, line {number}: expected two words and a score, not {line[:60]!r}.")
         pairs.append((fields[first], fields[second], score))
@@ -132,12 +137,12 @@ def _has_row_numbers(header: list[str], rows: list[list[str]]) -> bool:
     if len(header) > 3 and header[0].lower() in ("", "id", "index", "no", "nr", "pair", "pair_id"):
         return True
     numbered = all(len(fields) > 3 and fields[0].isdecimal() for fields in rows)
-    return numbered and any(_number(fields[2]) is None for fields in rows)
+    return numbered and any(finite_number(fields[2]) is None for fields in rows)
 
 
 def _score_column(path: Path, header: list[str], fields: list[str], start: int) -> int:
     """Return the column of the scores. If several columns are numeric, the header must identify one."""
-    numeric = [at for at in range(start, len(fields)) if _number(fields[at]) is not None]
+    numeric = [at for at in range(start, len(fields)) if finite_number(fields[at]) is not None]
     if len(numeric) < 2:
         return numeric[0] if numeric else start
     names = {at: header[at] for at in numeric if at < len(header)}
@@ -174,7 +179,7 @@ def _read_questions(path: Path) -> dict[str, list[tuple[str, ...]]]:
     return sections
 
 
-def _number(text: str) -> float | None:
+def finite_number(text: str) -> float | None:
     try:
         return value if math.isfinite(value := float(text.replace(",", "."))) else None
     except ValueError:

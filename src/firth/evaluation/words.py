@@ -42,7 +42,7 @@ class Scorer:
         known_P = index_P2.min(1) >= 0
         first_PD, second_PD = self.unit_VD[index_P2[known_P].T]
         rating_P = np.array([pair[2] for pair in test.pairs])[known_P]
-        return {"spearman": spearman((first_PD * second_PD).sum(1), rating_P), **_coverage(known_P)}
+        return {"spearman": spearman((first_PD * second_PD).sum(1), rating_P), **coverage(known_P)}
 
     def analogies(self, test: AnalogySet) -> dict[str, Any]:
         """Return the accuracy of 3CosAdd and 3CosMul, overall and for each section."""
@@ -60,7 +60,7 @@ class Scorer:
         def summary(part: slice) -> dict[str, Any]:
             known = known_Q[part]
             add, mul = right_Q2[part][known].mean(0).tolist() if known.any() else (None, None)
-            return {"3cosadd": add, "3cosmul": mul, **_coverage(known)}
+            return {"3cosadd": add, "3cosmul": mul, **coverage(known)}
 
         edges = np.cumsum([0, *map(len, test.sections.values())])
         sections = {name: summary(slice(*edges[i : i + 2])) for i, name in enumerate(test.sections)}
@@ -87,5 +87,5 @@ def pearson(x: np.ndarray, y: np.ndarray) -> float | None:
     return float(a @ b / scale) if scale else None
 
 
-def _coverage(known: np.ndarray) -> dict[str, Any]:
+def coverage(known: np.ndarray) -> dict[str, Any]:
     return {"coverage": float(known.mean()), "covered": int(known.sum()), "total": len(known)}

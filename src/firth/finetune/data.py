@@ -248,6 +248,9 @@ class Labelled(Files):
 
         If `labels` is given, a classifier refuses any other label. `quoting` is as in `Content.rows`.
         """
+        if not labelled and self.task not in ("tags", "answers"):
+            yield from (Example(texts, "") for texts, _ in self.records(split, quoting))
+            return
         columns, names = self.columns(labelled, labels), []
         rows: list[Row] = []
         for table in self.contents(split, columns):
@@ -257,7 +260,7 @@ class Labelled(Files):
             elif self.task == "answers":
                 yield from read_questions(table, columns, labelled, self.detect_layout, trains=labels is None)
             else:
-                rows += self._rows(table, labelled, quoting)
+                rows += self._rows(table, quoting)
         if split == "train" and labels is None and labelled and self.detect_layout:
             self._refuse_held_out_files(names)
 
@@ -265,10 +268,33 @@ class Labelled(Files):
         if labelled and self.task != "multilabel":
             found = (missing.spelling(cells[-1]) for _, cells in rows)
             rows = missing.Unlabelled(self.unlabelled, found, labels).filter(rows, ", ".join(names[:3]))
-        for place, (first, second, *rest) in rows:
-            cells = [first] if second is None else [first, second]
-            texts = tuple(text_of(cell, self.keep_whitespace) for cell in cells)
-            yield Example(texts, known.parse(self.task, rest[0], place) if labelled else "")
+        for place, (first, second, label) in rows:
+            yield Example(self._texts(first, second), known.parse(self.task, label, place))
+
+    def records(
+        self, split: str = "train", quoting: bool | None = None
+    ) -> Iterator[tuple[tuple[str, ...], Any]]:
+        """Yield the texts of each row of a classifier's table, with the whole record. Labels are not read."""
+        for table in self.contents(split, self.columns(labelled=False)):
+            table.whole = True
+            if table.is_plain_text():
+                lines = (line.removesuffix("\n") for line in table.text.read(by_line=True))
+                yield from ((self._texts(line, None), {"text": line}) for line in lines)
+                continue
+            for place, (first, second, record) in table.rows("rows", quoting):
+                first, second = self._parsed([first, second], table, place)
+                yield self._texts(first, second or "" if any(table.found[1:2]) else second), record
+
+    def _texts(self, first: Any, second: Any) -> tuple[str, ...]:
+        return tuple(
+            text_of(cell, self.keep_whitespace) for cell in ([first] if second is None else [first, second])
+        )
+
+    def _parsed(self, texts: list[Any], table: Table, place: str) -> list[Any]:
+        """Return the cells, with each printed list of tokens as a list."""
+        if self.literal or table.format not in ("csv", "tsv"):
+            return texts
+        return [(printed_list(text, place) or text) if text else text for text in texts]
 
     def _refuse_held_out_files(self, names: list[str]) -> None:
         """Refuse an archive or a nested folder that has test data beside its training data."""
@@ -285,16 +311,11 @@ class Labelled(Files):
                 "them, set data.detect_layout=false."
             )
 
-    def _rows(self, table: Table, labelled: bool, quoting: bool | None) -> list[Row]:
+    def _rows(self, table: Table, quoting: bool | None) -> list[Row]:
         """Return the rows of a classifier's table, with each list of tokens or of labels as a list."""
-        rows = list(table.rows("skip" if labelled else "rows", quoting))
-        if labelled and self.task == "multilabel":
-            rows = self._with_lists(rows)
-        for place, cells in rows:
-            if not self.literal and table.format in ("csv", "tsv"):
-                cells[:2] = [(printed_list(text, place) or text) if text else text for text in cells[:2]]
-            elif not labelled and table.found[1]:  # a second text that is null
-                cells[1] = cells[1] or ""
+        rows = list(table.rows("skip", quoting))
+        for place, cells in (rows := self._with_lists(rows) if self.task == "multilabel" else rows):
+            cells[:2] = self._parsed(cells[:2], table, place)
         return rows
 
     def _with_lists(self, rows: list[Row]) -> list[Row]:

@@ -21,9 +21,13 @@ class _Split:
     def __init__(self, name: str, table: Any, columns: list[Column]) -> None:
         self.name, self.table, self.columns = name, table, columns
         self.found: list[str | None] = []
+        self.whole = False
+
+    def is_plain_text(self) -> bool:
+        return False
 
     def rows(self, empty: Empty = "skip", quoting: bool | None = True) -> Iterator[Row]:
-        return records(self._with_names(), self.name, self.columns, self.found)
+        return records(self._with_names(), self.name, self.columns, self.found, self.whole)
 
     def _with_names(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Yield the rows, with the number of each `ClassLabel` replaced by its name. A negative one has no name."""

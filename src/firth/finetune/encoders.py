@@ -6,9 +6,8 @@ Shapes: B rows of T tokens; W windows; N words in all; width D.
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import accumulate, chain
-from typing import cast
+from itertools import chain
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,10 +17,10 @@ from torch.utils.checkpoint import checkpoint
 
 from firth.core.devices import send
 from firth.corpus.tokenizers.base import Tokenizer
-from firth.corpus.tokenizers.ngrams import NGrams, NGramTable
 from firth.corpus.tokenizers.words import WordLevelTokenizer
+from firth.finetune.bags import Bagger
 from firth.finetune.layout import Layout, Row, batch_of, even_parts
-from firth.inference.batching import batched
+from firth.inference.batching import batched, window_batches
 from firth.interop.huggingface.sentence_pooling import sentence_pooling_of
 from firth.interop.huggingface.tokenizer import PublishedTokenizer
 from firth.transformer.backbones.base import Backbone, Tokens
@@ -49,66 +48,50 @@ class Encoder(nn.Module, ABC):
         return [list(self.parameters())]
 
 
-class MeanOfWords(Encoder):
-    """The mean of the word vectors. A pair gives [a, b, |a - b|, a b], as in InferSent (Conneau et al. 2017)."""
+class BagOfWords(Encoder):
+    """A weighted sum of word vectors, as `bags.py` defines it.
 
-    def __init__(self, words: int, dim: int, pairs: bool) -> None:
+    A pair gives [a, b, |a - b|, a b], as in InferSent (Conneau et al. 2017). In training, `dropout` leaves out that
+    share of a text's rows. With `embedding.sparse`, the gradient holds only the rows that the batch used.
+    """
+
+    def __init__(self, shape: dict[str, Any], pairs: bool, dropout: float) -> None:
         super().__init__()
-        self.embedding = nn.EmbeddingBag(words, dim)
+        buckets, phrases, dim = shape.get("rows", 0), shape.get("phrases", 0), shape["dim"]
+        self.shape, self.dropout = shape, nn.Dropout(dropout)
+        self.embedding = nn.Embedding(shape["words"] + buckets + phrases, dim)
         self.width, self.word_width = dim * (4 if pairs else 1), 3 * dim
+        self.register_buffer("bucket_R", torch.zeros(buckets, dtype=torch.int32), persistent="rows" in shape)
+        self.register_buffer(
+            "phrase_P", torch.zeros(phrases, dtype=torch.long), persistent="phrases" in shape
+        )
+        self._bagger: Bagger | None = None
 
     def forward(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
-        mean_BD = self.means(list(chain(*rows)), tokenizer)
-        if len(mean_BD) == len(rows):
-            return mean_BD
-        a_BD, b_BD = mean_BD[::2], mean_BD[1::2]
+        vector_BD = self.vectors(list(chain(*rows)), tokenizer)
+        if len(vector_BD) == len(rows):
+            return vector_BD
+        a_BD, b_BD = vector_BD[::2], vector_BD[1::2]
         return torch.cat([a_BD, b_BD, (a_BD - b_BD).abs(), a_BD * b_BD], 1)
 
     def words(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
         """Return each word's vector, concatenated with the vectors of the previous word and the next word."""
-        sentences = self.means(list(chain(*rows)), tokenizer).split([len(row) for row in rows])
+        sentences = self.vectors(list(chain(*rows)), tokenizer).split([len(row) for row in rows])
         padded = (F.pad(word_TD, (0, 0, 1, 1)) for word_TD in sentences)
         return torch.cat([torch.cat([x_TD[:-2], x_TD[1:-1], x_TD[2:]], 1) for x_TD in padded])
 
-    def means(self, texts: list[str], tokenizer: Tokenizer) -> Tensor:
-        known = [[i for i in ids if i < self.embedding.num_embeddings] for ids in tokenizer.encode(texts)]
-        return self._embed(known)
-
-    def _embed(self, bags: list[list[int]], weights: Tensor | None = None) -> Tensor:
-        device = self.embedding.weight.device
-        ids = torch.tensor(list(chain(*bags)), dtype=torch.long, device=device)
-        starts = torch.tensor([0, *accumulate(map(len, bags[:-1]))], device=device)
-        return self.embedding(ids, starts, weights)
-
-
-class MeanOfSubwords(MeanOfWords):
-    """A `MeanOfWords` in which an unknown word is the mean of its n-grams. Their rows follow those of the words."""
-
-    bucket_R: Tensor
-
-    def __init__(self, words: int, dim: int, pairs: bool, ngrams: NGrams, rows: int) -> None:
-        super().__init__(words + rows, dim, pairs)
-        self.embedding.mode, self.first_ngram, self.ngrams = "sum", words, ngrams
-        self.register_buffer("bucket_R", torch.zeros(rows, dtype=torch.int32))
-
-    @cached_property
-    def _table(self) -> NGramTable:
-        return NGramTable(self.ngrams, self.bucket_R.cpu().numpy(), np.empty((0, 0)))
-
-    def means(self, texts: list[str], tokenizer: Tokenizer) -> Tensor:
-        assert isinstance(tokenizer, WordLevelTokenizer)
-        each = [tokenizer.tokens(text) for text in texts]
-        distinct = list(dict.fromkeys(chain(*each)))
-        parts = {word: ([i], 1) for word, i in zip(distinct, tokenizer.ids_of(distinct), strict=True)}
-        unseen = [word for word in distinct if parts[word][0][0] >= self.first_ngram]
-        bucket_N, count_W = self.ngrams.of(unseen)
-        rows = np.split(self._table.rows(bucket_N), count_W.cumsum())
-        for word, row_N in zip(unseen, rows, strict=False):
-            parts[word] = (self.first_ngram + row_N[row_N >= 0]).tolist(), len(row_N)
-        known = [[parts[word] for word in words if parts[word][0]] for words in each]
-        shares = [1 / (count * len(words)) for words in known for ids, count in words for _ in ids]
-        bags = [[i for ids, _ in words for i in ids] for words in known]
-        return self._embed(bags, self.embedding.weight.new_tensor(shares))
+    def vectors(self, texts: list[str], tokenizer: Tokenizer) -> Tensor:
+        if self._bagger is None:
+            assert isinstance(tokenizer, WordLevelTokenizer)
+            keys = (self.get_buffer(name).cpu().numpy() for name in ("bucket_R", "phrase_P"))
+            self._bagger = Bagger(tokenizer, self.shape, *keys)
+        row_N, weight_N, size_B = self._bagger(texts)
+        row_U, place_N = np.unique(row_N, return_inverse=True)
+        arrays, device = (row_U, place_N, size_B.cumsum() - size_B, weight_N), self.embedding.weight.device
+        rows, places, starts, weights = (send(torch.from_numpy(array), device) for array in arrays)
+        used_UD = self.embedding(rows)
+        weights = self.dropout(weights).to(used_UD.dtype)
+        return F.embedding_bag(places, used_UD, starts, mode="sum", per_sample_weights=weights)
 
 
 class ContentStream(Encoder):
@@ -215,8 +198,17 @@ class ContentStream(Encoder):
                 places.append((len(parts) - 1, len(parts[-1])))
                 parts[-1] += ids
         laid_out = [layout.row(ids) for ids in parts]
-        row_N, place_N = self._send(np.array(places).T.copy())
-        return self.states(laid_out)[0][row_N, place_N + laid_out[0].starts[0]]
+        part_N, place_N = np.array(places).T
+        place_N, first, vectors = place_N + laid_out[0].starts[0], 0, []
+        lengths = [len(row.ids) for row in laid_out]
+        # Without a gradient, each group's activations are freed before the next, however long the text is.
+        for group in [laid_out] if torch.is_grad_enabled() else window_batches(laid_out, lengths):
+            own_N = (first <= part_N) & (part_N < first + len(group))
+            vectors.append(
+                self.states(group)[0][self._send(part_N[own_N] - first), self._send(place_N[own_N])]
+            )
+            first += len(group)
+        return torch.cat(vectors)
 
     def stages(self) -> list[list[nn.Parameter]]:
         return self.backbone.stages()

@@ -17,6 +17,7 @@ from firth.finetune.labels import in_order
 from firth.inference.batching import batched
 from firth.training.data import CorpusData
 
+_WITHOUT_A_MODEL = 32  # examples in a batch
 NEEDS_LABELS = (
     "data=labelled and model=classifier, tagger or qa go together. For a table's text alone, use data=text."
 )
@@ -27,19 +28,23 @@ class LabelledData(CorpusData):
 
     Args:
         corpus: The labelled examples.
-        batch_size: The largest number of examples in a step, on all ranks together.
+        batch_size: The largest number of examples in a step, on all ranks together. By default, the model
+            chooses it.
         seed: The seed of the order.
     """
 
     model_kind = ("classifier", "tagger", "qa")
     corpus: Labelled  # type: ignore[assignment]
 
-    def __init__(self, corpus: Labelled, batch_size: int = 32, seed: int = 0) -> None:
+    def __init__(self, corpus: Labelled, batch_size: int | None = None, seed: int = 0) -> None:
         if not isinstance(corpus, Labelled):
             raise FirthError("A classifier needs labels. Use data=labelled.")
         super().__init__(corpus, 1, seed)  # type: ignore[arg-type]
-        self.batch_size = checks.integer("loader.batch_size", batch_size)
+        self.batch_size = checks.optional_integer("loader.batch_size", batch_size)
         self._order: tuple[int, np.ndarray] = (-1, np.empty(0))
+
+    def fill_defaults(self, batch_size: int) -> None:
+        self.batch_size = self.batch_size or batch_size
 
     @property
     def smallest_batch(self) -> float:
@@ -52,7 +57,7 @@ class LabelledData(CorpusData):
 
     @property
     def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.corpus.store.train) / self.batch_size)
+        return math.ceil(len(self.corpus.store.train) / (self.batch_size or _WITHOUT_A_MODEL))
 
     def counts(self) -> np.ndarray:
         return np.array(list(self.label_counts.values()) or [len(self.corpus.store.train)])
@@ -66,7 +71,10 @@ class LabelledData(CorpusData):
         return [train[row] for row in self._order[1][start:stop]]
 
     def held_out_batches(self, stream: Any) -> list[list[Example]]:
-        return batched(sorted(stream, key=lambda example: sum(map(len, example.texts))), self.batch_size)
+        return batched(
+            sorted(stream, key=lambda example: sum(map(len, example.texts))),
+            self.batch_size or _WITHOUT_A_MODEL,
+        )
 
 
 def labelled_described_by(data: dict[str, Any], trust_code: Trust) -> Labelled:

@@ -9,7 +9,7 @@ Shapes: C outputs.
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,12 +18,11 @@ from torch import Tensor, nn
 from firth.core import checks, random
 from firth.core.errors import FirthError
 from firth.corpus.tokenizers.base import Tokenizer
-from firth.corpus.tokenizers.ngrams import NGrams
 from firth.finetune.data import Labelled
-from firth.finetune.encoders import ContentStream, Encoder, MeanOfSubwords, MeanOfWords
+from firth.finetune.encoders import BagOfWords, ContentStream, Encoder
 from firth.finetune.examples import Example
 from firth.finetune.heads.base import Head, LinearHead
-from firth.finetune.loader import LabelledData
+from firth.finetune.loader import NEEDS_LABELS, LabelledData
 from firth.finetune.trained import Trained
 from firth.finetune.warm_start import EncoderWarmStart
 from firth.inference.batching import batched
@@ -31,10 +30,14 @@ from firth.inference.loading import load_for
 from firth.training.accumulation import accumulate
 from firth.training.data import CorpusData, Padding
 from firth.training.module import BaseModule
-from firth.training.optimizers import Factory
+from firth.training.optimizers import Factory, Joint
 from firth.training.records import Setup, Step, Sums
+from firth.training.row_adagrad import RowAdagrad
 from firth.transformer import Backbone, Shape, TransformerXL
 from firth.transformer.backbones.traits import Traits
+
+_BATCH, _BATCH_FOR_ROWS = 32, 128
+_FIRST_SUM = 1e-8  # of Adagrad; the gradient of a mean loss for one row is small
 
 
 class FineTuned(BaseModule):
@@ -42,7 +45,9 @@ class FineTuned(BaseModule):
 
     Args:
         init_from: The pretrained model or word vectors.
-        frozen: Whether to train only the head. The default is true for word vectors and false for a Transformer.
+        frozen: Whether to train only the head. By default, only a tagger's word vectors are frozen.
+        sparse, vectors_lr: Whether word vectors are trained by row-wise Adagrad, which updates only the rows of a
+            batch, and its peak rate. If false, they are frozen by default, and otherwise trained like the head.
         pretrained: Whether to copy the weights. If false, only the shape and the tokenizer are kept, as a baseline.
         max_len, truncate: The most tokens to read at once, and whether to cut a longer text or read it in windows.
         lr, layer_decay: The head's peak learning rate, and each layer's rate as a share of the rate above it.
@@ -54,6 +59,8 @@ class FineTuned(BaseModule):
     """
 
     default_max_len = 512
+    trains_word_vectors = False  # by default; such a model also learns them itself if it has no `init_from`
+    word_dropout: float | None = None
     lr: float
     task: str
     pooling: str | None = None
@@ -64,6 +71,8 @@ class FineTuned(BaseModule):
         init_from: str | Path | None = None,
         *,
         frozen: bool | None = None,
+        sparse: bool = True,
+        vectors_lr: float | None = None,
         pretrained: bool = True,
         max_len: int | None = None,
         truncate: bool = False,
@@ -82,9 +91,13 @@ class FineTuned(BaseModule):
         micro_batch_size: int | None = None,
     ) -> None:
         super().__init__(seed, fast, optimizer, scheduler)
-        if not init_from and design is None:
+        if not (init_from or self.trains_word_vectors) and design is None:
             raise FirthError("This model is built on a trained one. Add init_from=MODEL.")
-        self.init_from, self.design = str(init_from), design or {}
+        self.init_from, self.design = str(init_from) if init_from else None, design or {}
+        self.sparse = checks.flag("model.sparse", sparse)
+        self.vectors_lr = (
+            None if vectors_lr is None else checks.number("model.vectors_lr", vectors_lr, positive=True)
+        )
         self.frozen = None if frozen is None else checks.flag("model.frozen", frozen)
         self.pretrained = checks.flag("model.pretrained", pretrained)
         self.max_len: Any = checks.optional_integer("model.max_len", max_len, low=8)
@@ -108,6 +121,11 @@ class FineTuned(BaseModule):
         """Return the limits and defaults of the backbone, or the default traits for word vectors."""
         return self.backbone.traits if self.backbone else Traits()
 
+    @property
+    def trains_rows(self) -> bool:
+        """Whether the model has word vectors that row-wise Adagrad trains."""
+        return "words" in self.design["encoder"] and self.sparse and not self.frozen
+
     def use_backbone(self, backbone: Backbone | None) -> None:
         vars(self)["backbone"] = backbone  # not as a submodule: its weights are stored as the encoder's
 
@@ -123,6 +141,10 @@ class FineTuned(BaseModule):
 
     @abstractmethod
     def make_head(self, counts_C: np.ndarray) -> Head: ...
+
+    def design_from_text(self, data: LabelledData) -> None:
+        """Choose the tokenizer and the `design` of a model that has no `init_from`."""
+        raise NotImplementedError
 
     def choose_task(self, files: Labelled) -> None:
         files.use_task(self.task)
@@ -142,17 +164,22 @@ class FineTuned(BaseModule):
     def prepare(self, data: CorpusData, setup: Setup) -> None:
         if isinstance(data.corpus, Labelled):
             self.choose_task(data.corpus)
-        data.check_suits(self, setup.ranks)
-        if self.tokenizer is not None:
-            super().prepare(data, setup)
-            return
-        # Under a plain Trainer, nothing has read `init_from` yet.
-        warm_start, is_new = EncoderWarmStart(), not self.built_shapes
-        source = load_for("fine-tuning", self.init_from, False, *warm_start.accepts)
-        warm_start.design(self, source, cast(LabelledData, data))
+        if not isinstance(data, LabelledData):
+            raise FirthError(NEEDS_LABELS)
+        warm_start, is_new, source = EncoderWarmStart(), not self.built_shapes, None
+        if not (self.design and self.tokenizer):  # under a plain Trainer, nothing has designed the model yet
+            if self.init_from:
+                source = load_for("fine-tuning", self.init_from, False, *warm_start.accepts)
+                warm_start.design(self, source, data)
+            else:
+                self.design_from_text(data)
+        data.fill_defaults(_BATCH_FOR_ROWS if self.trains_rows else _BATCH)
         super().prepare(data, setup)
-        if is_new:
-            warm_start.copy_weights(self, source, cast(LabelledData, data))
+        if is_new and source is not None:
+            warm_start.copy_weights(self, source, data)
+        if self.trains_rows:  # a dense gradient gives the same steps, and any backend or callback can read it
+            is_plain = setup.ranks == 1 and not (setup.gradient_user or self.micro_batch_size)
+            self.encoder.embedding.sparse = is_plain and not torch.backends.mps.is_available()
 
     def build(self, counts_V: np.ndarray, empty: bool) -> None:
         self.labels, self.max_len = self.design["labels"], self.max_len or self.default_max_len
@@ -168,12 +195,9 @@ class FineTuned(BaseModule):
     def make_encoder(self, shape: dict[str, Any], pairs: bool) -> Encoder:
         seed = random.key(self.seed, "weights")
         if "words" in shape:
-            sizes = shape["words"], shape["dim"], pairs
-            if "ngrams" in shape:
-                encoder: MeanOfWords = MeanOfSubwords(*sizes, NGrams(*shape["ngrams"]), shape["rows"])
-            else:
-                encoder = MeanOfWords(*sizes)
-            nn.init.normal_(encoder.embedding.weight, std=0.1, generator=torch.Generator().manual_seed(seed))
+            encoder = BagOfWords(shape, pairs, (self.trains_rows and self.word_dropout) or 0)
+            std, generator = 0.01 if "word_ngrams" in shape else 0.1, torch.Generator().manual_seed(seed)
+            nn.init.normal_(encoder.embedding.weight, std=std, generator=generator)
             return encoder
         ordered, init = shape.pop("ordered"), shape.pop("init", "paper")
         backbone = self.backbone or TransformerXL()
@@ -198,10 +222,19 @@ class FineTuned(BaseModule):
 
     # Training.
 
-    def make_optimizer(self, lr_scales: Mapping[nn.Parameter, float] | None = None) -> torch.optim.Optimizer:
+    def make_optimizer(
+        self, lr_scales: Mapping[nn.Parameter, float] | None = None, without: Sequence[Tensor] = ()
+    ) -> torch.optim.Optimizer:
         stages = [list(self.head.parameters()), *reversed(self.encoder.stages())]
         scales = {weight: self.layer_decay**depth for depth, stage in enumerate(stages) for weight in stage}
-        return super().make_optimizer(lr_scales or scales)
+        if not self.trains_rows:
+            return super().make_optimizer(lr_scales or scales, without)
+        table = self.encoder.embedding.weight
+        rows = RowAdagrad([table], self.vectors_lr or self.lr, _FIRST_SUM)
+        return Joint(super().make_optimizer(lr_scales or scales, [*without, table]), rows)
+
+    def transfer_batch_to_device(self, batch: Any, *_: Any) -> Any:
+        return batch  # it holds only strings, which Lightning would search one by one for tensors
 
     def compute_loss(self, batch: list[Example]) -> Step:
         parts = self._micro_batches(batch[self.ranks.share(len(batch))])

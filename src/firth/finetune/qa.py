@@ -26,7 +26,8 @@ from firth.finetune.heads.base import Head
 from firth.finetune.heads.spans import SpansHead
 from firth.finetune.layout import Row, even_parts
 from firth.finetune.module import FineTuned
-from firth.finetune.trained import QuestionAnswerer, Span
+from firth.finetune.predictions import Span
+from firth.finetune.trained import QuestionAnswerer
 from firth.inference.batching import batched
 from firth.training.records import Sums
 

@@ -28,8 +28,8 @@ def read_questions(
     offset is sought as a whole word first. With `trains`, one of a question's answers must be in its context.
     """
     rows: Iterator[Row]
-    if isinstance(table, Content) and table.format == "jsonl" and _NESTED.search(table.text.start):
-        rows = records(_flattened(table), table.name, columns)
+    if isinstance(table, Content) and is_nested(table):
+        rows = questions_of(table, columns)
     else:
         rows = table.rows("skip" if labelled else "rows")
     for place, (question, context, *rest) in rows:
@@ -44,6 +44,16 @@ def read_questions(
                 f"{place}, has the answer {answers[0].text[:60]!r}, which is not in its context. Mend it."
             )
         yield Example((texts[0].strip(), texts[1]), tuple(answers))
+
+
+def is_nested(content: Content) -> bool:
+    """Return whether a file is in SQuAD's layout, and not a table."""
+    return content.format == "jsonl" and bool(_NESTED.search(content.text.start))
+
+
+def questions_of(content: Content, columns: list[Column], whole: bool = False) -> Iterator[Row]:
+    """Yield a row for each question of a file in SQuAD's layout."""
+    return records(_flattened(content), content.name, columns, whole=whole)
 
 
 def _flattened(content: Content) -> Iterator[tuple[str, Any]]:

@@ -20,7 +20,7 @@ _ONE_WORD = ("word", "token", "form", "char")  # names of a column that has one 
 
 def read_tagged(table: Table, columns: list[Column], labelled: bool, detect: bool) -> Iterator[Example]:
     """Yield the sentences of a file. The arguments are as in `read_conll`."""
-    if isinstance(table, Content) and not _is_table(table, detect):
+    if isinstance(table, Content) and not is_table(table, detect):
         yield from read_conll(table, columns, labelled, detect)
         return
     rows = _with_one_id(list(table.rows("lines")))
@@ -49,7 +49,7 @@ def _with_one_id(rows: list[Row]) -> list[Row]:
     ]
 
 
-def _is_table(content: Content, detect: bool) -> bool:
+def is_table(content: Content, detect: bool) -> bool:
     """Return whether a file is a table and not CoNLL. A .tsv file is a table if it holds lists or sentences."""
     if content.format in ("jsonl", "parquet") or suffix_of(content.name) == ".csv":
         return True

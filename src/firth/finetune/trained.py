@@ -1,85 +1,40 @@
-"""The inference wrappers of the fine-tuned models, which `firth.load` returns, and their results."""
+"""The inference wrappers of the fine-tuned models, which `firth.load` returns.
+
+A classifier on word vectors predicts without PyTorch, so this module imports it only where it is needed.
+"""
 
 import logging
+import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
-import torch
 
 from firth.core import checks
 from firth.core.errors import FirthError
 from firth.evaluation.entities import are_entity_tags, entities
-from firth.finetune.columns import text_columns
-from firth.finetune.data import Labelled
-from firth.finetune.examples import Example
+from firth.finetune.light import LightClassifier
+from firth.finetune.predictions import Labels, Prediction, Span, Tagged, Value
 from firth.finetune.words import cut, joined
 from firth.inference.batching import batched
 from firth.inference.exporting import folder_to_export
-from firth.inference.language_model import move
 from firth.inference.texts import as_texts, check_texts, with_empty_cells
-from firth.interop.huggingface.tasks import export_task_model
-from firth.io.split_files import held_out_files
-from firth.io.tables import keys_to_read, records
-from firth.storage.stored import StoredModel
+from firth.storage.stored import InMemory, StoredModel
 
 if TYPE_CHECKING:
+    from firth.finetune.data import Labelled
+    from firth.finetune.examples import Example
     from firth.finetune.module import FineTuned
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_ROWS_AT_ONCE = 32
-
-
-class Prediction(NamedTuple):
-    """The likeliest `label` of a text, its `probability`, and the `probabilities` of all the labels."""
-
-    label: str
-    probability: float
-    probabilities: dict[str, float]
-
-    def cells(self) -> list[str]:
-        return [self.label, f"{self.probability:.3f}"]
-
-
-class Labels(NamedTuple):
-    labels: list[str]  # the labels with a probability over 0.5, the likeliest first
-    probabilities: dict[str, float]
-
-    def cells(self) -> list[str]:
-        return self.labels
-
-
-class Value(NamedTuple):
-    value: float
-
-    def cells(self) -> list[str]:
-        return [f"{self.value:.6g}"]
-
-
-class Tagged(NamedTuple):
-    tokens: list[str]
-    tags: list[str]
-    probabilities: list[float]  # the probability of each predicted tag
-    entities: list[dict[str, Any]]  # with BIO tags: each one's type, text, and start and end in tokens
-
-    def cells(self) -> list[str]:
-        return [" ".join(map("{}/{}".format, self.tokens, self.tags))]
-
-
-class Span(NamedTuple):
-    answer: str  # empty if the context has no answer
-    probability: float
-    start: int  # the offset in the context, in characters
-    end: int
-
-    def cells(self) -> list[str]:
-        return [self.answer, f"{self.probability:.3f}"]
+_ROWS_AT_ONCE, _LIGHT_ROWS_AT_ONCE = 32, 256
 
 
 class Trained(ABC, Generic[T]):
@@ -90,11 +45,26 @@ class Trained(ABC, Generic[T]):
     """
 
     def __init__(self, folder: "StoredModel | FineTuned") -> None:
-        self.module: Any = (folder.module() if isinstance(folder, StoredModel) else folder).eval()
-        self.labels: list[str] = self.module.labels
-        self.pairs: bool | None = self.module.design["pairs"]  # None if it takes both single texts and pairs
+        self._source, self._module, self._lock = folder, None, threading.RLock()
+        self.task: str = self._setting("task")
+        self._design: dict[str, Any] = self._setting("design")
+        self.labels: list[str] = self._design["labels"]
+        self.pairs: bool | None = self._design["pairs"]  # None if it takes both single texts and pairs
+
+    @property
+    def module(self) -> Any:
+        with self._lock:
+            if self._module is None:
+                source: Any = self._source
+                self._module = (source.module() if isinstance(source, StoredModel) else source).eval()
+            return self._module
+
+    def _setting(self, name: str) -> Any:
+        return getattr(self.module, name)
 
     def to(self, device: str) -> Self:
+        from firth.core.devices import move
+
         move(self.module, device)
         return self
 
@@ -107,10 +77,9 @@ class Trained(ABC, Generic[T]):
             path, encoding: The file and its encoding. If a folder has a file for each split, its test file is read.
             quoting: Whether quotes may enclose a cell of a TSV. By default they may, unless that is ambiguous.
         """
-        table = self._table(path, encoding, labelled=False)
+        table = self.table(path, encoding, labelled=False)
         return [example.texts for example in table.read("train", labelled=False, quoting=quoting)]
 
-    @torch.inference_mode()
     def evaluate_text(
         self, text: str | Path, max_tokens: None = None, encoding: str = "utf-8", **columns: Any
     ) -> dict[str, Any]:
@@ -123,26 +92,29 @@ class Trained(ABC, Generic[T]):
         """
         if max_tokens is not None:
             raise FirthError("A fine-tuned model reads the whole file. Leave --max-tokens out.")
-        rows = list(self._table(text, encoding, labelled=True, **columns).read("train", self.labels))
+        rows = list(self.table(text, encoding, labelled=True, **columns).read("train", self.labels))
         if not rows:
             raise FirthError(f"{text} has no rows. Give a table with texts and labels.")
-        return self._scores(rows) | {"examples": len(rows)}
+        with self._lock, _inference_mode():  # the metrics are state of the module
+            return self._scores(rows) | {"examples": len(rows)}
 
     def export(self, path: str | Path, format: str | None = None) -> None:
         """Write a new folder at `path` that the matching `AutoModelFor...` class of `transformers` loads."""
+        from firth.interop.huggingface.tasks import export_task_model
+
         export_task_model(self.module, folder_to_export(path, format, "A fine-tuned model"))
 
     @abstractmethod
     def _predict(self, rows: list[list[str]]) -> Iterable[T]: ...
 
-    @torch.inference_mode()
     def _in_batches(self, rows: list[list[str]]) -> list[T]:
         order, results = sorted(range(len(rows)), key=lambda row: sum(map(len, rows[row]))), dict[int, T]()
-        for batch in batched(order, _ROWS_AT_ONCE):
-            results.update(zip(batch, self._predict([rows[row] for row in batch]), strict=True))
+        with nullcontext() if self._module is None else _inference_mode():
+            for batch in batched(order, _LIGHT_ROWS_AT_ONCE if self._module is None else _ROWS_AT_ONCE):
+                results.update(zip(batch, self._predict([rows[row] for row in batch]), strict=True))
         return [results[row] for row in range(len(rows))]
 
-    def _scores(self, rows: list[Example]) -> dict[str, float]:
+    def _scores(self, rows: list["Example"]) -> dict[str, float]:
         self.module.head.reset()
         sums = defaultdict[str, Any](int)
         for batch in batched(sorted(rows, key=lambda row: sum(map(len, row.texts))), _ROWS_AT_ONCE):
@@ -161,18 +133,25 @@ class Trained(ABC, Generic[T]):
         rows = with_empty_cells(texts) if is_many else [texts]
         if not any(isinstance(row, Mapping) for row in rows):
             return rows
-        given = map(self.module.design["columns"].get, ("column", "pair_column"))
-        columns = text_columns(self.module.task, *(own if isinstance(own, str) else None for own in given))
+        from firth.finetune.columns import text_columns
+        from firth.io.tables import keys_to_read, records
+
+        given = map(self._design["columns"].get, ("column", "pair_column"))
+        columns = text_columns(self.task, *(own if isinstance(own, str) else None for own in given))
         found = records(((f"row {number}", row) for number, row in enumerate(rows, 1)), "The table", columns)
-        if self.module.task == "tags":
+        if self.task == "tags":
             return [cells[0] or "" for _, cells in found]
         has_pairs = bool(keys_to_read(rows[0], "The table", columns)[1])
         return [[cell or "" for cell in cells[: 2 if has_pairs else 1]] for _, cells in found]
 
-    def _table(self, path: str | Path, encoding: str, labelled: bool, **columns: Any) -> Labelled:
+    def table(self, path: str | Path, encoding: str, labelled: bool, **columns: Any) -> "Labelled":
+        """Return a reader of a file that has the settings of the training data, except for the given `columns`."""
+        from firth.finetune.data import Labelled
+        from firth.io.split_files import held_out_files
+
         def table_of(paths: Any) -> Labelled:
-            table = Labelled(paths, encoding, **self.module.design["columns"] | columns)
-            table.use_task(self.module.task, numbered=self.module.design.get("published", False))
+            table = Labelled(paths, encoding, **self._design["columns"] | columns)
+            table.use_task(self.task, numbered=self._design.get("published", False))
             return table
 
         if not (tables := list(map(table_of, held_out_files(path)))):
@@ -183,7 +162,24 @@ class Trained(ABC, Generic[T]):
 
 
 class TextClassifier(Trained[Any]):
-    """A trained `Classifier`. It takes the arguments of `Trained`."""
+    """A trained `Classifier`. It takes the arguments of `Trained`.
+
+    A stored classifier on word vectors predicts with NumPy, until its `module` is first used.
+    """
+
+    def __init__(self, folder: "StoredModel | FineTuned") -> None:
+        self._light: LightClassifier | None = None
+        if isinstance(folder, StoredModel) and _is_light(folder):
+            tokenizer: Any = folder.tokenizer()
+            # Keep no reference to the stored model, whose folder may be deleted.
+            folder = InMemory(folder.description, tokenizer, arrays := folder.arrays(), folder.trust_code)
+            self._light = LightClassifier(folder.description["model"], tokenizer, arrays)
+        super().__init__(folder)
+
+    def _setting(self, name: str) -> Any:
+        if self._light and isinstance(self._source, StoredModel):
+            return self._source.description["model"][name]
+        return super()._setting(name)
 
     def predict(self, texts: str | Iterable[str] | Iterable[Sequence[str]]) -> list[Any]:
         """Return a `Prediction`, `Labels` or `Value` for each of the `texts`, or for each pair of texts."""
@@ -193,16 +189,25 @@ class TextClassifier(Trained[Any]):
         return self._in_batches(rows)
 
     def _predict(self, rows: list[list[str]]) -> Iterable[Any]:
-        output_BC, task = self.module(rows), self.module.task
-        if task == "regression":
-            return map(Value, self.module.head.values(output_BC))
-        prob_BC = output_BC.exp() if task == "classes" else output_BC.sigmoid()
-        each = [dict(zip(self.labels, row, strict=True)) for row in prob_BC.tolist()]
-        if task == "classes":
-            return [Prediction(*max(row.items(), key=lambda item: item[1]), row) for row in each]
-        return [Labels([k for k in sorted(p, key=p.__getitem__)[::-1] if p[k] > 0.5], p) for p in each]
+        if self._light and self._module is None:
+            output_BC = self._light(rows)
+        else:
+            output_BC = self.module(rows).detach().cpu().numpy()
+        if self.task == "regression":
+            scale = self._design["scale"]
+            return [Value(scale["origin"] + scale["deviation"] * value) for value in output_BC[:, 0].tolist()]
+        prob_BC = np.exp(output_BC if self.task == "classes" else -np.logaddexp(0, -output_BC))
+        results: list[Any] = []
+        for prob_C in prob_BC:
+            chances = dict(zip(self.labels, prob_C.tolist(), strict=True))
+            if self.task == "classes":
+                results.append(Prediction(label := self.labels[prob_C.argmax()], chances[label], chances))
+            else:
+                chosen = [self.labels[at] for at in np.flatnonzero(prob_C > 0.5)]
+                results.append(Labels(sorted(chosen, key=chances.__getitem__)[::-1], chances))
+        return results
 
-    def _scores(self, rows: list[Example]) -> dict[str, float]:
+    def _scores(self, rows: list["Example"]) -> dict[str, float]:
         self._check([row.texts for row in rows])
         return super()._scores(rows)
 
@@ -236,7 +241,7 @@ class TokenTagger(Trained[Tagged]):
 
     @property
     def _units(self) -> str:
-        return self.module.design.get("units", "words")
+        return self._design.get("units", "words")
 
     def _predict(self, rows: list[list[str]]) -> Iterable[Tagged]:
         if not any(rows):
@@ -252,7 +257,7 @@ class TokenTagger(Trained[Tagged]):
             ]
             yield Tagged(words, tags, list(islice(chances, len(words))), found)
 
-    def _scores(self, rows: list[Example]) -> dict[str, float]:
+    def _scores(self, rows: list["Example"]) -> dict[str, float]:
         if not (tags := {tag for row in rows for tag in row.label}) & set(self.labels):
             raise FirthError(
                 f"The file has tags such as {min(tags)!r}, and the model such as {self.labels[-1]!r}. "
@@ -295,13 +300,28 @@ class QuestionAnswerer(Trained[Span]):
         score_WT2 = self.module([window for own in each for window in own])
         return self.module.best_spans(rows, each, score_WT2, self.may_abstain)
 
-    def _scores(self, rows: list[Example]) -> dict[str, float]:
+    def _scores(self, rows: list["Example"]) -> dict[str, float]:
         """Return the metrics, allowing empty answers if some of these questions have no answer."""
         before, self.may_abstain = self.may_abstain, self.may_abstain or not all(row.label for row in rows)
         try:
             return super()._scores(rows)
         finally:
             self.may_abstain = before
+
+
+def _is_light(stored: StoredModel) -> bool:
+    """Return whether a stored classifier is one that `LightClassifier` computes."""
+    settings = stored.description.get("model") or {}
+    is_on_words = "words" in settings.get("design", {}).get("encoder", {})
+    return is_on_words and stored.description.get(
+        "light", settings["_target_"] == "firth.finetune.Classifier"
+    )
+
+
+def _inference_mode() -> AbstractContextManager[object]:
+    import torch
+
+    return torch.inference_mode()
 
 
 def _spans(text: str, words: list[str]) -> list[tuple[int, int]]:

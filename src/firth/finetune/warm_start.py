@@ -45,16 +45,7 @@ class EncoderWarmStart(WarmStart["FineTuned"]):
             model.use_backbone(model.backbone or module.backbone.unbuilt())
             if isinstance(source.tokenizer, PublishedTokenizer):
                 shape["segmented"] = source.tokenizer.gives_segments
-        model.frozen = "words" in shape if model.frozen is None else model.frozen
-        model.choose_task(files := data.corpus)
-        task_design = model.plan(files)
-        model.max_len = _max_len(model)
-        columns = {name: getattr(files, name) for name in _STORED_SETTINGS}
-        model.design = {"encoder": shape, "labels": list(data.label_counts), "columns": columns} | task_design
-        # The narrower a Transformer, the faster it can learn: 3e-5 suits the width of XLNet-Base.
-        if "words" in shape or model.frozen:
-            model.lr = model.lr or (1e-3 if model.pooling == "cls" and model.traits.pooler else 0.01)
-        model.lr = model.lr or min(1e-3 * (128 / shape["dim"]) ** 2, 3e-3)
+        design_around(model, shape, data)
 
     def restore(self, model: "FineTuned", checkpoint: StoredModel, data: LabelledData) -> None:
         settings = checkpoint.description["model"]
@@ -93,6 +84,25 @@ class EncoderWarmStart(WarmStart["FineTuned"]):
             pooler = getattr(source.module.backbone, "pretrained_pooler", None)
             if model.encoder.pooler and pooler:
                 model.encoder.pooler[0].load_state_dict(pooler.state_dict())
+
+
+def design_around(model: "FineTuned", shape: dict[str, Any], data: LabelledData) -> None:
+    """Give a model its `design` for an encoder of this shape, and fill in the settings that depend on it."""
+    if model.frozen is None:
+        has_pretrained_vectors = "words" in shape and "word_ngrams" not in shape
+        model.frozen = has_pretrained_vectors and not (model.trains_word_vectors and model.sparse)
+    model.choose_task(files := data.corpus)
+    task_design = model.plan(files)
+    model.max_len = _max_len(model)
+    columns = {name: getattr(files, name) for name in _STORED_SETTINGS}
+    model.design = {"encoder": shape, "labels": list(data.label_counts), "columns": columns} | task_design
+    if model.trains_rows:
+        model.lr = model.lr or 0.03
+        model.vectors_lr = model.vectors_lr or (0.02 if "word_ngrams" in shape else 0.1)
+    elif "words" in shape or model.frozen:
+        model.lr = model.lr or (1e-3 if model.pooling == "cls" and model.traits.pooler else 0.01)
+    # The narrower a Transformer, the faster it can learn: 3e-5 suits the width of XLNet-Base.
+    model.lr = model.lr or min(1e-3 * (128 / shape["dim"]) ** 2, 3e-3)
 
 
 def _max_len(model: "FineTuned") -> int:

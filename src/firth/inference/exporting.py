@@ -6,6 +6,7 @@ from firth.core import checks
 from firth.core.errors import FirthError
 from firth.io.unpacking import suffix_of
 
+SENTENCE_TRANSFORMERS = "sentence-transformers"
 # These suffixes imply formats that Firth does not write.
 _RUNTIMES = (".onnx", ".gguf", ".ggml", ".tflite", ".pb", ".mlmodel", ".mlpackage", ".engine", ".ftz")
 _WEIGHTS = (".pt", ".pth", ".pt2", ".ckpt", ".safetensors", ".h5", ".keras", ".npy", ".npz", ".kv", ".model")
@@ -24,13 +25,15 @@ def vector_format(path: Path, format: str | None, subwords: bool) -> str:
     return "fasttext" if subwords else "word2vec-binary"  # only the first can hold subwords
 
 
-def folder_to_export(path: str | Path, format: str | None, model: str) -> Path:
+def folder_to_export(
+    path: str | Path, format: str | None, model: str, formats: tuple[str, ...] = ("huggingface",)
+) -> Path:
     """Check the name and the format of a Transformer's export, which is a folder. `model` is for messages."""
     folder = checks.path("The path of an export", path)
     if format is None:
         _refuse_name(folder, (*_OTHER_FORMATS, *_VECTOR_FILES), "this model as a folder for transformers")
-    elif format != "huggingface":
-        raise FirthError(f"{model} has no {format} form. Use the format huggingface.")
+    elif format not in formats:
+        raise FirthError(f"{model} has no {format} form. Use the format {' or '.join(formats)}.")
     return folder
 
 

@@ -15,9 +15,11 @@ import numpy as np
 import torch
 
 from firth.core import checks, random
-from firth.core.devices import avoid_cudnn_attention
+from firth.core.devices import move
 from firth.core.errors import FirthError
 from firth.evaluation.minimal_pairs import Pair, accuracies, read_pairs
+from firth.evaluation.sets import SetNames, locate_similarity
+from firth.evaluation.texts import text_similarity
 from firth.inference.batching import map_batches
 from firth.inference.decoding.diffusion import diffuse_prompts
 from firth.inference.decoding.gaps import Filling, GappedText, best_fillings, longest_word
@@ -27,9 +29,10 @@ from firth.inference.decoding.scoring import Score, make_score, prediction_order
 from firth.inference.decoding.search import Sampler, continue_prompts
 from firth.inference.decoding.windows import predictor_for
 from firth.inference.embedding import embed_batch, embed_in_windows
-from firth.inference.exporting import folder_to_export
+from firth.inference.exporting import SENTENCE_TRANSFORMERS, folder_to_export
 from firth.inference.held_out import score_text
 from firth.inference.texts import ORDERS, POOLINGS, as_texts, check_texts
+from firth.interop.huggingface.embedders import export_embedder
 from firth.interop.huggingface.language_models import export_language_model
 from firth.interop.huggingface.sentence_transformers import SentenceEncoder
 from firth.training.callbacks.kernels import use_kernels
@@ -292,6 +295,14 @@ class LanguageModel:
         self._check_predicts()
         return score_text(self.module, text, max_tokens, encoding)
 
+    def evaluate(self, similarity: SetNames, pooling: str | None = None) -> dict[str, Any]:
+        """Return the scores of `embed`, with this pooling, on similarity sets of sentences or of words."""
+        embed, paths = partial(self.embed, pooling=pooling), locate_similarity(similarity)
+        return {
+            "similarity": {name: text_similarity(embed, path) for name, path in paths.items()},
+            "analogies": {},
+        }
+
     def evaluate_pairs(self, path: str | Path) -> dict[str, Any]:
         """Return the accuracy on a file or a folder of BLiMP-style minimal pairs, in all and for each paradigm."""
         return accuracies(pairs := read_pairs(path), self.prefers_good(pairs))
@@ -305,8 +316,9 @@ class LanguageModel:
         return (1 + np.sign(margins)) / 2
 
     def export(self, path: str | Path, format: str | None = None) -> None:
-        """Write the model to `path`, as a new folder that `transformers` can load."""
-        export_language_model(self.module, folder_to_export(path, format, "A Transformer"))
+        """Write a new folder for `transformers`. With the format "sentence-transformers", that loads it too."""
+        folder = folder_to_export(path, format, "A Transformer", ("huggingface", SENTENCE_TRANSFORMERS))
+        (export_embedder if format == SENTENCE_TRANSFORMERS else export_language_model)(self.module, folder)
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -389,14 +401,6 @@ class LanguageModel:
         if self.warns and message and message not in self._warned:
             self._warned.add(message)
             log.warning("Warning: %s", message)
-
-
-def move(module: torch.nn.Module, device: str) -> None:
-    try:
-        module.to(device)
-        avoid_cudnn_attention(torch.device(device))
-    except (RuntimeError, AssertionError) as error:  # torch raises either
-        raise FirthError(f"Cannot use the device {device}: {str(error).splitlines()[0]}") from error
 
 
 def _seed(seed: int | None) -> int:

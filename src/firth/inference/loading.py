@@ -1,6 +1,7 @@
 """Loads a model, in any form that Firth accepts, as an object that answers queries."""
 
 import logging
+import pkgutil
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,11 @@ def _load(model: Any, trust_code: Trust, kinds: tuple[str, ...]) -> Any:
         return _language_model(stored.module())
     if stored.kind not in FINE_TUNED:
         raise FirthError(f"{stored.path} holds a model of an unknown kind, {stored.kind!r}. Upgrade Firth.")
-    return stored.module().trained()  # the module makes its own wrapper, which is in a higher layer
+    # The wrappers are in a higher layer. A module makes its own, but a model folder may not need its module.
+    target = stored.description["model"].get("_target_")
+    if isinstance(stored, ModelFolder) and target == "firth.finetune.Classifier":
+        return pkgutil.resolve_name("firth.finetune:TextClassifier")(stored)
+    return stored.module().trained()
 
 
 def _load_pretrained(path: Path, name: str, trust_code: Trust, kinds: tuple[str, ...]) -> Any:

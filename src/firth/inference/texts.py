@@ -7,7 +7,7 @@ from firth.core.errors import FirthError
 from firth.corpus.passages import normalise
 
 ORDERS = ("left_to_right", "right_to_left", "random")
-POOLINGS = ("mean", "last", "none")
+POOLINGS = ("mean", "last", "none")  # of a Transformer
 
 
 def as_texts(texts: str | Iterable[str]) -> list[str]:

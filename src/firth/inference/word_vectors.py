@@ -5,8 +5,9 @@ Shapes: V words, with vectors of width D; Q queries.
 
 import logging
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,9 +20,10 @@ from firth.corpus.tokenizers.ngrams import NGramTable
 from firth.corpus.tokenizers.words import WordLevelTokenizer, WordTokenizer
 from firth.evaluation import sets
 from firth.evaluation.words import TOP_WORDS, Scorer, lengths, unit_rows
-from firth.inference.exporting import vector_format
+from firth.inference.exporting import SENTENCE_TRANSFORMERS, vector_format
 from firth.inference.stored_vectors import as_stored, rotated, tables_in
 from firth.inference.texts import as_texts, refuse_table, with_empty_cells
+from firth.inference.word_pooling import word_weights
 from firth.interop.fasttext_files import Tables
 from firth.interop.gensim_objects import from_gensim, instead_of, is_gensim, to_gensim
 from firth.interop.vector_files import FORMATS, write_vectors
@@ -214,19 +216,24 @@ class WordVectors:
 
         Args:
             texts: The texts, each a string or a list of words.
-            pooling: "mean" averages the words' vectors, and gives zero if no word has one. "none" returns a list
-                with an array for each text, which has one row for each word that has a vector.
+            pooling: "mean" averages the words' vectors, and gives zero if no word has one. "sif" does so after
+                weighting down the frequent words. "none" returns a list with an array for each text, which has
+                one row for each word that has a vector.
         """
-        checks.choice("For word vectors, the pooling", pooling, ("mean", "none"))
+        checks.choice("For word vectors, the pooling", pooling, ("mean", "sif", "none"))
         refuse_table(texts)
         listed: Any = [texts] if _is_one(texts) else with_empty_cells(texts)
         for text in listed:
             refuse_table(text)
         words = (self.tokens(text) if _is_one(text) else filter(self.__contains__, text) for text in listed)
-        each = [self[own] for own in words]
         if pooling == "none":
-            return each
-        means = [rows.sum(0) / max(len(rows), 1) for rows in each]
+            return [self[own] for own in words]
+        weight_V, means = word_weights(pooling, self.counts, len(self)), []
+        for counts in map(Counter, words):
+            weights = [
+                n * (1 if (row := self._find(word)) is None else weight_V[row]) for word, n in counts.items()
+            ]
+            means.append(np.array(weights, np.float32) @ self[list(counts)] / max(counts.total(), 1))
         return np.array(means, np.float32).reshape(-1, self.vector_size)
 
     def tokens(self, text: str) -> list[str]:
@@ -256,37 +263,56 @@ class WordVectors:
         return score_text(self._stored.module(), text, max_tokens, encoding)
 
     def evaluate(
-        self, similarity: sets.SetNames = None, analogies: sets.SetNames = None, top_words: int = TOP_WORDS
+        self,
+        similarity: sets.SetNames = None,
+        analogies: sets.SetNames = None,
+        top_words: int = TOP_WORDS,
+        pooling: str | None = None,
     ) -> dict[str, Any]:
-        """Return the scores on word-similarity and analogy sets.
+        """Return the scores on similarity and analogy sets.
 
         Args:
             similarity, analogies: The names or files of the sets. If both are None, all the named sets are used.
             top_words: The number of words to use, from the start of the vocabulary.
+            pooling: That of `embed`, for a similarity set of sentences. If it is given, all the sets are embedded.
         """
+        from firth.evaluation.texts import holds_sentences, text_similarity
+
         if similarity is not None or analogies is not None:
             similarity, analogies = similarity or [], analogies or []
         elif not sets.named_sets_installed():
             raise FirthError(sets.INSTALL_HINT)
         scorer = Scorer(self.words, self.vectors, checks.integer("top_words", top_words))
+        scores = {}
+        for name, path in sets.locate_similarity(similarity).items():
+            if pooling or holds_sentences(path):
+                scores[name] = text_similarity(partial(self.embed, pooling=pooling or "mean"), path)
+            else:
+                scores[name] = scorer.similarity(sets.SimilaritySet(name, sets.read_word_pairs(path)))
         return {
-            "similarity": {test.name: scorer.similarity(test) for test in sets.similarity_sets(similarity)},
+            "similarity": scores,
             "analogies": {test.name: scorer.analogies(test) for test in sets.analogy_sets(analogies)},
         }
 
     def export(
-        self, path: str | Path, format: str | None = None, table: str = "input", overwrite: bool = False
+        self,
+        path: str | Path,
+        format: str | None = None,
+        table: str = "input",
+        overwrite: bool = False,
+        pooling: str | None = None,
     ) -> None:
-        """Write a vector file.
+        """Write a vector file, or with the format "sentence-transformers", a folder for that library and model2vec.
 
         Args:
             path, format: The file and its format. By default, the format follows from the file's suffix.
             table: "input" for the word vectors, or "output" for the output layer's vectors.
             overwrite: Whether to replace an existing file.
+            pooling: For such a folder, the pooling of `embed` that it computes.
         """
         path = checks.path("The path of an export", path)
         format = vector_format(path, format, subwords=bool(self.subwords) and table == "input")
-        checks.choice("The format of word vectors", format, FORMATS)
+        checks.choice("The format of word vectors", format, (*FORMATS, SENTENCE_TRANSFORMERS))
         tables = self._tables()
         if checks.choice("table", table, ("input", "output")) == "output":
             if self._outputs is None and self._stored and self._stored.description.get("model"):
@@ -294,7 +320,16 @@ class WordVectors:
             if self._outputs is None:
                 raise FirthError("A vector file has no output table. Give the run or the model folder.")
             tables = Tables(self.words, self._outputs, self.counts)
-        write_vectors(path, tables, format, overwrite)
+        if format == SENTENCE_TRANSFORMERS:
+            from firth.interop.huggingface.static import export_static
+
+            export_static(
+                path, tables, self.tokenizer, word_weights(pooling or "mean", self.counts, len(self))
+            )
+        elif pooling:
+            raise FirthError(f"A pooling applies to the format {SENTENCE_TRANSFORMERS}. Leave it out.")
+        else:
+            write_vectors(path, tables, format, overwrite)
 
     def to_gensim(self) -> Any:
         """Return a copy as gensim's `KeyedVectors`, or as `FastTextKeyedVectors` if there are subwords."""

@@ -3,13 +3,20 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from firth.core.errors import FirthError
 from firth.core.extras import require
 from firth.io.unpacking import Part, seekable, suffix_of
 
 Batches = Callable[[list[str]], Iterator[Any]]  # takes column names, and yields batches of rows
+
+
+class ArrowRow(NamedTuple):
+    """A row that stays in its record batch, so that it can be written again with exactly its types."""
+
+    batch: Any
+    at: int
 
 
 def kind_of(part: Part) -> str | None:

@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, count, islice, repeat
 from typing import Any, Literal, NamedTuple
 
 from firth.core.errors import FirthError
@@ -70,6 +70,7 @@ class Content:
     """A file or an archive member with its detected format. Either `text` or `rows` can be read, once.
 
     After the first row has been read, `found` holds the name under which each column was found, or None.
+    If `whole` is set, each row has one more cell: the whole record, as a mapping or an `arrow.ArrowRow`.
     """
 
     def __init__(
@@ -79,6 +80,8 @@ class Content:
         self.format = "parquet" if arrow.kind_of(part) else format
         self.text = Text(part, encoding)
         self.found: list[str | None] = []
+        self.whole = False
+        self.names: list[str] = []  # of all the columns, where the file has a header or a schema
         if self.format in ("auto", "guess"):
             self.format = format_by_name(part.name) or self._evident_format(self.text.start)
 
@@ -91,8 +94,13 @@ class Content:
         lines = self.text.read(by_line=True)
         if self.format in ("jsonl", "fasttext"):
             objects = self._objects(lines) if self.format == "jsonl" else _fasttext(lines, empty != "skip")
-            return records(objects, self.name, self.columns, self.found)
+            return records(objects, self.name, self.columns, self.found, self.whole)
         return self._parquet() if self.format == "parquet" else self._delimited(lines, empty, quoting)
+
+    def is_plain_text(self) -> bool:
+        """Return whether the file is lines of text, with no header that names the columns."""
+        head = self.text.start.splitlines()[: delimited.HEAD_LINES] if self.format == "text" else None
+        return head is not None and not delimited.find_header(head[:1], self._is_header)
 
     def _evident_format(self, start: str) -> str:
         first_line = re.split("[\r\n]", start.lstrip(), maxsplit=1)[0]
@@ -142,6 +150,14 @@ class Content:
         dialect = delimited.Dialect(separator, padded, quoted=quoting is not False)
         rows = delimited.read_rows(chain(head[skip:], lines), self.name, skip + 1, dialect, width)
         blank: list[Row] = []
+        self.names = distinct_names(names) if header else []
+
+        def record(cells: list[str]) -> list[Any]:
+            if not self.whole:
+                return []
+            self.names = self.names or [str(number) for number in range(1, len(cells) + 1)]
+            return [dict(zip(self.names, chain(cells, repeat("")), strict=False))]
+
         for line, cells in rows:
             where = f"{self.name}, line {line}"
             if is_empty := not any(cell.strip() for cell in cells):
@@ -149,7 +165,7 @@ class Content:
                 is_row = len(names) == 1 or len(cells) > 1
                 if empty == "lines" or (empty == "rows" and is_row):
                     cell = "" if is_row else None
-                    blank.append((where, [None if at is None else cell for at in places]))
+                    blank.append((where, [None if at is None else cell for at in places] + record(cells)))
                 if not cells:
                     continue
             yield from blank
@@ -165,7 +181,7 @@ class Content:
                 )
             if any(place is not None and place >= len(cells) for place in places):
                 raise FirthError(f"{self.name} has only {len(cells)} column(s). Choose among those.")
-            yield where, [None if place is None else cells[place] for place in places]
+            yield where, [None if place is None else cells[place] for place in places] + record(cells)
 
     def _objects(self, lines: Iterator[str], at_start: bool = True) -> Objects:
         for number, line in enumerate(lines, 1):
@@ -199,14 +215,22 @@ class Content:
             for name, names in arrow.class_names(schema).items():
                 if name in chosen and self.columns[chosen.index(name)].takes(names):
                     classes[name] = names
-            batches = read(list(dict.fromkeys(filter(None, chosen))))
-            for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
-                row |= {name: arrow.named(row[name], names) for name, names in classes.items()}
-                yield _row(row, chosen, f"{self.name}, row {number}", self.columns)
+            self.names, wanted, number = schema.names, list(dict.fromkeys(filter(None, chosen))), 0
+            for batch in read(schema.names if self.whole else wanted):
+                for at, row in enumerate(batch.select(wanted).to_pylist()):
+                    row |= {name: arrow.named(row[name], names) for name, names in classes.items()}
+                    place, cells = _row(
+                        row, chosen, f"{self.name}, row {(number := number + 1)}", self.columns
+                    )
+                    yield place, [*cells, arrow.ArrowRow(batch, at)] if self.whole else cells
 
 
 def records(
-    objects: Objects, name: str, columns: Sequence[Column], found: list[str | None] | None = None
+    objects: Objects,
+    name: str,
+    columns: Sequence[Column],
+    found: list[str | None] | None = None,
+    whole: bool = False,
 ) -> Iterator[Row]:
     """Yield the chosen cells of (location, mapping) pairs. The keys chosen for the first pair go into `found`."""
     chosen = [] if found is None else found
@@ -216,7 +240,17 @@ def records(
             raise FirthError(f'{name}, {place}, is not an object such as {{"text": "..."}}. Mend it.')
         if not chosen:
             chosen += keys_to_read(value, name, columns)
-        yield _row(value, chosen, f"{name}, {place}", columns)
+        where, cells = _row(value, chosen, f"{name}, {place}", columns)
+        yield where, [*cells, value] if whole else cells
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Return the names, with _2, _3 and so on after any that repeats an earlier one."""
+    taken: dict[str, None] = {}
+    for name in names:
+        options = chain([name], (f"{name}_{number}" for number in count(2)))
+        taken[next(option for option in options if option not in taken)] = None
+    return list(taken)
 
 
 def keys_to_read(record: Mapping[str, Any], name: str, columns: Sequence[Column]) -> list[str | None]:

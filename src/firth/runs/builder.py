@@ -66,6 +66,8 @@ class Experiment:
         self.parts: dict[str, Any] = {}  # the objects made from further top-level keys
         self.model: BaseModule = self._make("model")
         self.family = family_of(type(self.model))
+        if not isinstance(self.corpus, Corpus) and "tokenizer" in config:  # labelled data has no tokenizer
+            self.model.tokenizer = instantiate("tokenizer", config["tokenizer"], trust_code)
         if self.model.optimizer is Muon and "optimizer" in config:  # a subclass may lack this argument
             self.model.optimizer = self._part("optimizer")
         self.model.fast = self.model.fast and self.corpus.fast
@@ -77,6 +79,7 @@ class Experiment:
     def read_init_from(self) -> None:
         """Load the model in `init_from`. It can replace the tokenizer, so call this before using the corpus."""
         if (name := self.config.get("init_from")) is None:
+            self.family.design(self.model, self.data)
             return
         warm_start = self.family.warm_start
         try:
@@ -133,7 +136,7 @@ class Experiment:
             "model": self.model,
             "loader": self.data,
             "data": self.corpus.source,
-            "tokenizer": getattr(self.corpus, "tokenizer", None),
+            "tokenizer": getattr(self.corpus, "tokenizer", self.model.tokenizer),
             "checkpoint": self.checkpoints,
         }
         hardware = {key: getattr(self.hardware, key) for key in self.config["hardware"]}
@@ -149,7 +152,7 @@ class Experiment:
     def _make_corpus(self) -> Any:
         config, trust_code, data = self.config, self.trust_code, section(self.config, "data")
         if issubclass(find_target("loader", config["loader"], trust_code), LabelledData):
-            if "tokenizer" in config:
+            if "tokenizer" in config and config.get("init_from") is not None:
                 raise FirthError(
                     "A fine-tuned model has the tokenizer of the model in init_from. Leave tokenizer out."
                 )

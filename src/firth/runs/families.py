@@ -7,6 +7,7 @@ import numpy as np
 
 from firth.core.devices import fast_precision
 from firth.core.errors import FirthError
+from firth.finetune.loader import LabelledData
 from firth.finetune.module import FineTuned
 from firth.finetune.warm_start import EncoderWarmStart
 from firth.runs.report import exhibits
@@ -38,6 +39,9 @@ class Family(ABC, Generic[Model]):
     @abstractmethod
     def summary(self, model: Model) -> str:
         """Return a few words about the built model, for the start of the log."""
+
+    def design(self, model: Model, data: CorpusData) -> None:
+        """Give a model that has no `init_from` whatever it needs in order to be built."""
 
     def trainer_defaults(self, model: Model, steps: int, device: str) -> dict[str, Any]:
         """Return the arguments of the Trainer for a run of this length."""
@@ -97,11 +101,18 @@ class TransformerFamily(Family[Transformer]):
 class FineTunedFamily(Family[FineTuned]):
     unit, warm_start, keeps_best = "examples", EncoderWarmStart(), True
 
+    def design(self, model: FineTuned, data: CorpusData) -> None:
+        if isinstance(data, LabelledData):
+            model.design_from_text(data)
+
     def default_steps(self, model: FineTuned, data: CorpusData, steps_per_epoch: int) -> int:
-        epochs = 10 if model.frozen else model.traits.finetuning_epochs
+        epochs = 10 if model.frozen or model.trains_rows else model.traits.finetuning_epochs
         return max(epochs, -(-200 // steps_per_epoch)) * steps_per_epoch
 
     def summary(self, model: FineTuned) -> str:
+        if not model.init_from:
+            rows = len(model.encoder.embedding.weight)
+            return f"{model.task_summary()}, learning {rows:,} vectors of words and n-grams"
         return f"{model.task_summary()}, {'a frozen' if model.frozen else 'fine-tuning the'} model"
 
     def trainer_defaults(self, model: FineTuned, steps: int, device: str) -> dict[str, Any]:

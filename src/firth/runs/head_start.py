@@ -39,6 +39,7 @@ def _tokenise(config: Mapping[str, Any]) -> None:
     for handler in logging.getLogger("firth").handlers:  # the run itself gives any warning about the text
         handler.addFilter(lambda record: record.name in _PROGRESS_LOGS)
     with suppress(Exception):
-        corpus = Corpus.described_by(config["data"], instantiate("tokenizer", config["tokenizer"], False), False)
+        tokenizer = instantiate("tokenizer", config["tokenizer"], False)
+        corpus = Corpus.described_by(config["data"], tokenizer, False)
         corpus.fast = config.get("fast") is not False
         _ = corpus.store

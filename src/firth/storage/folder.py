@@ -64,7 +64,7 @@ def _write(path: Path, description: dict[str, Any], tokenizer: Tokenizer, arrays
 def _write_arrays(path: Path, arrays: Arrays) -> None:
     """Write a safetensors file piece by piece. The library would need a whole copy of a table with padded rows."""
     header, end, names = {}, 0, {np.dtype(kind): name for name, kind in _TYPES.items() if name != "F8"}
-    for name in sorted(arrays, key=lambda name: (-arrays[name].itemsize, name)):  # this keeps each one aligned
+    for name in sorted(arrays, key=lambda name: (-arrays[name].itemsize, name)):  # each one stays aligned
         array = arrays[name]
         offsets = [end, end := end + array.nbytes]
         header[name] = {"dtype": names[array.dtype], "shape": array.shape, "data_offsets": offsets}

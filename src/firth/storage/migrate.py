@@ -15,11 +15,12 @@ from typing import Any
 
 import yaml
 
+from firth import corpus
 from firth.config.instantiation import find_target, instantiate
 from firth.config.settings import parameters
 from firth.config.trust import Trust
 from firth.core.errors import FirthError
-from firth.corpus import Corpus, HuggingFaceDataset, Tokenizer
+from firth.corpus import Tokenizer
 from firth.io.cache import cache_folder
 from firth.io.formats import read_json, stamp
 
@@ -45,7 +46,7 @@ def model(description: dict[str, Any]) -> dict[str, Any]:
             settings["permutation"] = permutation | _span_settings(permutation)
         if isinstance(design := settings.get("design"), dict):
             columns = {"keep_whitespace": False} | design.get("columns", {})
-            settings |= {"truncate": True, "design": design | {"columns": columns}}
+            settings |= {"truncate": True, "sparse": False, "design": design | {"columns": columns}}
             if description.get("kind", "classifier") == "classifier":
                 settings.setdefault("task", "classes")
     return current
@@ -69,7 +70,7 @@ def checkpoint(content: dict[str, Any]) -> None:
     content["firth"] = current = model(firth)
     settings, rules, defaults = current["model"], firth.get("text_rules", 1), firth.get("defaults", 1)
     # A new run takes these in place of today's defaults, if it continues from the checkpoint by `ckpt_path`.
-    keys = ["task", "pooling", "max_len", "truncate", "input_gradient"]
+    keys = ["task", "pooling", "max_len", "truncate", "sparse", "input_gradient"]
     current["reading"] = {
         "data": _data_settings(settings, "design" in settings, rules),
         "tokenizer": {"segment": False, "keep_invisible": rules == 1},
@@ -126,7 +127,7 @@ def standalone_checkpoint(
         return description, load(config["tokenizer"], cached)
     with suppress(FirthError):
         fitted = instantiate("tokenizer", config["tokenizer"], trust_code)
-        counts_V = Corpus.described_by(config["data"], fitted, trust_code).store.counts
+        counts_V = corpus.Corpus.described_by(config["data"], fitted, trust_code).store.counts
         stored_V = state["counts_V"][: len(counts_V)].numpy()
         # A Transformer adds the number of documents to the count of one token.
         may_differ = 0 if description["kind"] == "word-vectors" else 1
@@ -142,14 +143,15 @@ def run_settings(config: Record, marker: Record, trust_code: Trust) -> Settings:
     settings, rules = config.get("model") or {}, marker.get("text_rules", 1)
     labelled, kind = "tokenizer" not in config, find_target("data", data, trust_code)
     accepted = {*parameters(kind), "train_all_words"}
-    if issubclass(kind, HuggingFaceDataset):
+    if issubclass(kind, corpus.HuggingFaceDataset):
         accepted |= {"unlabelled", "label_separators", "detect_layout"}
     reading = _data_settings(settings, labelled, rules)
     added = {"data": {k: v for k, v in reading.items() if k in accepted and data.get(k, v) in (v, "auto")}}
     if config.get("logger") == {"name": "csv"}:
         added["logger"] = {"name": None}
     if labelled:
-        added["model"] = {"truncate": True} | ({"task": "classes"} if marker.get("defaults", 1) == 1 else {})
+        task = {"task": "classes"} if marker.get("defaults", 1) == 1 else {}
+        added["model"] = {"truncate": True, "sparse": False} | task
         return added
     added["tokenizer"] = _tokenizer_settings(config["tokenizer"] or {}, rules)
     if "engine" in settings:

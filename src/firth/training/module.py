@@ -6,7 +6,7 @@ timing, the divergence check and the kernels come with the standard callbacks.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -109,11 +109,13 @@ class BaseModule(StoredModule):
     def test_step(self, batch: Any, *_: int) -> None:
         self.validation_step(batch)
 
-    def make_optimizer(self, lr_scales: Mapping[nn.Parameter, float] | None = None) -> torch.optim.Optimizer:
-        """Return the optimiser that the settings describe. A parameter in `lr_scales` learns at that multiple."""
+    def make_optimizer(
+        self, lr_scales: Mapping[nn.Parameter, float] | None = None, without: Sequence[Tensor] = ()
+    ) -> torch.optim.Optimizer:
+        """Return the configured optimiser, `without` some parameters. `lr_scales` multiplies a parameter's rate."""
         given = optimizers.keywords_of(self.optimizer)
         lr, weight_decay = given.get("lr", self.lr), given.get("weight_decay", self.weight_decay)
-        groups = optimizers.group_parameters(self, lr, weight_decay, lr_scales)
+        groups = optimizers.group_parameters(self, lr, weight_decay, lr_scales, without)
         factory = optimizers.BY_NAME.get(self.optimizer, self.optimizer)
         return optimizers.make_optimizer(factory, groups, lr, self.device)
 

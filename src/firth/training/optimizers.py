@@ -8,7 +8,7 @@ import copy
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -34,19 +34,41 @@ BY_NAME: dict[str | None, Factory] = {
 }
 
 
+class Joint(Optimizer):
+    """Two optimisers as one, since Lightning's automatic optimisation takes only one. Only the first is clipped."""
+
+    def __init__(self, first: Optimizer, second: Optimizer) -> None:
+        self.parts, self.split = (first, second), len(first.param_groups)
+        super().__init__([*first.param_groups, *second.param_groups], first.defaults)
+
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        groups = self.param_groups[: self.split], self.param_groups[self.split :]
+        for part, own in zip(self.parts, groups, strict=True):
+            part.param_groups, part.state = own, self.state  # loading a state replaces both objects
+            part.step()
+        return loss
+
+
 def keywords_of(factory: object) -> dict[str, Any]:
     """Return the keyword arguments that a `functools.partial` already has."""
     return getattr(factory, "keywords", {})
 
 
 def group_parameters(
-    model: nn.Module, lr: float, weight_decay: float, scales: Mapping[nn.Parameter, float] | None = None
+    model: nn.Module,
+    lr: float,
+    weight_decay: float,
+    scales: Mapping[nn.Parameter, float] | None = None,
+    without: Sequence[Tensor] = (),
 ) -> list[Group]:
     """Return groups in which biases and norms do not decay, and `scales` multiplies a parameter's rate."""
     groups: dict[tuple[float, float], dict[str, nn.Parameter]] = defaultdict(dict)
     for name, parameter in model.named_parameters():
         decay = 0.0 if _UNDECAYED.search(name) else weight_decay
-        groups[decay, (scales or {}).get(parameter, 1.0)][name] = parameter
+        if not any(parameter is other for other in without):
+            groups[decay, (scales or {}).get(parameter, 1.0)][name] = parameter
     return [
         {"params": list(named.values()), "names": list(named), "weight_decay": decay, "lr": lr * scale}
         for (decay, scale), named in groups.items()
@@ -103,9 +125,13 @@ def clip_gradients(model: LightningModule, optimizer: Any, limit: float, algorit
     if scaler and getattr(optimizer, "_step_supports_amp_scaling", False):  # which Lightning leaves scaled
         scaler.unscale_(optimizer)
     by_value = algorithm == "value"
-    norm = nn.utils.clip_grad_norm_(model.parameters(), limit if limit and not by_value else math.inf)
+    weights = list(model.parameters())
+    if isinstance(optimizer, Joint):
+        groups = optimizer.param_groups[: optimizer.split]
+        weights = [weight for group in groups for weight in group["params"]]
+    norm = nn.utils.clip_grad_norm_(weights, limit if limit and not by_value else math.inf)
     if limit and by_value:
-        nn.utils.clip_grad_value_(model.parameters(), limit)
+        nn.utils.clip_grad_value_(weights, limit)
     return norm
 
 

@@ -3,8 +3,8 @@
     loss = sum over the windows of -log P(c | mean of u_o)
 
 The true gradient of each u_o is the mean's gradient divided by the number of words. word2vec.c and gensim
-leave it undivided, and the usual learning rate for SGD assumes that. With subwords, the words of a window share many
-rows, and SGD with the undivided gradient moves those rows so far that spelling outweighs meaning. The fused SGD
+leave it undivided, and the usual learning rate for SGD assumes that. With subwords, many words share each row,
+and SGD with the undivided gradient moves those rows so far that spelling outweighs meaning. The fused SGD
 kernel then takes the true gradient by default, at a higher rate.
 
 Shapes: B windows of up to W words around a centre, with vectors of width D.

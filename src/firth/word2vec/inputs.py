@@ -62,7 +62,7 @@ class SubwordEmbedding(nn.Module):
         offset_U = count_U.cumsum(0) - count_U
         at_N = (first_U - offset_U).repeat_interleave(count_U)
         row_N = self.row_N[at_N + torch.arange(len(at_N), device=at_N.device)].long()
-        table_RD = self.weight
+        table_RD: Tensor = self.weight
         if not table_RD.is_contiguous():  # as under the fused engine; embedding_bag would copy all of it
             table_RD, row_N = table_RD[row_N], torch.arange(len(row_N), device=row_N.device)
         sum_UD = F.embedding_bag(row_N, table_RD, offset_U, mode="sum", sparse=self.sparse)

@@ -135,11 +135,13 @@ class Hogwild:
         input_spare = len(inputs) - len(outputs) + spare + hot_outputs
         try:
             words = hot_rows.redirected(windows.words, hot_inputs, input_spare)
-            decisions = hot_rows.redirected(decisions.ravel(), 2 * hot_outputs, 2 * spare).reshape(decisions.shape)
-            before = hot_rows.borrow(inputs, hot_inputs, input_spare), hot_rows.borrow(outputs, hot_outputs, spare)
+            flat = hot_rows.redirected(decisions.ravel(), 2 * hot_outputs, 2 * spare)
+            decisions = flat.reshape(decisions.shape)
+            inputs_before = hot_rows.borrow(inputs, hot_inputs, input_spare)
+            outputs_before = hot_rows.borrow(outputs, hot_outputs, spare)
             loss = self.kernel(inputs, outputs, words, windows.bounds, decisions, float(lr), *self.settings)
-            hot_rows.give_back(inputs, before[0], input_spare)
-            hot_rows.give_back(outputs, before[1], spare)
+            hot_rows.give_back(inputs, inputs_before, input_spare)
+            hot_rows.give_back(outputs, outputs_before, spare)
             return loss
         finally:
             self._spares.append(spare)

@@ -75,7 +75,8 @@ def skipgram(
     slots = np.zeros(1 << int(np.log2(2 * reach) + 1), np.int64)
     source = input_table.reshape(-1) if starts is None else aligned(2 * len(slots) * width)
 
-    losses, loss, oldest, newest = zeros(_ONE), 0.0, 0, 0  # the places from `oldest` to `newest` are in the ring
+    losses, loss = zeros(_ONE), 0.0
+    oldest, newest = 0, 0  # the places between these are in the ring
     for p in range(len(bounds)):
         start, centre, stop = bounds[p, 0], bounds[p, 1], bounds[p, 2]
         size, later = stop - start - 1, unsigned(min(p + _AHEAD, len(bounds) - 1))
@@ -111,15 +112,18 @@ def skipgram(
             # Update the rows, and prefetch a later position's rows one at a time, since a burst would stall.
             for t in range(0, width, length):
                 if starts is None:
-                    prefetch_own(source, words[unsigned(min(centre + _AHEAD + reach, len(words) - 1))] * width + t, tile)
+                    word = words[unsigned(min(centre + _AHEAD + reach, len(words) - 1))]
+                    prefetch_own(source, word * width + t, tile)
                 for i in range(n):
                     at = window[unsigned(first_i + i)] + t
                     vector = load(source, at, tile)
                     for j in range(m):
-                        vector = vector + g[unsigned(j * n + i)] * load(output_table, output[unsigned(j)] + t, tile)
+                        row = output[unsigned(j)] + t
+                        vector = vector + g[unsigned(j * n + i)] * load(output_table, row, tile)
                     store(source, at, vector)
                 for j in range(m):
-                    prefetch_own(output_table, max(decisions[later, unsigned(first_j + j)] >> 1, 0) * width + t, tile)
+                    needed = max(decisions[later, unsigned(first_j + j)] >> 1, 0)
+                    prefetch_own(output_table, needed * width + t, tile)
                     vector = load(output_table, output[unsigned(j)] + t, tile)
                     for i in range(n):
                         vector = vector + g[unsigned(j * n + i)] * load(x, i * width + t, tile)
@@ -177,13 +181,17 @@ def cbow(
                 vector = zeros(tile)
                 for i in range(size):
                     place = start + i + (start + i >= centre)
-                    row = words[unsigned(place)] if starts is None else slots[unsigned(place & (len(slots) - 1))]
+                    slot = unsigned(place & (len(slots) - 1))
+                    row = words[unsigned(place)] if starts is None else slots[slot]
                     window[unsigned(i)] = row * width
                     vector = vector + load(source, row * width + t, tile)
                 vector = vector * share
                 store(x, t, vector)
                 m = 0
-                while m < min(most_outputs - first_j, block_outputs) and decisions[p, unsigned(first_j + m)] >= 0:
+                while (
+                    m < min(most_outputs - first_j, block_outputs)
+                    and decisions[p, unsigned(first_j + m)] >= 0
+                ):
                     decision = decisions[p, unsigned(first_j + m)]
                     output[unsigned(m)], y[unsigned(m)] = (decision >> 1) * width, 1 - 2 * (decision & 1)
                     part = partial_dot(vector, load(output_table, (decision >> 1) * width + t, tile))
@@ -193,7 +201,8 @@ def cbow(
 
             for t in range(0, width, length):
                 if starts is None:
-                    prefetch_own(source, words[unsigned(min(centre + _AHEAD + reach, len(words) - 1))] * width + t, tile)
+                    word = words[unsigned(min(centre + _AHEAD + reach, len(words) - 1))]
+                    prefetch_own(source, word * width + t, tile)
                 vector = zeros(tile)
                 for j in range(m):
                     vector = vector + g[unsigned(j)] * load(output_table, output[unsigned(j)] + t, tile)
@@ -204,7 +213,8 @@ def cbow(
                     store(source, at, load(source, at, tile) + vector)
                 vector = load(x, t, tile)
                 for j in range(m):
-                    prefetch_own(output_table, max(decisions[later, unsigned(first_j + j)] >> 1, 0) * width + t, tile)
+                    needed = max(decisions[later, unsigned(first_j + j)] >> 1, 0)
+                    prefetch_own(output_table, needed * width + t, tile)
                     at = output[unsigned(j)] + t
                     store(output_table, at, load(output_table, at, tile) + g[unsigned(j)] * vector)
             first_j += m

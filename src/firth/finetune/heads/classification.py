@@ -92,7 +92,7 @@ class MultilabelHead(LinearHead):
     def __init__(self, width: int, labels: Sequence[str], counts_C: np.ndarray, rows: int) -> None:
         self.log_odds_C = np.log((counts_C + 0.5) / (rows - counts_C + 0.5))
         super().__init__(width, self.log_odds_C)
-        self.labels = list(labels)
+        self.labels, self.numbers = list(labels), {label: number for number, label in enumerate(labels)}
 
     def loss(self, output: Tensor, labels: Sequence[Sequence[str]]) -> Tensor:
         return F.binary_cross_entropy_with_logits(output, self._targets(labels).float(), reduction="sum")
@@ -111,5 +111,7 @@ class MultilabelHead(LinearHead):
         }
 
     def _targets(self, labels: Sequence[Sequence[str]]) -> Tensor:
-        multi_hot = [[label in own for label in self.labels] for own in labels]
-        return torch.tensor(multi_hot, device=self.weight.device)
+        truth_BC = np.zeros((len(labels), len(self.labels)), bool)
+        for truth_C, own in zip(truth_BC, labels, strict=True):
+            truth_C[[self.numbers[label] for label in own]] = True
+        return torch.tensor(truth_BC, device=self.weight.device)

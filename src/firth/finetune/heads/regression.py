@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics import CatMetric
 
+from firth.evaluation.metrics import Gathered
 from firth.evaluation.words import pearson, spearman
 from firth.finetune.heads.base import LinearHead
 from firth.training.records import Sums
@@ -23,10 +23,7 @@ class RegressionHead(LinearHead):
     def __init__(self, width: int, rows: int, mean: float, deviation: float, origin: float) -> None:
         super().__init__(width, np.zeros(1))
         self.rows, self.mean, self.deviation, self.origin = rows, mean, deviation, origin
-        self.pairs = CatMetric(nan_strategy="disable")
-
-    def values(self, output: Tensor) -> list[float]:
-        return [self.origin + self.deviation * value for value in output[:, 0].tolist()]
+        self.pairs = Gathered()
 
     def exported(self) -> tuple[Tensor, Tensor]:
         return self.weight * self.deviation, self.bias * self.deviation + self.origin

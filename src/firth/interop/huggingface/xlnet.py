@@ -101,7 +101,7 @@ def backbone_for(config: dict[str, Any], name: object) -> TransformerXL:
 
 
 def import_folder(config: dict[str, Any], path: Path, trust_code: Trust) -> Transformer:
-    if (path / "modules.json").exists():
+    if (path / "modules.json").exists() and "firth" not in config:  # Firth exports only its own pooling
         raise FirthError(
             f"{path} is a sentence-transformers model on XLNet, whose pooling Firth does not compute. "
             "To use the network alone, delete its modules.json."
