@@ -101,7 +101,9 @@ def test_lines_and_standard_input_give_a_text_column(run):
 
 def test_tags_and_answers_are_written_beside_their_rows(xlnet_run):
     words = [{"sentence_id": n // 2, "word": f"tool{n % 9}", "tag": "AB"[n % 2]} for n in range(40)]
-    questions = [{"id": f"0{n}", "question": "tool1", "context": "river1 tool2", "answer": "tool2"} for n in range(9)]
+    questions = [
+        {"id": f"0{n}", "question": "tool1", "context": "river1 tool2", "answer": "tool2"} for n in range(9)
+    ]
     for model, rows, column in (("tagger", words, "predicted_tag"), ("qa", questions, "predicted_answer")):
         table = write(f"{model}.csv", rows)
         firth.train(table, model=model, init_from=xlnet_run, max_steps=2, val_fraction=0, run_dir=model)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from firth import FirthError
@@ -6,6 +8,7 @@ from firth.core import checks, random
 from firth.io.atomic import atomic_file, atomic_folder
 from firth.io.formats import check_stamp, stamp
 from firth.word2vec import CBOW
+from tests.support import firth_command, python_process
 
 
 def test_failed_write_keeps_the_old_file_and_leaves_nothing_else(tmp_path):

@@ -30,7 +30,9 @@ def write(name, rows, **options):
 
 
 def score(model, name, *options):
-    (found,) = firth_command("eval", model, "--similarity", name, "--json", *options).json()["similarity"].values()
+    (found,) = (
+        firth_command("eval", model, "--similarity", name, "--json", *options).json()["similarity"].values()
+    )
     return found
 
 

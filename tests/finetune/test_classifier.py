@@ -30,7 +30,11 @@ def train(source, path, *settings, run="run"):
 
 @pytest.mark.parametrize(
     ("source", "settings"),
-    [("vectors_run", "model.frozen=true"), ("xlnet_run", "model.frozen=true"), ("xlnet_run", "model.pooling=cls")],
+    [
+        ("vectors_run", "model.frozen=true"),
+        ("xlnet_run", "model.frozen=true"),
+        ("xlnet_run", "model.pooling=cls"),
+    ],
 )
 def test_classifier_learns_and_labels_new_text(request, source, settings):
     source = request.getfixturevalue(source)

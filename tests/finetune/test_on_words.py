@@ -157,7 +157,9 @@ def test_loaded_classifier_outlives_its_folder_and_saves_again(classifier_run):
     model = firth.load(shutil.copytree(classifier_run / "model", "copy"))
     shutil.rmtree("copy")
     firth.save(model, "again")
-    np.testing.assert_allclose(*(numbers_of(own.predict(TEXTS)) for own in (model, firth.load("again"))), atol=1e-4)
+    np.testing.assert_allclose(
+        *(numbers_of(own.predict(TEXTS)) for own in (model, firth.load("again"))), atol=1e-4
+    )
     assert_light_equals_torch("again", TEXTS)
 
 
@@ -186,7 +188,9 @@ def test_sparse_and_dense_gradients_take_the_same_steps():
 @pytest.mark.matrix
 def test_two_ranks_train_it():
     settings = "model=classifier hardware=ddp_cpu trainer.max_steps=30 run_dir=run"
-    python_process("-m", "firth", "train", f"data.path={write_labelled(Path('t.csv'))}", *settings.split()).ok()
+    python_process(
+        "-m", "firth", "train", f"data.path={write_labelled(Path('t.csv'))}", *settings.split()
+    ).ok()
     assert result_of(Path("run"))["val/accuracy"] > 0.9
 
 

@@ -11,19 +11,27 @@ from tests.support import firth_command
 
 TEXTS = ["the River is", "what is the tool of the metal planet?", "fruit 1", "a"]
 WORDS = ["Don't", "stop", "ΟΔΟΣ", "café", "the", "the", "a", "co-op", "x_1", "3.5", "हिन्दी"]
-ON_WORDS = [" ".join(WORDS), "DON’T, st\u00adop: cafe\u0301 unknown thee\tx", "unknown", "", "a the stop " * 400]
+ON_WORDS = [
+    " ".join(WORDS),
+    "DON’T, st\u00adop: cafe\u0301 unknown thee\tx",
+    "unknown",
+    "",
+    "a the stop " * 400,
+]
 
 
 def export(model, *options):
     return firth_command("export", model, "out", "--format", "sentence-transformers", *options)
 
 
-@pytest.mark.parametrize(("tokenizer", "pooling"), [("word", "mean"), ("word", "sif"), ("whitespace", "mean")])
+@pytest.mark.parametrize(
+    ("tokenizer", "pooling"), [("word", "mean"), ("word", "sif"), ("whitespace", "mean")]
+)
 def test_both_libraries_give_the_same_means_of_word_vectors(tokenizer, pooling):
     settings = {"dim": 8, "epochs": 1, "subsample": 0, "tokenizer": tokenizer, "run_dir": "run"}
     expected = firth.train([" ".join(WORDS)] * 50, **settings).embed(ON_WORDS, pooling)
     assert "Warning" not in export("run", "--pooling", pooling).ok().err
-    assert expected[1].any() == (tokenizer == "word")
+    assert expected.any(1).tolist() == [True, True, False, False, True]
     for model in (SentenceTransformer("out", device="cpu"), StaticModel.from_pretrained("out")):
         np.testing.assert_allclose(model.encode(ON_WORDS), expected, rtol=1e-3, atol=1e-7)
     assert "never replaces" in export("run").refusal()

@@ -10,6 +10,7 @@ from torch import Tensor
 from firth.approximation import Softmax
 from firth.core.errors import FirthError, in_one_line
 from firth.interop.huggingface.architectures import library, network_settings, quiet_library
+from firth.interop.huggingface.sentence_transformers import MODULES_FILE, WITHOUT_START
 from firth.interop.huggingface.tokenizer import FIRST, SECOND, PublishedTokenizer
 from firth.interop.huggingface.tokenizer_files import no_form, write_tokenizer
 from firth.interop.huggingface.weight_files import read_weights
@@ -44,7 +45,7 @@ _SETTINGS = {
 
 
 def import_llama(config: dict[str, Any], path: Path, name: str) -> Transformer:
-    if (path / "modules.json").exists():
+    if (path / MODULES_FILE).exists() and not (path / WITHOUT_START).exists():
         raise FirthError(
             f"{name} is a sentence-transformers model on {config['model_type']}, whose pooling Firth does not "
             "compute. To use the network alone, delete its modules.json."

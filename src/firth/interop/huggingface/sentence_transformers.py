@@ -29,6 +29,7 @@ from firth.transformer import Tokens, Transformer
 from firth.transformer.backbones.base import PADDING
 
 MODULES_FILE = "modules.json"
+WITHOUT_START = "WithoutStart"  # the folder of the step that makes the library's mean equal Firth's own
 _NETWORK_FILE, _MODEL_FILE = "sentence_bert_config.json", "config_sentence_transformers.json"
 # Every version of the library reads the pooling from these flags, and concatenates in this order.
 _FLAGS = {
@@ -52,7 +53,7 @@ def read_steps(path: Path, name: str, longest: int) -> tuple[dict[str, Any] | No
         modules = read_json(path / MODULES_FILE)
         steps = [(_kind(module["type"]), path / Path(module["path"]).name) for module in modules]
         kinds = [kind for kind, _ in steps]
-        if kinds == ["Transformer"]:
+        if kinds == ["Transformer"] or steps[1:2] == [("WordWeights", path / WITHOUT_START)]:
             return None, {}
         if kinds[:2] != ["Transformer", "Pooling"] or not LAYERS.keys() >= set(kinds[2:]):
             raise FirthError(
@@ -100,7 +101,8 @@ def write_steps(pooling: SentencePooling, dim: int, folder: Path) -> None:
     else:
         config["pooling_mode"] = pooling.modes
     write_json(folder / "1_Pooling" / "config.json", config)
-    steps = [("Transformer", ""), ("Pooling", "1_Pooling")]
+    weighting = [("WordWeights", WITHOUT_START)] if (folder / WITHOUT_START).exists() else []
+    steps = [("Transformer", ""), *weighting, ("Pooling", "1_Pooling")]
     for layer, own in zip(pooling.layers, settings["layers"], strict=True):
         steps.append((own["type"], place := f"{len(steps)}_{own['type']}"))
         if weights := {key: weight.float().cpu().contiguous() for key, weight in layer.state_dict().items()}:
