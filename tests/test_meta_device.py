@@ -10,6 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from firth.finetune import Classifier
 from firth.runs.builder import Experiment
 from firth.runs.planning import plan
 from tests.published.tasks import TASKS, arguments_for
@@ -53,6 +54,10 @@ def assert_trains_on_meta(*arguments):
     experiment = Experiment(config, True)
     experiment.read_init_from()
     experiment.prepare(None)
+    if isinstance(
+        experiment.model, Classifier
+    ):  # on word vectors, its first call copies some hashes to the host
+        experiment.model([["tool1"]])
     model, data = experiment.model.to("meta"), experiment.data
     progress = SimpleNamespace(batch_progress=SimpleNamespace(total=SimpleNamespace(processed=0)))
     model._trainer = SimpleNamespace(

@@ -21,6 +21,7 @@ model:
   optimizer: null # sgd, adagrad (row-wise) or adam; the default depends on the engine; see also the optimizer group
   lr: null # the peak learning rate; the default depends on the model and the optimiser
   merge_every: null # corpus tokens that a fused CPU replica trains on between merges; by default 4096 to 262144
+  share_noise: true # in the fused CPU engine, a draw of noise serves five distant positions; false is slower
   similarity: null # names or files of word-similarity sets; by default wordsim353 and simlex999, if installed
   analogies: null # names or files of analogy sets; by default google, if installed; [] for none
 

@@ -82,6 +82,8 @@ def test_stopped_run_resumes_to_the_released_result(name):
 def test_released_command_gives_the_released_losses(name):
     released = {"skipgram": ["model.lr=0.025"], "cbow": ["model.optimizer=adam"]}  # the defaults of that time
     released |= {name: ["experiment=paper", "loader.shuffle=false"] for name in ("xlnet", "prefix")}
+    released |= {name: [*released[name], "model.share_noise=false"] for name in ("skipgram", "cbow")}
+    released["probe"] = ["model.sparse=false"]
     firth_command("train", *RUNS[name].split(), *released.get(name, []), "run_dir=again").ok()
     assert_same_to_rounding("again", f"finished/{name}")
 

@@ -74,17 +74,18 @@ def test_each_epoch_draws_its_windows_anew():
     assert listed(first) != listed(second)
 
 
-def fused_decisions(counts, exclude, words, positions):
+def fused_decisions(counts, exclude, words, positions, shared=True):
     layer = NegativeSampling(exclude=exclude)
     layer.build(counts, 1)
     bounds = np.tile(np.int32([0, 1, len(words)]), (positions, 1))
-    return planner(layer)(Windows(np.int32(words), bounds), 0)
+    return planner(layer, shared)(Windows(np.int32(words), bounds), 0)
 
 
 @pytest.mark.parametrize(("exclude", "absent"), [("window", [1, 3, 4]), ("target", [1]), ("none", [])])
-def test_fused_noise_follows_its_distribution(exclude, absent):
+@pytest.mark.parametrize("shared", [True, False])
+def test_fused_noise_follows_its_distribution(exclude, absent, shared):
     counts = np.array([500, 300, 100, 50, 20, 10, 5])
-    noise = fused_decisions(counts, exclude, [4, 1, 3, 4], 100_000)[:, 1:] // 2
+    noise = fused_decisions(counts, exclude, [4, 1, 3, 4], 100_000, shared)[:, 1:] // 2
     assert not np.isin(noise, absent).any()
     share = np.delete(counts**0.75, absent) / np.delete(counts**0.75, absent).sum()
     for place in noise.T:  # positions share draws only between different places

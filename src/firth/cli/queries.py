@@ -51,11 +51,7 @@ def add_commands(command: AddCommand) -> None:
     add("--unlabelled", metavar="LABEL", action="append", help="skip rows with this label; may be repeated")
     for flag, named in [("--similarity", "wordsim353, simlex999"), ("--analogies", "google")]:
         add(flag, metavar="SET", action="append", help=f"{named} or a file; may be repeated")
-    add(
-        "--neighbours",
-        metavar="FILE",
-        help="labelled rows: how often the nearest other row has the same label",
-    )
+    add("--neighbours", metavar="FILE", help="labelled rows: how often the nearest one has the same label")
     add("--pooling", choices=("mean", "sif", "last"), help="of the texts' vectors, as in firth embed")
     add("--minimal-pairs", metavar="PATH", help="a file or a folder of pairs of sentences, as in BLiMP")
     add("--top-words", type=int, default=TOP_WORDS, metavar="N", help="use the first N words")
@@ -70,11 +66,8 @@ def add_commands(command: AddCommand) -> None:
 
     add = model_command(command, "export", _export, "write a model in another tool's format", prints=False)
     add("out", metavar="OUT", help="a name that ends in .gz, .bz2, .xz or .zst is compressed")
-    add(
-        "--format",
-        choices=(*FORMATS, "huggingface", SENTENCE_TRANSFORMERS),
-        help="by default one that suits MODEL and OUT",
-    )
+    formats = (*FORMATS, "huggingface", SENTENCE_TRANSFORMERS)
+    add("--format", choices=formats, help="by default one that suits MODEL and OUT")
     add("--table", choices=("input", "output"), default="input", help="which vectors (input)")
     add("--overwrite", action="store_true", help="replace OUT if it is a vector file")
     add("--pooling", choices=("mean", "sif"), help="of word vectors in a sentence-transformers folder (mean)")
@@ -139,7 +132,11 @@ def _model_to_evaluate(options: Namespace) -> Any:
         (options.similarity, "a similarity set", embedders),
         (options.neighbours, "--neighbours", embedders),
         (options.text, "firth eval", [*embedders, *FINE_TUNED.values()]),
-        (True, "firth eval without a FILE, --similarity, --neighbours or --minimal-pairs", ["WordVectors"]),
+        (
+            True,
+            "firth eval without a FILE, --text, --similarity, --neighbours or --minimal-pairs",
+            ["WordVectors"],
+        ),
     ]
     use, kinds = next((use, kinds) for given, use, kinds in uses if given)
     return load_for(use, options.model, options.trust_code, *kinds)
@@ -205,7 +202,6 @@ def _export(options: Namespace) -> None:
         raise FirthError("--overwrite, --pooling and --table apply to word vectors. Leave them out.")
     else:
         model.export(options.out, options.format)
-        user = (
-            options.format if options.format == SENTENCE_TRANSFORMERS else "the Auto classes of transformers"
-        )
+        is_embedder = options.format == SENTENCE_TRANSFORMERS
+        user = options.format if is_embedder else "the Auto classes of transformers"
         print(f"Wrote {options.out}, for {user}", file=sys.stderr)

@@ -44,6 +44,8 @@ def model(description: dict[str, Any]) -> dict[str, Any]:
         current["model"] = settings = dict(settings)
         if isinstance(permutation := settings.get("permutation"), dict):
             settings["permutation"] = permutation | _span_settings(permutation)
+        if "engine" in settings:
+            settings["share_noise"] = False
         if isinstance(design := settings.get("design"), dict):
             columns = {"keep_whitespace": False} | design.get("columns", {})
             settings |= {"truncate": True, "sparse": False, "design": design | {"columns": columns}}
@@ -70,7 +72,7 @@ def checkpoint(content: dict[str, Any]) -> None:
     content["firth"] = current = model(firth)
     settings, rules, defaults = current["model"], firth.get("text_rules", 1), firth.get("defaults", 1)
     # A new run takes these in place of today's defaults, if it continues from the checkpoint by `ckpt_path`.
-    keys = ["task", "pooling", "max_len", "truncate", "sparse", "input_gradient"]
+    keys = ["task", "pooling", "max_len", "truncate", "sparse", "input_gradient", "share_noise"]
     current["reading"] = {
         "data": _data_settings(settings, "design" in settings, rules),
         "tokenizer": {"segment": False, "keep_invisible": rules == 1},
@@ -155,7 +157,7 @@ def run_settings(config: Record, marker: Record, trust_code: Trust) -> Settings:
         return added
     added["tokenizer"] = _tokenizer_settings(config["tokenizer"] or {}, rules)
     if "engine" in settings:
-        added["model"] = _word2vec_settings(config, marker.get("defaults", 1))
+        added["model"] = _word2vec_settings(config, marker.get("defaults", 1)) | {"share_noise": False}
         is_undecided = settings.get("subwords") and settings.get("input_gradient", "") is None
         if is_undecided and settings.get("optimizer") != "adam":
             added["model"]["input_gradient"] = "undivided"

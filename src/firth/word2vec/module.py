@@ -45,6 +45,7 @@ class Word2Vec(BaseModule):
         optimizer: "sgd", "adagrad" (row-wise), "adam", or a callable. The default suits the engine.
         lr: The peak learning rate. The default suits the model and the optimiser.
         merge_every: The corpus tokens that each replica of the fused CPU engine trains on between two merges.
+        share_noise: Whether distant positions share their draws of noise in that engine, which is faster.
         similarity, analogies: The names or files of the sets to validate on, by default all the named ones.
         deterministic: Whether the fused engine must give the same result every time, with any number of threads.
         seed: The seed of the weights and the noise.
@@ -81,6 +82,7 @@ class Word2Vec(BaseModule):
         min_n: int = 3,
         max_n: int = 6,
         buckets: int = 2_000_000,
+        share_noise: bool = True,
     ) -> None:
         if optimizer is not None and not callable(optimizer):
             checks.choice("model.optimizer", optimizer, ("sgd", "adagrad", "row_adagrad", "adam"))
@@ -94,6 +96,7 @@ class Word2Vec(BaseModule):
         self.engine = checks.choice("model.engine", engine, ("auto", "fused", "autograd"))
         self.lr = None if lr is None else checks.number("model.lr", lr, positive=True)
         self.merge_every = checks.optional_integer("model.merge_every", merge_every)
+        self.share_noise = checks.flag("model.share_noise", share_noise)
         self.deterministic = checks.flag("deterministic", deterministic)
         self.similarity, self.analogies = plain_names(similarity), plain_names(analogies)
         self.subwords = checks.flag("model.subwords", subwords)

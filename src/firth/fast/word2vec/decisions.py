@@ -17,7 +17,7 @@ _SLOTS = 4096  # a power of two
 _TRIES = 4  # quick draws for each noise word, before falling back to `_draw_outside`
 
 
-def planner(approximation: Approximation) -> Planner:
+def planner(approximation: Approximation, share_noise: bool = True) -> Planner:
     """Return a function that maps windows and a random key to their decisions."""
     if isinstance(approximation, HierarchicalSoftmax):
         path_VL = approximation.path_VL.numpy()
@@ -26,8 +26,8 @@ def planner(approximation: Approximation) -> Planner:
     aliases = alias_table(approximation.noise.length_V.numpy())
     edges = np.pad(approximation.noise.end_V.numpy(), (1, 0))
     not_target, not_window = approximation.exclude != "none", approximation.exclude == "window"
-    count = approximation.noise_words
-    return lambda windows, key: _draw(*windows, aliases, edges, count, not_target, not_window, key)
+    settings = approximation.noise_words, not_target, not_window, share_noise
+    return lambda windows, key: _draw(*windows, aliases, edges, *settings, key)
 
 
 def alias_table(weight_V: np.ndarray) -> np.ndarray:
@@ -57,18 +57,19 @@ def _draw(
     count: int,
     not_target: bool,
     not_window: bool,
+    shared: bool,
     key: int,
 ) -> np.ndarray:
     """Return each position's target, followed by `count` noise words.
 
-    Position p reads the draws p, p + _LAG, p + 2 _LAG and so on. Its noise words are thus independent draws, as in
-    the definition, but distant positions share them, so most of their rows are still in the cache. The few words
-    that a window excludes are drawn again.
+    If `shared`, position p reads the draws p, p + _LAG, p + 2 _LAG and so on. Its noise words are thus independent
+    draws, as in the definition, but distant positions share them, so most of their rows are still in the cache.
+    The few words that a window excludes are drawn again.
     """
     decisions = np.empty((len(bounds), 1 + count), np.int32)
     span = len(bounds) + _USES * _LAG
     first_K = np.arange(count) // _USES * span + np.arange(count) % _USES * _LAG
-    noise = _noise(aliases, key, -(-count // _USES) * span)
+    noise = _noise(aliases, key, -(-count // _USES) * span if shared else 0)
     latest = np.full(_SLOTS, -1, np.int32)  # where in `words` a word of each slot last occurred
     draws, noted, reach = len(noise), 0, 0
     for p in range(len(bounds)):
@@ -80,17 +81,18 @@ def _draw(
             latest[unsigned(words[unsigned(noted)] & (_SLOTS - 1))] = noted
             noted += 1
         decisions[p, 0] = 2 * words[unsigned(centre)]
+        last_try = draws + _TRIES * count
         for k in range(count):
-            word = np.int64(noise[unsigned(first_K[k] + p)])
-            if latest[unsigned(word & (_SLOTS - 1))] >= start:
-                last_try = draws + _TRIES
-                while draws < last_try and _among(words, start, stop, word):
-                    word = _from_aliases(aliases, key, draws)
-                    draws += 1
-                if draws == last_try:  # the window holds most of the probability, or all of it
-                    high, low = random_pair(key, draws)
-                    draws += 1
+            word = np.int64(noise[unsigned(first_K[k] + p)]) if shared else -1
+            while word < 0 or (
+                latest[unsigned(word & (_SLOTS - 1))] >= start and _among(words, start, stop, word)
+            ):
+                draws += 1
+                if draws > last_try:  # the window holds most of the probability, or all of it
+                    high, low = random_pair(key, draws - 1)
                     word = _draw_outside(words[start:stop], edges, high << 31 ^ low)
+                    break
+                word = _from_aliases(aliases, key, draws - 1)
             decisions[p, unsigned(1 + k)] = 2 * word + 1
     return decisions
 

@@ -36,6 +36,7 @@ class FusedEngine(Engine):
             model.ranks,
             model.merge_every,
             model.embedding.word_rows(),
+            model.share_noise,
         )
         with native.announced():
             self.hogwild.compile(model.data.corpus.store.train)

@@ -58,13 +58,14 @@ class Hogwild:
         ranks: Ranks = _ALONE,
         merge_every: int | None = None,
         word_rows: tuple[np.ndarray, np.ndarray] | None = None,
+        share_noise: bool = True,
     ) -> None:
         tree = isinstance(approximation, HierarchicalSoftmax)  # a path repeats no node
         self.kernel = partial(kernel.cbow, divided=inputs == kernel.MEAN_DIVIDED)
         if inputs == kernel.EACH_WORD:
             self.kernel = partial(kernel.skipgram, block_inputs=_BLOCK_INPUTS)
         self.word_rows = word_rows
-        self.plan, self.sampler, self.inputs = planner(approximation), sampler, inputs
+        self.plan, self.sampler, self.inputs = planner(approximation, share_noise), sampler, inputs
         self.threads, self.ranks, copies = threads, ranks, threads if deterministic else 1
         self.merge_every = merge_every or default_interval(copies * ranks.size)
         self._pool = ThreadPoolExecutor(threads, "firth") if threads > 1 else None

@@ -36,7 +36,7 @@ def pilot_vectors(corpus: Corpus, seed: int = 0) -> np.ndarray:
     embedding = nn.Parameter(torch.from_numpy(start_VD).float())
     sampler = WindowSampler(counts_V, len(counts_V), window=5, subsample=1e-3)
     swap_kernels(sampler)
-    hogwild = Hogwild(embedding, approximation, sampler, kernel.MEAN_UNDIVIDED)
+    hogwild = Hogwild(embedding, approximation, sampler, kernel.MEAN_UNDIVIDED, share_noise=False)
 
     batch_size = default_batch_size(len(stream))
     steps_per_epoch = math.ceil(len(stream) / batch_size)
