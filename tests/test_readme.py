@@ -33,12 +33,13 @@ def shortened(words):
 
 def test_commands_work_in_their_order(monkeypatch):
     Path("corpus.txt").write_text("the treaty with france and the war with spain\n" * 500)
-    for name in ("reviews.csv", "new_reviews.csv"):
+    for name in ("train.csv", "test.csv", "new.csv", "reviews.csv", "new_reviews.csv"):
         write_labelled(Path(name), rows=20)
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: saved("bert", ""))
     commands = [words[1:] for words in COMMANDS if words[0] == "firth" and "-m" not in words]
     outputs = {words[0]: firth_command(*shortened(words)).ok().out for words in commands}
     assert len(outputs["predict"].splitlines()) == 20
+    assert Path("labelled.csv").read_text().startswith("text,label,predicted_label,probability\n")
     assert "spain" in outputs["similar"]
     assert "of the United" in outputs["fill"]
     assert Path("vectors.txt").read_text().startswith("7 100\n")

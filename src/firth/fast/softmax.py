@@ -18,6 +18,7 @@ from firth.fast.transformer.scalar import FAST, exp_of_minus, f32, larger
 
 # Fewer vectors at once would leave the matrix products waiting for memory.
 _FEWEST_VECTORS, _SCORES_ON_A_CPU, _SCORES_ON_A_GPU = 256, 1 << 22, 1 << 27
+_WORDS_IN_A_BLOCK = 4096
 
 
 def total_loss(
@@ -42,14 +43,13 @@ def log_prob(layer: Approximation, hidden_BD: Tensor, target_BT: Tensor) -> Tens
     offset_V = layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
     if isinstance(layer, NegativeSampling):
         offset_V = offset_V + layer.log_noise()
-    size = 4 * _FEWEST_VECTORS
-    blocks = list(zip(layer.weight.split(size), offset_V.split(size), strict=True))
+    blocks = list(zip(layer.weight.split(_WORDS_IN_A_BLOCK), offset_V.split(_WORDS_IN_A_BLOCK), strict=True))
 
     def log_total(h_BD: Tensor) -> Tensor:
         totals = [F.linear(h_BD, *block).to(offset_V.dtype).logsumexp(1) for block in blocks]
         return torch.stack(totals).logsumexp(0)
 
-    log_total_B = torch.cat(list(map(log_total, hidden_BD.split(_FEWEST_VECTORS))))
+    log_total_B = torch.cat(list(map(log_total, hidden_BD.split(2 * _FEWEST_VECTORS))))
     return (layer.weight[target_BT] * hidden_BD[:, None]).sum(2) + offset_V[target_BT] - log_total_B[:, None]
 
 
