@@ -2,7 +2,7 @@
 # Settings shared by the classifier, the tagger and question answering. Each is built on the model in `init_from`,
 # but a classifier can also do without one.
 defaults:
-  - /tokenizer: null # only for a classifier with no init_from; by default words, however rare
+  - /tokenizer: null # only for a classifier with no init_from; by default symbols, with min_count=1
   - /optimizer: adamw
   - /scheduler: linear
   - _self_

@@ -129,3 +129,44 @@ def test_mistake_leaves_every_file_as_it_was(run):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
     firth_command("predict", run, "in.csv", "--out", "in.csv", "--overwrite").ok()
     assert [row["id"] for row in read("in.csv")] == [row["id"] for row in ROWS]
+
+
+def test_cells_of_awkward_tables_are_kept(run):
+    Path("quote.csv").write_text('id,text,n\n1,"a\nb, ""q""",a\n012,  pad, x\n')
+    Path("lines.txt").write_text("__label__a tool1\n")
+    pq.write_table(
+        pa.table({"text": ["a"], "x": [[float("inf"), float("nan")]], "raw": [b"\xff"]}), "in.parquet"
+    )
+    expected = {
+        "quote.csv": {"id": "012", "text": "  pad", "n": " x"},
+        "lines.txt": {"text": "tool1", "label": "a"},
+        "in.parquet": {"text": "a", "x": ["inf", None], "raw": "/w=="},
+    }
+    for name, row in expected.items():
+        firth_command("predict", run, name, "--out", "out.jsonl", "--overwrite").ok()
+        assert dict([*read("out.jsonl")[-1].items()][:-2]) == row
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.parquet"])
+def test_table_with_no_rows_keeps_its_columns(run, out):
+    Path("in.csv").write_text("id,text\n")
+    firth_command("predict", run, "in.csv", "--out", out).ok()
+    table = pd.read_csv(out) if out.endswith("csv") else pd.read_parquet(out)
+    assert (len(table), list(table)) == (0, ["id", "text", "predicted_label", "probability"])
+
+
+def test_tagger_splits_running_text_and_reads_a_long_one_in_parts(vectors_run, monkeypatch):
+    rows = [(["tool1", "river2", "tool3"], ["A", "B", "B"])] * 9
+    model = firth.train(rows, model="tagger", init_from=vectors_run, max_steps=9, run_dir="run")
+    for row, words in [
+        ({"text": "tool1, river2."}, ["tool1", ",", "river2", "."]),
+        ({"text": "tool1, river2.", "tags": "A B"}, ["tool1,", "river2."]),
+        ({"tokens": "tool1, river2."}, ["tool1,", "river2."]),
+    ]:
+        for name in (write("in.csv", [row]), write("in.jsonl", [row])):
+            assert firth_command("predict", "run", name, "--json").json()["tokens"] == words
+            assert model.predict(model.read(name))[0].tokens == words
+    texts = ["tool1 river2 tool3 " * 5, "", "river1"]
+    whole = [own.probabilities for text in texts for own in model.predict(text)]
+    monkeypatch.setattr("firth.finetune.encoders._WORDS_AT_ONCE", 4)
+    assert [own.probabilities for own in model.predict(texts)] == list(map(pytest.approx, whole))

@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +108,19 @@ def test_word_order_counts_and_a_misspelt_word_is_understood(classifier_run):
     model = firth.train([("dog bites man", "usual"), ("man bites dog", "news")] * 20, model="classifier")
     assert [own.label for own in model.predict(["man bites dog", "dog bites man"])] == ["news", "usual"]
     assert firth.load(classifier_run).predict("plannet planetts")[0].label == "planet"
+
+
+def test_emoji_count_and_an_empty_text_gets_a_warning(caplog):
+    model = firth.train([("so 😀", "glad"), ("so 😢", "sad")] * 20, model="classifier", max_steps=30)
+    assert [own.label for own in model.predict(["😢😢", "so😀"])] == ["sad", "glad"]
+    assert "no text" not in caplog.text
+    model.predict([""])
+    assert "no text" in caplog.text
+
+
+def test_loaded_classifier_can_go_to_another_process(classifier_run):
+    model = firth.load(classifier_run)
+    assert ForkingPickler.loads(ForkingPickler.dumps(model.predict))(TEXTS) == model.predict(TEXTS)
 
 
 def test_edited_encoder_is_not_replaced_by_numpy(monkeypatch):

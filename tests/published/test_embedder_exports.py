@@ -10,7 +10,7 @@ from tests.published.tiny import saved
 from tests.support import firth_command
 
 TEXTS = ["the River is", "what is the tool of the metal planet?", "fruit 1", "a"]
-WORDS = ["Don't", "stop", "ΟΔΟΣ", "café", "the", "the", "a", "co-op", "x_1", "3.5", "हिन्दी"]
+WORDS = ["Don't", "stop", "ΟΔΟΣ", "café", "the", "the", "a", "co-op", "x_1", "$3.5", "ok?!", "😀👍", "हिन्दी"]
 ON_WORDS = [
     " ".join(WORDS),
     "DON’T, st\u00adop: cafe\u0301 unknown thee\tx",
@@ -25,7 +25,7 @@ def export(model, *options):
 
 
 @pytest.mark.parametrize(
-    ("tokenizer", "pooling"), [("word", "mean"), ("word", "sif"), ("whitespace", "mean")]
+    ("tokenizer", "pooling"), [("word", "mean"), ("word", "sif"), ("whitespace", "mean"), ("symbols", "mean")]
 )
 def test_both_libraries_give_the_same_means_of_word_vectors(tokenizer, pooling):
     settings = {"dim": 8, "epochs": 1, "subsample": 0, "tokenizer": tokenizer, "run_dir": "run"}

@@ -131,7 +131,7 @@ def test_word_vectors_serve_where_they_can(task):
     )
     train(task, "vectors", "model.lr=0.1").ok()
     assert result_of(Path("run"))[GOALS.get(task, "val/f1")] > 0.8
-    assert "Fine-tune a Transformer" in firth_command("export", "run", "out").refusal()
+    assert "fine-tune a Transformer" in firth_command("export", "run", "out").refusal()
     assert "Start from a Transformer" in train("answers", "vectors", run="other").refusal()
 
 

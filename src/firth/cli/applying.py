@@ -57,8 +57,8 @@ def _trimmer(tokenizer: Tokenizer) -> Callable[[str], str]:
     return str.rstrip if tokenizer.keeps_line_breaks or "indentation" in tokenizer.layout else str.strip
 
 
-def _texts(options: Namespace, read: rows.Rows, size: int = rows.ROWS_AT_ONCE) -> Iterator[list[Any]]:
-    return ([texts for texts, _ in batch] for batch in rows.batches(options, read(), size))
+def _texts(options: Namespace, source: rows.Rows, size: int = rows.ROWS_AT_ONCE) -> Iterator[list[Any]]:
+    return ([texts for texts, _ in batch] for batch in rows.batches(options, source.read(), size))
 
 
 def _score(options: Namespace) -> None:
@@ -68,7 +68,7 @@ def _score(options: Namespace) -> None:
         model.score, **{name: getattr(options, name) for name in ("order", "samples", "seed", "end")}
     )
     score([])  # checks the settings before any input is read
-    read = rows.text_rows(options, _trimmer(model.tokenizer))
+    source = rows.text_rows(options, _trimmer(model.tokenizer))
     if options.out:
 
         def compute(texts: list[str]) -> Iterator[tuple[float, int]]:
@@ -76,9 +76,9 @@ def _score(options: Namespace) -> None:
                 (one.log_prob, sum(own is not None for own in one.token_log_probs)) for one in score(texts)
             )
 
-        rows.write_table(options, read, {"log_prob": 0.0, "token_count": 0}, compute)
+        rows.write_table(options, source, {"log_prob": 0.0, "token_count": 0}, compute)
         return
-    for batch in rows.batches(options, read()):
+    for batch in rows.batches(options, source.read()):
         for (text, record), one in zip(batch, score([text for text, _ in batch]), strict=True):
             line = text if options.file else record["text"]
             print(json_line(one._asdict()) if options.json else f"{one.log_prob:.3f}\t{visible(line)}")
@@ -96,7 +96,8 @@ def _embed(options: Namespace) -> None:
     settings = {k: v for k, v in vars(options).items() if k in ("pooling", "prompt_name", "prompt") and v}
     if settings.keys() - {"pooling"} and not hasattr(model, "module"):
         raise FirthError("Word vectors take no prompt. Leave it out.")
-    nothing, read, empty = model.embed([], **settings), rows.text_rows(options, _trimmer(model.tokenizer)), 0
+    nothing, empty = model.embed([], **settings), 0
+    source = rows.text_rows(options, _trimmer(model.tokenizer))
 
     def compute(texts: list[str]) -> list[list[Any]]:
         nonlocal empty
@@ -110,12 +111,13 @@ def _embed(options: Namespace) -> None:
     columns = columns if by_token else {"vector": np.zeros(nothing.shape[1], np.float32)}
     if as_array:
         with atomic_file(out) as file:
-            arrays = (np.array(compute(texts))[:, 0] for texts in _texts(options, read))
-            np.save(file, np.concatenate([nothing, *arrays]))
+            arrays = (np.array(compute(texts))[:, 0] for texts in _texts(options, source))
+            np.save(file, vectors := np.concatenate([nothing, *arrays]))
+        print(f"Wrote {len(vectors):,} rows to {out}", file=sys.stderr)
     elif out:
-        rows.write_table(options, read, columns, compute)
+        rows.write_table(options, source, columns, compute)
     else:
-        for texts in _texts(options, read):
+        for texts in _texts(options, source):
             for text, (*tokens, vector) in zip(texts, compute(texts), strict=True):
                 print(json_line({"text": text} | dict(zip(columns, [*tokens, vector.tolist()], strict=True))))
     if empty:

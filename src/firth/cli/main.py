@@ -19,7 +19,7 @@ from firth.tracking.dashboard import publish
 
 _OTHERWISE = {  # each command's advice for a table that lacks a column
     "eval": "choose them with --column, --pair-column and --label-column",
-    "predict": "choose them with --column and --pair-column, or give an example on each line of standard input",
+    "predict": "choose them with --column and --pair-column, by name or number, or pipe in an example on each line",
 }
 
 

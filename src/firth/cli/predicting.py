@@ -30,35 +30,32 @@ _COLUMNS: dict[str, dict[str, tuple[str, Any]]] = {
 def examples(options: Namespace, model: Any) -> rows.Rows:
     """Return a reader of the examples in FILE or on standard input."""
     if not options.file:
-        return lambda: (
-            (line if model.pairs is False else line.split("\t"), {"text": line}) for line in rows.lines()
-        )
-    from firth.finetune.records import question_records
+        split = (lambda line: line) if model.pairs is False else (lambda line: line.split("\t"))
+        return rows.Rows(lambda: ((split(line), {"text": line}) for line in rows.lines()))
+    from firth.finetune.records import question_records, sentence_records
 
     files = _files(options, model)
     if model.task == "tags":
-        return lambda: ((example.texts, None) for example in files.read("train", labelled=False))
+        return rows.Rows(lambda: ((sentence, None) for sentence in sentence_records(files)[0]), files)
     if model.task == "answers":
-        return lambda: question_records(files)
-    return lambda: files.records(quoting=rows.quoting_of(options))
+        return rows.Rows(lambda: question_records(files), files)
+    return rows.Rows(lambda: files.records(quoting=rows.quoting_of(options)), files)
 
 
 def write_predictions(options: Namespace, model: Any, size: int) -> None:
     """Write the table that --out names, predicting `size` rows at a time."""
+    source = examples(options, model)
     if model.task == "tags" and options.file:
         from firth.finetune.records import sentence_records
 
-        sentences, records, by_word = sentence_records(_files(options, model))
+        sentences, records, by_word = sentence_records(source.files)
         if by_word:
             _write_words(options, model, sentences, records)
             return
-        read: rows.Rows = lambda: zip(sentences, records, strict=True)  # noqa: E731
-    else:
-        read = examples(options, model)
+        source = source._replace(read=lambda: zip(sentences, records, strict=True))
     fields, labels = _COLUMNS[model.task], model.labels if options.probabilities else []
-    columns = {name: example for name, (_, example) in fields.items()} | {
-        f"probability_{own}": 0.0 for own in labels
-    }
+    columns = {name: example for name, (_, example) in fields.items()}
+    columns |= {f"probability_{own}": 0.0 for own in labels}
 
     def compute(batch: list[Any]) -> Iterator[list[Any]]:
         for one in model.predict(batch):
@@ -67,7 +64,7 @@ def write_predictions(options: Namespace, model: Any, size: int) -> None:
                 *(one.probabilities[own] for own in labels),
             ]
 
-    rows.write_table(options, read, columns, compute, size)
+    rows.write_table(options, source, columns, compute, size)
 
 
 def _write_words(options: Namespace, model: Any, sentences: list[Any], records: list[Any]) -> None:
@@ -76,9 +73,8 @@ def _write_words(options: Namespace, model: Any, sentences: list[Any], records: 
     tagged = (one for batch in batches for one in model.predict([sentence for sentence, _ in batch]))
     tags = (pair for one in tagged for pair in zip(one.tags, one.probabilities, strict=True))
     columns = {"predicted_tag": "", "probability": 0.0}
-    rows.write_table(
-        options, lambda: (("", own) for own in records), columns, lambda batch: [next(tags) for _ in batch]
-    )
+    source = rows.Rows(lambda: (("", own) for own in records))
+    rows.write_table(options, source, columns, lambda batch: [next(tags) for _ in batch])
 
 
 def _files(options: Namespace, model: Any) -> Any:

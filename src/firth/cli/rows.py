@@ -4,9 +4,8 @@ import io
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from firth.core.errors import FirthError
 from firth.core.progress import with_progress
@@ -15,7 +14,11 @@ ROWS_AT_ONCE = 1024
 _CHARACTERS_AT_ONCE = 1 << 20
 
 Row = tuple[Any, Any]  # what the model reads, and the whole record
-Rows = Callable[[], Iterable[Row]]  # reads a file from its start
+
+
+class Rows(NamedTuple):
+    read: Callable[[], Iterable[Row]]  # reads a file from its start
+    files: Any = None  # the `Files` that it reads
 
 
 def check_files(options: Namespace, suffixes: Iterable[str] | None) -> None:
@@ -39,7 +42,7 @@ def lines() -> Iterator[str]:
 def text_rows(options: Namespace, trim: Callable[[str], str]) -> Rows:
     """Return a reader of the texts in FILE, which is a table or has a text on each line, or on standard input."""
     if not options.file:
-        return lambda: ((trim(line), {"text": line}) for line in lines())
+        return Rows(lambda: ((trim(line), {"text": line}) for line in lines()))
     from firth.corpus.sources import Files
     from firth.io.tables import TEXT_NAMES, Column
 
@@ -55,7 +58,7 @@ def text_rows(options: Namespace, trim: Callable[[str], str]) -> Rows:
             for _, (cell, record) in table.rows("rows", quoting_of(options)):
                 yield trim(" ".join(cell) if isinstance(cell, list) else cell or ""), record
 
-    return read
+    return Rows(read, files)
 
 
 def quoting_of(options: Namespace) -> bool | None:
@@ -79,7 +82,7 @@ def batches(options: Namespace, rows: Iterable[Row], size: int = ROWS_AT_ONCE) -
 
 def write_table(
     options: Namespace,
-    read: Rows,
+    source: Rows,
     columns: Mapping[str, Any],
     compute: Callable[[list[Any]], Iterable[Sequence[Any]]],
     size: int = ROWS_AT_ONCE,
@@ -90,16 +93,16 @@ def write_table(
     """
     from firth.io.writing import TableWriter
 
-    writer, total, rows = TableWriter(options.out, columns), 0, iter(read())
+    writer, total, rows = TableWriter(options.out, columns), 0, iter(source.read())
     if options.file:
         for batch in batches(options, rows):
             writer.survey([record for _, record in batch])
             total += len(batch)
-        rows = with_progress(read(), total, "rows")
-    else:  # every line has the same columns
-        first = list(islice(rows, 1))
-        writer.survey([record for _, record in first])
-        rows = chain(first, rows)
+        if not total:
+            writer.survey([dict.fromkeys(source.files.header)])
+        rows = with_progress(source.read(), total, "rows")
+    else:
+        writer.survey([{"text": ""}])
     written = 0
     with writer.opened() as write:
         for batch in batches(options, rows, size):

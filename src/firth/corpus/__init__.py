@@ -18,7 +18,12 @@ if TYPE_CHECKING:
         PretrainedTokenizer,
         UnigramTokenizer,
     )
-    from firth.corpus.tokenizers.words import ChineseTokenizer, WhitespaceTokenizer, WordTokenizer
+    from firth.corpus.tokenizers.words import (
+        ChineseTokenizer,
+        SymbolTokenizer,
+        WhitespaceTokenizer,
+        WordTokenizer,
+    )
     from firth.interop.huggingface.tokenizer import PublishedTokenizer
 
 __all__ = [
@@ -33,6 +38,7 @@ __all__ = [
     "PublishedTokenizer",
     "Source",
     "StateOfTheUnion",
+    "SymbolTokenizer",
     "Text8",
     "TextFiles",
     "TokenFiles",
@@ -56,6 +62,7 @@ __getattr__ = imported_on_use(
     PublishedTokenizer="firth.interop.huggingface.tokenizer",
     Source="firth.corpus.sources",
     StateOfTheUnion="firth.corpus.sources",
+    SymbolTokenizer="firth.corpus.tokenizers.words",
     Text8="firth.corpus.sources",
     TextFiles="firth.corpus.sources",
     TokenFiles="firth.corpus.token_files",

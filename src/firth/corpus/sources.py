@@ -5,7 +5,7 @@ import copy
 import hashlib
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import groupby, islice
@@ -88,6 +88,8 @@ class Files(Configurable):
 
     literal = False
 
+    header: Sequence[str] = ()  # the names of the columns of the last table that was read
+
     def __init__(
         self,
         path: Paths,
@@ -128,7 +130,8 @@ class Files(Configurable):
     ) -> Iterator[Content]:
         self.check_apart(split)
         for part in self.locations[split].parts(files):
-            yield Content(part, self.encoding, self.format, columns, self.literal)
+            yield (content := Content(part, self.encoding, self.format, columns, self.literal))
+            self.header = content.names
 
     def check_apart(self, split: str) -> None:
         if split != "train" and (both := set(self.files) & set(self.locations[split].files)):

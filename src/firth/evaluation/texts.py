@@ -91,10 +91,9 @@ def _read_sentence_pairs(path: Path) -> list[tuple[str, str, float]]:
     pairs = []
     for place, (first, second, cell, _) in rows:
         score = finite_number(cell) if isinstance(cell, str) else None
-        if score is None or not (isinstance(first, str) and isinstance(second, str)):
-            raise FirthError(
-                f"{place}, needs two sentences and a score, and its score is {str(cell)[:60]!r}."
-            )
+        if score is None or not all(isinstance(text, str) and text.strip() for text in (first, second)):
+            found = [str(own)[:30] for own in (first, second, cell)]
+            raise FirthError(f"{place}, needs two sentences and a score, and has {found}.")
         pairs.append((first.strip(), second.strip(), score))
     if not pairs:
         raise FirthError(f"{path} holds no pairs. Each row needs two sentences and a score.")

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from firth.core import checks
 from firth.core.errors import FirthError
-from firth.corpus.tokenizers.words import WordLevelTokenizer, WordTokenizer
+from firth.corpus.tokenizers.words import SymbolTokenizer, WordLevelTokenizer
 from firth.finetune.bags import choose_rows
 from firth.finetune.data import Labelled
 from firth.finetune.encoders import Texts
@@ -86,10 +86,10 @@ class Classifier(FineTuned):
     def design_from_text(self, data: LabelledData) -> None:
         self.dim, self.word_ngrams = self.dim or 100, self.word_ngrams or 2
         self.subwords = self.subwords is not False
-        tokenizer = self.tokenizer or WordTokenizer(min_count=1, max_words=_MOST_WORDS, segment=True)
+        tokenizer = self.tokenizer or SymbolTokenizer(min_count=1, max_words=_MOST_WORDS, segment=True)
         if not isinstance(tokenizer, WordLevelTokenizer):
             raise FirthError(
-                "A classifier with no init_from needs whole words. Use tokenizer=word or whitespace."
+                "A classifier with no init_from needs whole words. Use tokenizer=symbols, word or whitespace."
             )
         self.choose_task(data.corpus)
         texts = [text for example in data.corpus.store.train for text in example.texts]

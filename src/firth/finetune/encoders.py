@@ -5,7 +5,7 @@ Shapes: B rows of T tokens; W windows; N words in all; width D.
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, cast
 
@@ -29,6 +29,7 @@ from firth.transformer.vocabulary import Vocabulary
 log = logging.getLogger(__name__)
 
 Texts = Sequence[Sequence[str]]
+_WORDS_AT_ONCE = 1 << 13
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
 
@@ -40,8 +41,8 @@ class Encoder(nn.Module, ABC):
     def forward(self, rows: Texts, tokenizer: Tokenizer) -> Tensor: ...
 
     @abstractmethod
-    def words(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
-        """Return a vector for each word of each sentence, with the shape (N, D)."""
+    def words(self, rows: Texts, tokenizer: Tokenizer) -> Iterator[Tensor]:
+        """Yield a vector for each word of each sentence, in parts of the shape (N, D), to bound the memory."""
 
     def stages(self) -> list[list[nn.Parameter]]:
         """Return the parameters, grouped by layer from the input to the output."""
@@ -74,11 +75,14 @@ class BagOfWords(Encoder):
         a_BD, b_BD = vector_BD[::2], vector_BD[1::2]
         return torch.cat([a_BD, b_BD, (a_BD - b_BD).abs(), a_BD * b_BD], 1)
 
-    def words(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
-        """Return each word's vector, concatenated with the vectors of the previous word and the next word."""
-        sentences = self.vectors(list(chain(*rows)), tokenizer).split([len(row) for row in rows])
-        padded = (F.pad(word_TD, (0, 0, 1, 1)) for word_TD in sentences)
-        return torch.cat([torch.cat([x_TD[:-2], x_TD[1:-1], x_TD[2:]], 1) for x_TD in padded])
+    def words(self, rows: Texts, tokenizer: Tokenizer) -> Iterator[Tensor]:
+        """Yield each word's vector, concatenated with the vectors of the previous word and the next word."""
+        texts = ["", *(word for row in rows for word in (*row, ""))]  # an empty text has a zero vector
+        place_N = np.flatnonzero([False, *(at < len(row) for row in rows for at in range(len(row) + 1))])
+        for own_N in np.array_split(place_N, 1 + len(place_N) // _WORDS_AT_ONCE):
+            x_TD = self.vectors(texts[own_N[0] - 1 : own_N[-1] + 2], tokenizer)
+            at_N = send(torch.from_numpy(own_N - own_N[0]), x_TD.device)
+            yield torch.cat([x_TD[:-2], x_TD[1:-1], x_TD[2:]], 1).index_select(0, at_N)
 
     def vectors(self, texts: list[str], tokenizer: Tokenizer) -> Tensor:
         if self._bagger is None:
@@ -182,8 +186,8 @@ class ContentStream(Encoder):
         present_BT = np.arange(place_BT.shape[1]) < np.array([[len(row.ids)] for row in rows])
         return self.dropout(hidden_BTD.unflatten(0, place_BT.shape)), self._send(present_BT)
 
-    def words(self, rows: Texts, tokenizer: Tokenizer) -> Tensor:
-        """Return the vector of each word's first token. A sentence that is too long is read in parts."""
+    def words(self, rows: Texts, tokenizer: Tokenizer) -> Iterator[Tensor]:
+        """Yield the vector of each word's first token. A sentence that is too long is read in parts."""
         layout, vocabulary = self.layout(tokenizer), self.vocabulary(tokenizer)
         room, nothing = self.max_len - layout.specials(1), [vocabulary.unknown or vocabulary.eod]
         encoded = iter(tokenizer.encode([f" {word}" for word in chain(*rows)]))
@@ -199,16 +203,13 @@ class ContentStream(Encoder):
                 parts[-1] += ids
         laid_out = [layout.row(ids) for ids in parts]
         part_N, place_N = np.array(places).T
-        place_N, first, vectors = place_N + laid_out[0].starts[0], 0, []
+        place_N, first = place_N + laid_out[0].starts[0], 0
         lengths = [len(row.ids) for row in laid_out]
         # Without a gradient, each group's activations are freed before the next, however long the text is.
         for group in [laid_out] if torch.is_grad_enabled() else window_batches(laid_out, lengths):
             own_N = (first <= part_N) & (part_N < first + len(group))
-            vectors.append(
-                self.states(group)[0][self._send(part_N[own_N] - first), self._send(place_N[own_N])]
-            )
+            yield self.states(group)[0][self._send(part_N[own_N] - first), self._send(place_N[own_N])]
             first += len(group)
-        return torch.cat(vectors)
 
     def stages(self) -> list[list[nn.Parameter]]:
         return self.backbone.stages()

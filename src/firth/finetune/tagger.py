@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from firth.finetune.data import Labelled
@@ -39,4 +40,4 @@ class Tagger(FineTuned):
 
     def forward(self, rows: Texts) -> Tensor:
         """Return the log-probabilities of the tags for all the words, with the shape (N, C)."""
-        return self.head(self.encoder.words(rows, self.tokenizer))
+        return torch.cat(list(map(self.head, self.encoder.words(rows, self.tokenizer))))

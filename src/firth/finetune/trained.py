@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ROWS_AT_ONCE, _LIGHT_ROWS_AT_ONCE = 32, 256
+_LOCK = threading.RLock()  # not an attribute, since a model with a lock could not be sent to another process
 
 
 class Trained(ABC, Generic[T]):
@@ -45,7 +46,7 @@ class Trained(ABC, Generic[T]):
     """
 
     def __init__(self, folder: "StoredModel | FineTuned") -> None:
-        self._source, self._module, self._lock = folder, None, threading.RLock()
+        self._source, self._module = folder, None
         self.task: str = self._setting("task")
         self._design: dict[str, Any] = self._setting("design")
         self.labels: list[str] = self._design["labels"]
@@ -53,7 +54,7 @@ class Trained(ABC, Generic[T]):
 
     @property
     def module(self) -> Any:
-        with self._lock:
+        with _LOCK:
             if self._module is None:
                 source: Any = self._source
                 self._module = (source.module() if isinstance(source, StoredModel) else source).eval()
@@ -95,13 +96,18 @@ class Trained(ABC, Generic[T]):
         rows = list(self.table(text, encoding, labelled=True, **columns).read("train", self.labels))
         if not rows:
             raise FirthError(f"{text} has no rows. Give a table with texts and labels.")
-        with self._lock, _inference_mode():  # the metrics are state of the module
+        with _LOCK, _inference_mode():  # the metrics are state of the module
             return self._scores(rows) | {"examples": len(rows)}
 
     def export(self, path: str | Path, format: str | None = None) -> None:
         """Write a new folder at `path` that the matching `AutoModelFor...` class of `transformers` loads."""
         from firth.interop.huggingface.tasks import export_task_model
 
+        if "words" in self._design["encoder"]:
+            raise FirthError(
+                "A model on word vectors has no form that Hugging Face loads. To deploy it, copy its model folder "
+                "and call firth.load, or else fine-tune a Transformer."
+            )
         export_task_model(self.module, folder_to_export(path, format, "A fine-tuned model"))
 
     @abstractmethod
@@ -169,6 +175,7 @@ class TextClassifier(Trained[Any]):
 
     def __init__(self, folder: "StoredModel | FineTuned") -> None:
         self._light: LightClassifier | None = None
+        self._has_warned = False
         if isinstance(folder, StoredModel) and _is_light(folder):
             tokenizer: Any = folder.tokenizer()
             # Keep no reference to the stored model, whose folder may be deleted.
@@ -186,6 +193,9 @@ class TextClassifier(Trained[Any]):
         rows = [[text.strip() for text in as_texts(row)] for row in self._examples(texts)]
         rows = [["", ""] if self.pairs and row in ([], [""]) else row or [""] for row in rows]  # an empty row
         self._check(rows)
+        if not (self._has_warned or all(map(any, rows))):
+            self._has_warned = True
+            log.warning("Warning: some rows have no text, so their predictions mean nothing.")
         return self._in_batches(rows)
 
     def _predict(self, rows: list[list[str]]) -> Iterable[Any]:
@@ -238,6 +248,12 @@ class TokenTagger(Trained[Tagged]):
                 for entity in result.entities:
                     entity["text"] = text[spans[entity["start"]][0] : spans[entity["end"] - 1][1]]
         return results
+
+    def read(self, path: str | Path, encoding: str = "utf-8", quoting: bool | None = None) -> list[Any]:
+        """Return the words of each sentence of a file, or a string where a table has running text."""
+        from firth.finetune.records import sentence_records
+
+        return sentence_records(self.table(path, encoding, labelled=False))[0]
 
     @property
     def _units(self) -> str:

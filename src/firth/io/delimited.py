@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from typing import NamedTuple
 
 from firth.core.errors import FirthError
@@ -30,7 +30,9 @@ def is_padded(head: list[str], separator: str, names: list[str] | None) -> bool:
     """Return whether spaces follow the separators, judging by the header's `names` or else by the first row."""
     names = names or next(filter(str.strip, head)).split(separator)[:2]
     before_quote = re.compile(rf'^[^"]*(?:^|{re.escape(separator)}) +"')
-    return any(name.startswith(" ") for name in names) or any(map(before_quote.match, head))
+    quotes = accumulate((line.count('"') for line in head), initial=0)
+    first_lines = (line for line, before in zip(head, quotes, strict=False) if before % 2 == 0)  # of the rows
+    return any(name.startswith(" ") for name in names) or any(map(before_quote.match, first_lines))
 
 
 def find_header(head: list[str], is_header: Callable[[list[str]], bool]) -> tuple[int, str, list[str]] | None:
@@ -98,7 +100,7 @@ def read_rows(lines: Iterable[str], name: str, first_line: int, dialect: Dialect
             if len(cells) < width or any(cell.strip() for cell in cells[width:]):
                 raise FirthError(
                     f"{name}, line {first_line + offset}, has {len(cells)} cell(s) where the table has {width}. "
-                    f"Complete the row, or put quotes around a text that holds {separator!r}."
+                    f"Mend the row, or put quotes around a text that holds {separator!r}."
                 )
         yield first_line + offset, cells
 

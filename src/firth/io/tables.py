@@ -306,7 +306,7 @@ def _is_json_list(line: str) -> bool:
 def _fasttext(lines: Iterator[str], with_empty: bool) -> Objects:
     for number, line in enumerate(lines, 1):
         if with_empty or line.strip():
-            labels, text = _FASTTEXT_LABEL.findall(line), _FASTTEXT_LABEL.sub("", line)
+            labels, text = _FASTTEXT_LABEL.findall(line), _FASTTEXT_LABEL.sub("", line).removesuffix("\n")
             yield f"line {number}", {"text": text, "label": labels[0] if len(labels) == 1 else labels}
 
 

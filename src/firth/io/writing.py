@@ -1,8 +1,10 @@
 """Writes the records of a table again, with results beside them, as CSV, TSV, JSON Lines or Parquet."""
 
+import base64
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -137,9 +139,19 @@ def _mappings(records: Sequence[Record]) -> Iterator[Mapping[str, Any]]:
     for batch, run in _runs(records):
         if batch is None:
             yield from run
-        else:  # JSON has no NaN, which pandas uses for an empty cell
-            for row in batch.take([row.at for row in run]).to_pylist():
-                yield {name: None if value != value else value for name, value in row.items()}
+        else:
+            yield from map(_plain, batch.take([row.at for row in run]).to_pylist())
+
+
+def _plain(value: Any) -> Any:
+    """Return a value of Arrow in a form that JSON holds. pandas uses NaN for an empty cell."""
+    if isinstance(value, dict):
+        return {name: _plain(own) for name, own in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else value
 
 
 def _is_vector(value: object) -> bool:

@@ -26,6 +26,7 @@ from firth.io.formats import read_json, write_json
 log = logging.getLogger(__name__)
 
 VOCABULARY_FILE, PHRASES_FILE = "vocabulary.json", "phrases.json"
+SYMBOL = r"[\p{S}?!]"
 
 
 class WordLevelTokenizer(Tokenizer):
@@ -242,6 +243,12 @@ class WordTokenizer(WordLevelTokenizer):
 
     def _visible(self, text: str) -> str:
         return text if text.isascii() or self.keep_invisible else self._INVISIBLE.sub("", text)
+
+
+class SymbolTokenizer(WordTokenizer):
+    """A `WordTokenizer`, with the same arguments, in which each emoji, other symbol, ? and ! is a word too."""
+
+    _WORD = regex.compile(rf"{WordTokenizer._WORD.pattern}|{SYMBOL}")
 
 
 class WhitespaceTokenizer(WordLevelTokenizer):

@@ -15,7 +15,13 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from firth.core.errors import FirthError
 from firth.corpus.tokenizers.segmentation import needs_segmenting
-from firth.corpus.tokenizers.words import WhitespaceTokenizer, WordLevelTokenizer, WordTokenizer
+from firth.corpus.tokenizers.words import (
+    SYMBOL,
+    SymbolTokenizer,
+    WhitespaceTokenizer,
+    WordLevelTokenizer,
+    WordTokenizer,
+)
 from firth.interop.fasttext_files import Tables
 from firth.io.atomic import atomic_folder
 from firth.io.formats import write_json
@@ -83,7 +89,8 @@ def _backend(tokenizer: WordLevelTokenizer, words: list[str]) -> Tokenizer:
         if not tokenizer.keep_invisible:
             steps.append(normalizers.Replace(Regex(_INVISIBLE), ""))
         steps.append(normalizers.Replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
-        split = pre_tokenizers.Split(Regex(f"{_RUN}(?:'{_RUN})*"), "removed", invert=True)
+        symbols = f"|{SYMBOL}" if isinstance(tokenizer, SymbolTokenizer) else ""
+        split = pre_tokenizers.Split(Regex(f"{_RUN}(?:'{_RUN})*{symbols}"), "removed", invert=True)
     backend.normalizer = normalizers.Sequence(steps)
     backend.pre_tokenizer = pre_tokenizers.Sequence(
         [split, pre_tokenizers.Metaspace(_MARK, "always", split=False)]

@@ -86,9 +86,7 @@ def import_task_model(config: dict[str, Any], path: Path, name: str, kind: str) 
 
 @torch.no_grad()
 def export_task_model(model: "FineTuned", path: Path) -> None:
-    encoder, backbone = model.encoder, getattr(model.encoder, "backbone", None)
-    if backbone is None:
-        raise no_form("it has no model on word vectors. Fine-tune a Transformer, by another init_from")
+    encoder, backbone = model.encoder, model.encoder.backbone
     if model.pooling in ("mean", "sentence"):
         own = "the mean" if model.pooling == "mean" else "a sentence vector"
         raise no_form(
