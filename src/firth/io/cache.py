@@ -9,8 +9,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock
-
 from firth.core.errors import FirthError
 from firth.io.atomic import write_text
 
@@ -27,6 +25,8 @@ def cache_folder() -> Path:
 @contextmanager
 def cache_lock(path: Path) -> Iterator[None]:
     """Hold the lock file `path` while a cache entry is written."""
+    from filelock import FileLock  # slow to import, and a loaded model does not need it
+
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path):
