@@ -39,7 +39,7 @@ def test_healthy_cbow_is_not_told_that_it_is_no_better_than_counts():
     settings = "model=cbow model.window=15 model.analogies=[] trainer.max_epochs=2 run_dir=run"
     outcome = firth_command("train", *settings.split()).ok()
     result = result_of(Path("run"))
-    assert result["val/wordsim353/spearman"] > 0.35
+    assert result["val/wordsim353/spearman"] > 0.3  # about 0.39, with a deviation of 0.02 between runs
     assert result["val/nll"] > result["val/unigram_nll"] > result["val/novel_nll"]
     assert "no better than counts" not in outcome.out
 
