@@ -43,12 +43,12 @@ def assert_same_answers(name, model):
 
 
 def assert_same_to_rounding(run, released):
-    """Another processor adds in another order."""
+    """Another processor adds in another order. A difference of float32 logarithms resolves only about 1e-6."""
     run, released = Path(run), Path(released)
     ours, theirs = ([*history_of(folder), result_of(folder)] for folder in (run, released))
     for row, expected in zip(ours, theirs, strict=True):
         timeless = {name: value for name, value in expected.items() if "second" not in name}
-        assert {name: row[name] for name in timeless} == pytest.approx(timeless, rel=2e-4, abs=1e-7)
+        assert {name: row[name] for name in timeless} == pytest.approx(timeless, rel=2e-4, abs=1e-6)
     weights = (load_file(folder / "model" / "model.safetensors") for folder in (run, released))
     torch.testing.assert_close(*weights, rtol=0, atol=2e-4)
 
