@@ -165,6 +165,7 @@ def test_threads_share_a_model(classifier_run, vectors_run, xlnet_run, monkeypat
         with ThreadPoolExecutor(8) as pool:
             found = list(pool.map(use, [shared] * len(texts), texts))
         np.testing.assert_allclose(found, [use(alone, text) for text in texts], atol=1e-5)
+    assert torch.backends.mkldnn.enabled  # threads that each saved and restored a switch would leave it off
 
 
 def test_loaded_classifier_outlives_its_folder_and_saves_again(classifier_run):

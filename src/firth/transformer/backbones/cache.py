@@ -9,8 +9,7 @@ long text, the cache is Transformer-XL's memory, moving on one token at a time.
 Shapes: B rows; N new tokens; K cached tokens; R distances; H heads of width E.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -24,21 +23,9 @@ from firth.transformer.backbones.base import PADDING, Backbone, Queries, Tokens
 Shared = dict[int, Tensor]  # each layer's keys of the distances
 _EARLIER = -1  # the place in the order of all that is in the cache
 _SPARE = 64  # tokens by which the storage grows ahead
-_FEW_TOKENS = 8
 
 # While the weights cannot change, this is a dictionary in which a kernel may keep what it derives from them.
 DERIVED: ContextVar[dict[Tensor, Any] | None] = ContextVar("derived", default=None)
-
-
-@contextmanager
-def _without_onednn() -> Iterator[None]:
-    """Turn oneDNN off. On a few rows, it takes longer to start than PyTorch's own GELU takes to finish."""
-    onednn: Any = torch.backends.mkldnn
-    enabled, onednn.enabled = onednn.enabled, False
-    try:
-        yield
-    finally:
-        onednn.enabled = enabled
 
 
 class Cache:
@@ -120,8 +107,7 @@ class KeyValueCache(Cache):
 
     def extend(self, tokens: Tokens, queries: Queries | None = None, read: bool = True) -> Tensor:
         unread_B1 = None if read or queries is not None else torch.zeros_like(tokens.ids_BT[:, :1])
-        with _without_onednn() if tokens.ids_BT.numel() <= _FEW_TOKENS else nullcontext():
-            return self.backbone(tokens, unread_B1, queries, cache=self)[0]
+        return self.backbone(tokens, unread_B1, queries, cache=self)[0]
 
     def layer(self, depth: int) -> LayerCache:
         if depth not in self.layers:
