@@ -10,6 +10,7 @@ from tests.published.tiny import saved
 from tests.support import firth_command
 
 TEXTS = ["the River is", "what is the tool of the metal planet?", "fruit 1", "a"]
+SPECIAL_SPELLINGS = ["a <mask> is <pad>", "a [MASK] is [SEP]", "a </s>", "a <|endoftext|>"]
 WORDS = ["Don't", "stop", "ΟΔΟΣ", "café", "the", "the", "a", "co-op", "x_1", "$3.5", "ok?!", "😀👍", "हिन्दी"]
 ON_WORDS = [
     " ".join(WORDS),
@@ -46,9 +47,10 @@ def test_export_says_that_subwords_do_not_carry_over(clusters):
 
 def assert_same(model):
     export(model).ok()
-    expected = firth.load(model).embed(TEXTS)
-    np.testing.assert_allclose(SentenceTransformer("out", device="cpu").encode(TEXTS), expected, atol=1e-4)
-    np.testing.assert_allclose(firth.load("out").embed(TEXTS), expected, atol=1e-4)
+    texts = TEXTS + SPECIAL_SPELLINGS
+    expected = firth.load(model).embed(texts)
+    np.testing.assert_allclose(SentenceTransformer("out", device="cpu").encode(texts), expected, atol=1e-4)
+    np.testing.assert_allclose(firth.load("out").embed(texts), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["bert", "roberta", "gpt2", "llama"])

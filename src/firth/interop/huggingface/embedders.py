@@ -39,6 +39,8 @@ def export_embedder(model: Transformer, path: Path) -> None:
     length = model.backbone.traits.max_length or model.seq_len
     with atomic_folder(path) as stage:
         export_language_model(model, stage)
+        # Firth reads the spelling of a special token, such as <mask>, as ordinary text.
+        write_json(stage / SETTINGS_FILE, read_json(stage / SETTINGS_FILE) | {"split_special_tokens": True})
         settings = _MEAN | {"max_seq_length": length}
         if model.vocabulary.start:
             _add_start(model.vocabulary, stage)

@@ -119,7 +119,7 @@ def write_steps(pooling: SentencePooling, dim: int, folder: Path) -> None:
 
 
 class SentenceEncoder:
-    """Embeds texts as sentence-transformers does: it parses special tokens in a text, and truncates long texts."""
+    """Embeds texts as sentence-transformers does: by default it parses special tokens, and it cuts long texts."""
 
     def __init__(self, module: Transformer) -> None:
         self.module, self.pooling = module, sentence_pooling_of(module.backbone)
@@ -128,6 +128,7 @@ class SentenceEncoder:
         network_limit = module.backbone.traits.max_length or math.inf
         self.max_length = min(self.pooling.settings["max_seq_length"], network_limit)
         self.backend = tokenizers.Tokenizer.from_str(self.tokenizer.backend.to_str())
+        self.backend.encode_special_tokens = bool(self.tokenizer.library_settings.get("split_special_tokens"))
         side = self.tokenizer.library_settings.get("truncation_side", "right")
         self.backend.enable_truncation(int(self.max_length), direction=side)
 
